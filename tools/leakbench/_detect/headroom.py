@@ -91,8 +91,10 @@ def _available_bytes() -> int:
 def _free_gpu() -> int:
     """On the GPU that holds most: asking one that is not in use would start a context on it."""
     cuda = sys.modules["torch"].cuda
-    index = max(range(cuda.device_count()), key=cuda.memory_allocated)
-    cached = cuda.memory_reserved(index) - cuda.memory_allocated(index)
+    allocated, index = max(
+        (device.cuda_statistic(gpu, "allocated_bytes"), gpu) for gpu in range(cuda.device_count())
+    )
+    cached = device.cuda_statistic(index, "reserved_bytes") - allocated
     return int(cuda.mem_get_info(index)[0] + cached)
 
 

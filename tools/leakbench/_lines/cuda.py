@@ -2,14 +2,15 @@
 
 import torch
 
+from .._meters.device import cuda_statistic
+
 
 def take_cuda_peaks() -> tuple[int, int]:
     """Active and reserved bytes at their highest since the last call, summed over the GPUs."""
     active = reserved = 0
     if torch.cuda.is_initialized():
         for device in range(torch.cuda.device_count()):
-            statistics = torch.cuda.memory_stats(device)
-            active += statistics.get("active_bytes.all.peak", 0)
-            reserved += statistics.get("reserved_bytes.all.peak", 0)
+            active += cuda_statistic(device, "active_bytes", "peak")
+            reserved += cuda_statistic(device, "reserved_bytes", "peak")
             torch.cuda.reset_peak_memory_stats(device)
     return active, reserved

@@ -3,29 +3,34 @@
 from collections.abc import Callable
 
 
-def _over_gpus(statistic: Callable[[int], int]) -> Callable[[], int]:
+def cuda_statistic(gpu: int, name: str, moment: str = "current") -> int:
+    """One figure of the caching allocator, such as `allocated_bytes`; `moment` may be `peak`.
+
+    `memory_allocated`, `memory_stats` and their siblings leave a reference cycle at every call
+    (torch 2.9 to 2.13), which the heap meter would then see as 41 KB a step.
+    """
     import torch
 
-    return lambda: sum(map(statistic, range(torch.cuda.device_count())))
+    return int(torch.cuda.memory_stats_as_nested_dict(gpu)[name]["all"][moment])
 
 
-def cuda_meters() -> dict[str, Callable[[], int]]:
-    """Summed over the visible GPUs. CUDA must have started: until then torch answers 0."""
+def _over_gpus(name: str, moment: str) -> Callable[[], int]:
     import torch
 
+    gpus = range(torch.cuda.device_count())
+    return lambda: sum(cuda_statistic(gpu, name, moment) for gpu in gpus)
+
+
+def cuda_meters(moment: str = "current") -> dict[str, Callable[[], int]]:
+    """Summed over the visible GPUs. CUDA must have started."""
     return {
-        "cuda_allocated": _over_gpus(torch.cuda.memory_allocated),
-        "cuda_reserved": _over_gpus(torch.cuda.memory_reserved),
+        "cuda_allocated": _over_gpus("allocated_bytes", moment),
+        "cuda_reserved": _over_gpus("reserved_bytes", moment),
     }
 
 
 def cuda_peaks() -> dict[str, Callable[[], int]]:
-    import torch
-
-    return {
-        "cuda_allocated": _over_gpus(torch.cuda.max_memory_allocated),
-        "cuda_reserved": _over_gpus(torch.cuda.max_memory_reserved),
-    }
+    return cuda_meters("peak")
 
 
 def xla_meters() -> dict[str, Callable[[], int]]:

@@ -49,7 +49,7 @@ def describe(backend: str) -> dict[str, Any]:
             why = "no GPU is visible" if torch.version.cuda else "this torch is built without it"
             raise UnavailableError(f"CUDA is not available: {why}")
         _held = torch.ones(1, device="cuda")
-        if not torch.cuda.memory_allocated():
+        if not device.cuda_meters()["cuda_allocated"]():
             raise UnavailableError("CUDA's meters read 0: torch's caching allocator is turned off")
         facts |= {"device": "GPU", "gpu": torch.cuda.get_device_name()}
     if backend == "xla":
