@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import leakbench as package
-from leakbench._errors import UsageError
+from leakbench._base.errors import UsageError
 from leakbench._records.store import read_records
 from leakbench._records.validation import NewerFormatError, NotARecordError
 from leakbench._scenario.catalogue import find_scenario, read_scenario

@@ -12,8 +12,8 @@ import torch
 from torch import nn
 
 import leakbench
+from leakbench._base.errors import UsageError
 from leakbench._detect import headroom
-from leakbench._errors import UsageError
 from leakbench._records.store import read_records
 from support import environ
 

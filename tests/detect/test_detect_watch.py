@@ -4,7 +4,7 @@ import weakref
 import pytest
 
 import leakbench
-from leakbench._errors import UsageError
+from leakbench._base.errors import UsageError
 from leakbench._records.store import load_records
 
 KIB = 1024

@@ -8,9 +8,9 @@ import sys
 
 import pytest
 
+from leakbench._base.units import KIB, MIB, parse_bytes
 from leakbench._export.scopes import bound_names, global_uses
 from leakbench._runner.interpreters import find_python
-from leakbench._units import KIB, MIB, parse_bytes
 from support import leakbench, run_records, write_scenario
 
 SPIKE = """

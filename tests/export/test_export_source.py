@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from leakbench._errors import UsageError
+from leakbench._base.errors import UsageError
 from leakbench._export.scopes import bound_names, global_uses
 from leakbench._export.script import export_script
 from leakbench._runner.options import Options

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+from leakbench._base.units import MIB
 from leakbench._export.harness.results import Setup, compare, result_of
 from leakbench._export.script import harness_arguments
 from leakbench._records.environment import machine_environment
@@ -14,7 +15,6 @@ from leakbench._runner.options import Options
 from leakbench._runner.run import make_plans
 from leakbench._scenario.catalogue import find_scenario
 from leakbench._scenario.facts import BACKENDS, KINDS, Facts
-from leakbench._units import MIB
 
 FIGURES = {
     "growth a step": "growth_bytes_per_step",

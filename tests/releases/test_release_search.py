@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from packaging.version import Version
 
-from leakbench._errors import UsageError
+from leakbench._base.errors import UsageError
 from leakbench._releases.search import DECISIVE, agreed_status, find_change
 from leakbench._releases.versions import (
     is_release,

@@ -9,7 +9,7 @@ import xml.etree.ElementTree as ET
 
 import pytest
 
-from leakbench._units import MIB
+from leakbench._base.units import MIB
 from support import ROOT, leakbench
 
 

@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
+from leakbench._base.text import plain
+from leakbench._base.units import MIB
 from leakbench._report.escape import markdown_code, markdown_table, markdown_text
-from leakbench._report.text import plain
 from leakbench._scenario.catalogue import catalogue
-from leakbench._units import MIB
 
 PARSER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 JOINER = "\u2060"

@@ -12,8 +12,8 @@ from typing import Annotated, NoReturn
 import typer
 
 from .. import __version__
-from .._errors import UsageError
-from .._report.text import plain
+from .._base.errors import UsageError
+from .._base.text import plain
 from . import commands
 
 

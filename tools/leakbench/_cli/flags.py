@@ -6,11 +6,11 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from .._errors import UsageError, unknown
+from .._base.errors import UsageError, unknown
+from .._base.units import parse_bytes
 from .._runner.interpreters import check_python
 from .._runner.options import Options
 from .._scenario.facts import BACKENDS, SIZES
-from .._units import parse_bytes
 
 Names = Annotated[
     list[str] | None,

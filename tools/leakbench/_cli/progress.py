@@ -9,9 +9,10 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn
 from rich.text import Text
 
+from .._base.text import plain
 from .._records.record import Record, backend_label
 from .._records.store import save_record
-from .._report.text import plain, status_text
+from .._report.text import status_text
 from .._runner.options import Options
 from .._runner.plan import Plan
 from .._runner.run import run_plans

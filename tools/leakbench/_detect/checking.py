@@ -10,14 +10,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from .._errors import UsageError
+from .._base.errors import UsageError
 from .._judge.verdict import Verdict
 from .budget import Budget
 from .decision import DEFAULT_ALLOW, QUEUE
-from .generators import random_state_kept
 from .monitor import Monitor
 from .options import Classes, Folder, allowed_bytes, open_board
 from .pacing import Pace
+from .random_state import random_state_kept
 from .result import Result
 from .sensors import Sensors
 

@@ -4,7 +4,7 @@ import contextlib
 import os
 import sys
 
-from .._units import KIB
+from .._base.units import KIB
 
 # An entry takes about 1.6 KB on gloo, and more the deeper the stack that it notes.
 ENTRY_BYTES = 2.5 * KIB

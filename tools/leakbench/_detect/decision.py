@@ -8,6 +8,7 @@ from bisect import bisect_left
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+from .._base.units import KIB, MIB
 from .._judge.growth import JUDGED, WINDOWS, Growth, Limits, judge_growth
 from .._judge.verdict import (
     DEFAULT_HEAP,
@@ -19,7 +20,6 @@ from .._judge.verdict import (
     limits_for,
 )
 from .._meters.trace import Trace
-from .._units import KIB, MIB
 from .collectives import ENTRY_BYTES
 
 CYCLE = 100  # the longest cycle, and

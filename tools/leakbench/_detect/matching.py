@@ -6,7 +6,7 @@ import functools
 import re
 from typing import TYPE_CHECKING, NamedTuple
 
-from .._errors import UsageError
+from .._base.errors import UsageError
 from .._scenario.catalogue import catalogue
 
 if TYPE_CHECKING:

@@ -10,9 +10,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from .._errors import UsageError
-from .._files import check_writable
-from .._units import parse_bytes
+from .._base.errors import UsageError
+from .._base.files import check_writable
+from .._base.units import parse_bytes
 
 if TYPE_CHECKING:
     from .board import Board

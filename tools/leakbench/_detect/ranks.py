@@ -9,10 +9,11 @@ from pathlib import Path
 
 import psutil
 
-from .._files import write_atomically
+from .._base.files import write_atomically
+from .._base.text import plain
 from .._records.record import Record
 from .._records.store import read_records
-from .._report.text import figure_text, plain
+from .._report.text import figure_text
 
 
 @dataclass(frozen=True)

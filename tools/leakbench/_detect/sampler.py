@@ -3,9 +3,9 @@
 import functools
 import time
 
+from .._base.units import KIB
 from .._meters import heap
 from .._meters.trace import Recorder, Trace
-from .._units import KIB
 from .pacing import Pace, Pacer
 from .sensors import Readings, Sensors
 

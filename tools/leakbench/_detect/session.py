@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from .._files import make_ignored_folder
+from .._base.files import make_ignored_folder
+from .._base.text import plain
 from .._judge.verdict import Verdict
 from .._records.store import HOME, RUNS, new_run_folder, save_record
-from .._report.text import plain
 from . import ranks
 from .board import Board
 from .decision import DEFAULT_ALLOW, LEAK_STEPS, Decision

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from .._errors import UsageError
-from .._files import check_writable
+from .._base.errors import UsageError
+from .._base.files import check_writable
 from .._holders import roots_of
 from .._judge.verdict import Verdict
 from .decision import DEFAULT_ALLOW

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
+from .._base.text import plain
+from .._base.units import format_bytes
 from .._judge.verdict import COUNT_METERS, Verdict
 from .._records.record import METER_NAMES
-from .._report.text import NATIVE, plain
-from .._units import format_bytes
+from .._report.text import NATIVE
 from .decision import LEVEL_STEPS
 from .matching import Match, matches
 from .result import Measured, Result

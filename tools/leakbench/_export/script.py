@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from .. import __version__
-from .._errors import UsageError
-from .._report.text import plain
+from .._base.errors import UsageError
+from .._base.text import plain
 from .._runner.plan import Plan
 from .._scenario.catalogue import PACKAGE
 from .._scenario.facts import BACKENDS

@@ -1,15 +1,20 @@
 """Name what holds the memory: two snapshots of what the user's names reach, and their diff."""
 
 from .diff import find_holders
-from .holder import Holder
+from .holder import Bound, Holder, Holding, SourceLine
 from .instances import count_instances
 from .roots import roots_of
+from .searcher import Searcher
 from .share import explains
 from .snapshot import Snapshot, take_snapshot
 
 __all__ = [
+    "Bound",
     "Holder",
+    "Holding",
+    "Searcher",
     "Snapshot",
+    "SourceLine",
     "count_instances",
     "explains",
     "find_holders",

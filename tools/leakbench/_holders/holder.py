@@ -2,8 +2,33 @@
 
 from dataclasses import dataclass
 
-from .._units import format_bytes
+from .._base.units import format_bytes
 from .usage import Usage
+
+
+@dataclass(frozen=True)
+class Bound:
+    """A container that can take only so many items, each of which stands alone."""
+
+    capacity: int
+    items: int  # at the later snapshot
+    items_per_step: float
+
+
+@dataclass(frozen=True)
+class SourceLine:
+    file: str
+    number: int
+    text: str
+
+
+@dataclass(frozen=True)
+class Holding:
+    """What one path holds at one moment."""
+
+    path: str
+    bytes: int
+    device: str
 
 
 @dataclass(frozen=True)
@@ -13,6 +38,9 @@ class Holder:
     bytes_per_step: float | None
     gain: str
     evidence: str
+    bound: Bound | None = None
+    # The statement that keeps the memory; then, if that is a library's, the user's call.
+    kept_at: tuple[SourceLine, ...] = ()
 
     def __str__(self) -> str:
         return self.path

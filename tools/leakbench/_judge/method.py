@@ -3,8 +3,8 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
+from .._base.units import format_bytes
 from .._meters.trace import Trace
-from .._units import format_bytes
 from .status import EXACT_NOISE, RATIO, RESIDENT_NOISE, exceeds
 from .verdict import (
     COUNT_METERS,

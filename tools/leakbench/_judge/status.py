@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Literal
 
-from .._units import KIB, MIB
+from .._base.units import KIB, MIB
 from .verdict import Verdict
 
 Status = Literal["reproduced", "clean", "unexpected_leak", "inconclusive", "skipped", "failed"]

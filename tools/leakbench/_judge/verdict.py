@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from enum import Enum
 
+from .._base.units import KIB, MIB
 from .._meters.trace import Trace
-from .._units import KIB, MIB
 from .growth import Growth, Limits, judge_growth
 
 # A list of floats gains 40 B a step, and is no leak; 64 B a step must be found.

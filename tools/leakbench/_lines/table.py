@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import groupby
 from textwrap import dedent
 
-from .._units import format_bytes
+from .._base.units import format_bytes
 from .rows import LineMemory
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from .._errors import UsageError
+from .._base.errors import UsageError
 from .record import FIGURES, Record, backend_label, get_figure
 from .store import load_records
 

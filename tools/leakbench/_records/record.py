@@ -2,7 +2,9 @@
 
 from typing import Any, TypedDict
 
+from .._judge.ending import Ending
 from .._judge.status import Status
+from .._meters.table import METERS
 from .._meters.trace import Trace
 from .._scenario.settings import Settings
 
@@ -23,27 +25,35 @@ FIGURES = (
     "device_reserved_peak_bytes",
 )
 
-METER_NAMES = {
-    "heap": "heap in use",
-    "heap_at_steps": "heap in use, between steps",
-    "python_heap": "Python's small objects",
-    "resident": "resident set",
-    "tree": "PSS of the process tree",
-    "workers": "worker processes",
-    "shared": "shared memory",
-    "cuda_allocated": "CUDA allocated",
-    "cuda_reserved": "CUDA reserved",
-    "xla_allocated": "XLA device memory",
-    "python_blocks": "Python blocks",
-    "threads": "threads",
-    "descriptors": "descriptors",
-    "xla_tensors": "XLA tensors",
-    "xla_graphs": "compiled XLA graphs",
-    "jittor_vars": "live Jittor variables",
-}
+METER_NAMES = {name: meter.label for name, meter in METERS.items()}
 
 
-class HolderRecord(TypedDict):
+class LineRecord(TypedDict):
+    file: str
+    number: int
+    text: str
+
+
+class _HolderExtras(TypedDict, total=False):
+    # The statement that keeps the memory; then, if that is a library's, the user's call.
+    kept_at: list[LineRecord]
+
+
+class Holding(TypedDict):
+    path: str
+    bytes: int
+    device: str
+
+
+class _VariantExtras(TypedDict, total=False):
+    holdings: list[Holding]  # what held the memory when it ran out, largest first
+
+
+class _RecordExtras(TypedDict, total=False):
+    ending: Ending  # of a watched job
+
+
+class HolderRecord(_HolderExtras):
     path: str
     bytes_per_step: float | None
     gain: str
@@ -55,7 +65,7 @@ class Count(TypedDict):
     end: int
 
 
-class VariantRecord(TypedDict):
+class VariantRecord(_VariantExtras):
     verdict: str | None  # leak, clean or inconclusive; None when it did not run
     reason: str
     steps: int
@@ -82,7 +92,7 @@ class VariantRecord(TypedDict):
     traces: dict[str, Trace]
 
 
-class Record(TypedDict):
+class Record(_RecordExtras):
     format: int
     origin: str  # run, check or watch
     created: str

@@ -8,9 +8,9 @@ from collections.abc import Iterable
 from datetime import datetime, timezone
 from pathlib import Path
 
-from .._errors import UsageError
-from .._files import make_ignored_folder, write_atomically
-from .._units import MIB
+from .._base.errors import UsageError
+from .._base.files import make_ignored_folder, write_atomically
+from .._base.units import MIB
 from .record import Record
 from .validation import NotARecordError, check_record
 

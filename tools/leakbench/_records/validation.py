@@ -6,7 +6,7 @@ import types
 import typing
 from typing import Any, Literal, cast
 
-from .._errors import UsageError
+from .._base.errors import UsageError
 from .record import FORMAT, Record
 
 
@@ -54,7 +54,8 @@ def _check(value: Any, shape: Any, where: str) -> None:
         raise NotARecordError(f"not a leakbench record: {where[1:]} is missing or malformed")
     if typing.is_typeddict(shape):
         for name, field in _fields(shape).items():
-            _check(value.get(name, ...), field, f"{where}.{name}")
+            if name in value or name in shape.__required_keys__:
+                _check(value.get(name, ...), field, f"{where}.{name}")
     elif origin is dict:
         for name, item in value.items():
             _check(item, arguments[1], f"{where}.{name}")

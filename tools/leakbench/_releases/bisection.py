@@ -11,10 +11,10 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from .._errors import UsageError
+from .._base.errors import UsageError
+from .._base.text import plain
 from .._judge.status import Status
 from .._records.record import Record
-from .._report.text import plain
 from .._runner.options import Options
 from .._runner.plan import Plan
 from .index import Index

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from .._files import write_atomically
+from .._base.files import write_atomically
 
 PREFIX = "torch-"
 

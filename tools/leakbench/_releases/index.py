@@ -12,7 +12,7 @@ from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
-from .._errors import UsageError
+from .._base.errors import UsageError
 from .commands import BuildError, run_command
 from .versions import LATEST, newest, parse_release
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from packaging.specifiers import Specifier
 from packaging.version import InvalidVersion, Version
 
-from .._errors import UsageError
+from .._base.errors import UsageError
 
 LATEST = "latest"
 MAX_LENGTH = 64  # a release becomes part of a folder's name

@@ -7,8 +7,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from .._base.text import plain
 from .._records.record import METER_NAMES, Record, is_as_expected
-from .._report.text import figure_text, plain
+from .._report.text import figure_text
 from .search import DECISIVE, Search
 
 Column = tuple[Version, Record]

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from .._base.units import GIB, KIB, MIB
 from .._records.record import VariantRecord
-from .._units import GIB, KIB, MIB
 from .groups import Group
 from .tables import judged_figure, meter_name
 

@@ -4,9 +4,9 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from .._errors import UsageError
-from .._files import check_writable, write_atomically
-from .text import plain
+from .._base.errors import UsageError
+from .._base.files import check_writable, write_atomically
+from .._base.text import plain
 
 
 def is_stream(output: Path | None) -> bool:

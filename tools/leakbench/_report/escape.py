@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from .text import plain
+from .._base.text import plain
 
 _MARKUP = re.compile(
     r"""[\\`*\[\]<>|~&$]

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from .._base.units import format_bytes
 from .._records.record import VariantRecord, is_as_expected
-from .._units import format_bytes
 from .curves import curve_meter
 from .groups import Case, Group
 from .tables import OPTIONAL, TITLES, clip, growing_counts, judged_figure, meter_name

@@ -3,12 +3,12 @@
 import html
 from collections.abc import Collection, Sequence
 
+from .._base.text import plain
 from .escape import markdown_code, markdown_span, markdown_table, markdown_text, without_references
 from .findings import LEGEND, Remark, finding, overall_finding, remarks
 from .groups import Case
 from .repeat import repeat_commands
 from .tables import Table, case_table, clip, environment_table, lines_table, overview_table
-from .text import plain
 
 ISSUE_LIMIT = 65_536  # characters, in the body of an issue or a comment
 LONGEST_DIFF = 8_000

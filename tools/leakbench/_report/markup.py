@@ -2,7 +2,7 @@
 
 import html
 
-from .text import plain
+from .._base.text import plain
 
 
 class Markup(str):

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from datetime import timezone
 from typing import Any
 
-from .._errors import UsageError
+from .._base.errors import UsageError
 from .._records.record import Record
 from .._tracking.index import parse_time
 

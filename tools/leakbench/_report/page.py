@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from .._base.units import format_bytes
 from .._records.record import backend_label, is_as_expected
-from .._units import format_bytes
 from .curves import make_chart
 from .escape import code_lines
 from .findings import LEGEND, finding, overall_finding, remarks

@@ -12,11 +12,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from .._errors import UsageError
+from .._base.errors import UsageError
+from .._base.text import plain
 from .curves import make_chart
 from .groups import Case, Group
 from .tables import clip
-from .text import plain
 
 MOST_PANELS = 200
 # Told apart by their dashes too, for print and for eyes that see no colour.

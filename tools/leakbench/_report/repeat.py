@@ -4,9 +4,9 @@ import re
 import shlex
 from collections.abc import Sequence
 
+from .._base.text import plain
 from .._records.record import Record
 from .groups import Case, Group
-from .text import plain
 
 
 def repeat_commands(case: Case) -> list[str]:

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from .._base.units import format_bytes
 from .._records.frame import Spread
 from .._records.record import METER_NAMES, Record, backend_label
-from .._units import format_bytes
 from .groups import Case, Group, tally
 
 TITLES = {

@@ -7,12 +7,13 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from .._base.text import plain
+from .._base.units import KIB, format_bytes
 from .._lines.rows import LineMemory
 from .._lines.table import format_lines
 from .._records.record import METER_NAMES, Record, VariantRecord, backend_label, is_as_expected
-from .._units import KIB, format_bytes
 from .._worker.protocol import COUNTS
-from .text import NATIVE, figure_text, plain, status_text
+from .text import NATIVE, figure_text, status_text
 
 CURVE_WIDTH = 16
 _COLUMNS = {

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
+from .._base.units import format_bytes
 from .._judge.method import BLIND, judge_against_fixed
 from .._judge.status import Status, judge_status
 from .._judge.verdict import Verdict
 from .._records.record import FORMAT, Record, VariantRecord, get_figure, unmeasured_variant
 from .._records.store import now
-from .._units import format_bytes
 from .figures import Passes, variant_record
 from .plan import Plan
 

@@ -6,7 +6,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from .._errors import UsageError
+from .._base.errors import UsageError
 from .._scenario.catalogue import CHECKOUT
 
 # What needs an environment of its own, and the module that shows this one will do.

@@ -3,8 +3,8 @@
 import os
 from collections.abc import Sequence
 
+from .._base.units import GIB
 from .._records.environment import usable_cores, usable_memory
-from .._units import GIB
 from .._worker.protocol import Job, PassName
 from .options import Options
 from .plan import Plan

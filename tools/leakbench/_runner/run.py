@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from dataclasses import replace
 from typing import Any, cast
 
-from .._errors import unknown
+from .._base.errors import unknown
 from .._records.environment import machine_environment
 from .._records.privacy import scrub_records
 from .._records.record import Record

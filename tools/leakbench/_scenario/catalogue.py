@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from .._errors import UsageError, unknown
-from .._units import MIB
+from .._base.errors import UsageError, unknown
+from .._base.units import MIB
 from .facts import KINDS, Facts, check_facts
 
 PACKAGE = Path(__file__).resolve().parents[1]

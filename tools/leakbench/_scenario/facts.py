@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from .._errors import UsageError, unknown
+from .._base.errors import UsageError, unknown
 
 KINDS = ("growth", "retention", "duplication", "peak")
 BACKENDS = ("cpu", "cuda", "xla")

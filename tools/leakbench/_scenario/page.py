@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from .._files import write_atomically
+from .._base.files import write_atomically
 from .._report.escape import markdown_text
 from .catalogue import CHECKOUT, Scenario, catalogue
 from .facts import BACKENDS

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any, TypedDict
 
-from .._errors import UsageError, unknown
+from .._base.errors import UsageError, unknown
 from .facts import MAX_RANKS, Facts
 
 DEFAULT_STEPS = 400

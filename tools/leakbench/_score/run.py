@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from .._errors import UsageError, unknown
+from .._base.errors import UsageError, unknown
 from .._records.environment import machine_environment
 from .._records.privacy import scrub
 from .._runner.assemble import expected_status

@@ -7,7 +7,7 @@ import subprocess
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from .._errors import UsageError
+from .._base.errors import UsageError
 from .._records.record import Record
 from .._scenario.catalogue import CHECKOUT
 from .index import Entry, Index

@@ -10,8 +10,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from .._errors import UsageError
-from .._files import make_ignored_folder
+from .._base.errors import UsageError
+from .._base.files import make_ignored_folder
 from .._scenario.catalogue import CHECKOUT, PACKAGE
 from .._scenario.facts import BACKENDS
 from .machine import register_machine

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from .._errors import UsageError, unknown
+from .._base.errors import UsageError, unknown
 from .._records.record import Record, backend_label
 from .._report.escape import markdown_table, markdown_text
 from .._report.text import figure_text, status_text

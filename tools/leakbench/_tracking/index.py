@@ -14,7 +14,7 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
-from .._errors import UsageError
+from .._base.errors import UsageError
 from .._records.record import FORMAT, Record
 from .._records.store import file_prefix, read_records
 from .._records.validation import NewerFormatError, NotARecordError

@@ -6,10 +6,10 @@ import platform
 import re
 from pathlib import Path
 
-from .._errors import UsageError
-from .._files import write_atomically
+from .._base.errors import UsageError
+from .._base.files import write_atomically
+from .._base.units import GIB
 from .._records.environment import machine_environment
-from .._units import GIB
 
 
 def machine_name(given: str | None) -> str:

@@ -7,12 +7,12 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from .._errors import UsageError
-from .._files import check_writable, make_ignored_folder, write_atomically
+from .._base.errors import UsageError
+from .._base.files import check_writable, make_ignored_folder, write_atomically
+from .._base.text import plain
 from .._records.environment import machine_environment
 from .._records.record import Record
 from .._records.store import HOME, save_record
-from .._report.text import plain
 from .._runner.assemble import unmeasured_record
 from .._runner.options import Options
 from .._runner.plan import Plan

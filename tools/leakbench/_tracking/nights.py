@@ -11,8 +11,8 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
-from .._errors import UsageError
-from .._files import write_atomically
+from .._base.errors import UsageError
+from .._base.files import write_atomically
 from .._records.store import HOME
 from .._scenario.catalogue import CHECKOUT
 

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
+from .._base.units import KIB, MIB
 from .._judge.growth import JUDGED, WINDOWS, Limits
 from .._judge.verdict import DEFAULT_HEAP, DEVICE, EXACT_HEAP, RESIDENT, XLA_HEAP
 from .._records.record import Record, VariantRecord, get_figure
-from .._units import KIB, MIB
 
 GROWTH = "growth_bytes_per_step"
 TRACKED = {"peak_bytes": "peak", GROWTH: "growth/step", "kept_bytes": "kept"}

@@ -10,8 +10,8 @@ from typing import Any
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
+from .._base.text import plain
 from .._records.record import Record, get_figure
-from .._report.text import plain
 from .changes import is_measured
 from .history import Series, meters_of
 from .index import parse_time

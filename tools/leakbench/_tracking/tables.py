@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+from .._base.units import format_bytes
 from .._records.record import Record, backend_label
 from .._report.escape import markdown_table, markdown_text
-from .._units import format_bytes
 from .changes import ALARMS, Pair
 
 

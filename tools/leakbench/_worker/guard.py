@@ -2,8 +2,8 @@
 
 import time
 
+from .._base.units import format_bytes
 from .._meters import process
-from .._units import format_bytes
 from .protocol import Board
 
 POLL_SECONDS = 0.02

@@ -11,9 +11,9 @@ from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 
+from .._base.units import MIB
 from .._meters import process
 from .._meters.trace import Recorder
-from .._units import MIB
 from .protocol import COUNTS, Board, Job, Measurement
 from .ranks import Ranks
 from .subject import Readings, Subject

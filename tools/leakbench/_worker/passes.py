@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from .._files import write_atomically
+from .._base.files import write_atomically
 from .._meters import heap
 from . import explain
 from .detect import detect

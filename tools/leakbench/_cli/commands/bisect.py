@@ -5,8 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from ..._errors import UsageError
-from ..._files import check_writable
+from ..._base.errors import UsageError
+from ..._base.files import check_writable
 from ..._records.store import new_run_folder
 from ..._runner.run import make_plans
 from ..._scenario.catalogue import find_scenario

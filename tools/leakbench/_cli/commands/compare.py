@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from ..._report.text import plain
+from ..._base.text import plain
 
 Before = Annotated[str, Argument(metavar="A", help="Before: a record file, a folder or a commit.")]
 After = Annotated[str, Argument(metavar="B", help="After: a record file, a folder or a commit.")]

@@ -8,10 +8,10 @@ from rich.table import Table
 from rich.text import Text
 from typer import Argument, Option, Typer
 
-from ..._errors import UsageError, unknown
+from ..._base.errors import UsageError, unknown
+from ..._base.text import plain
+from ..._base.units import format_bytes
 from ..._releases.cache import PREFIX, Environment, cache_folder, cached_environments
-from ..._report.text import plain
-from ..._units import format_bytes
 from .. import flags
 
 command = Typer(rich_markup_mode=None)

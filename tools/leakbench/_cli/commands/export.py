@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from ..._errors import unknown
+from ..._base.errors import unknown
 from ..._records.privacy import scrub
 from ..._report.destination import check_destination, deliver, say
 from ..._runner.run import make_plans

@@ -6,10 +6,10 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from ..._errors import UsageError, unknown
-from ..._files import check_writable, make_ignored_folder, write_atomically
+from ..._base.errors import UsageError, unknown
+from ..._base.files import check_writable, make_ignored_folder, write_atomically
+from ..._base.text import plain
 from ..._records.store import HOME, file_prefix
-from ..._report.text import plain
 from ..._scenario.facts import BACKENDS
 
 Name = Annotated[str, Argument(metavar="NAME|FILE", help="A scenario, or a file of your own.")]

@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from ..._report.text import plain
+from ..._base.text import plain
 from ..._scenario.catalogue import select_scenarios
 from .. import flags
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Option
 
-from ..._errors import UsageError
+from ..._base.errors import UsageError
 from ..._runner.run import make_plans
 from ..._scenario.catalogue import select_scenarios
 from .. import flags

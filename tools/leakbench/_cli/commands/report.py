@@ -9,8 +9,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from ..._errors import UsageError, unknown
-from ..._files import check_writable
+from ..._base.errors import UsageError, unknown
+from ..._base.files import check_writable
 from ..._records.record import Record, is_as_expected
 from ..._records.store import latest_run_folder, load_records, new_run_folder, record_files
 from ..._records.validation import NewerFormatError

@@ -10,12 +10,12 @@ from typing import Annotated
 from rich.console import Console
 from typer import Option
 
-from ..._errors import UsageError
-from ..._files import check_writable
+from ..._base.errors import UsageError
+from ..._base.files import check_writable
+from ..._base.text import plain
 from ..._records.record import Record, is_as_expected
 from ..._records.store import new_run_folder
 from ..._report.terminal import print_record
-from ..._report.text import plain
 from ..._runner.run import make_plans
 from ..._scenario.catalogue import select_scenarios
 from .. import flags

@@ -8,8 +8,8 @@ from typing import Annotated
 
 from typer import Option
 
-from ..._errors import UsageError
-from ..._report.text import plain
+from ..._base.errors import UsageError
+from ..._base.text import plain
 from ..._scenario.catalogue import select_scenarios
 from .. import flags
 

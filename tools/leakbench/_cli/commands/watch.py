@@ -4,9 +4,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from ..._errors import UsageError
-from ..._files import check_writable
-from ..._units import parse_bytes
+from ..._base.errors import UsageError
+from ..._base.files import check_writable
+from ..._base.units import parse_bytes
 from .. import flags
 
 # All that follows the script's name is the script's, whatever it looks like.

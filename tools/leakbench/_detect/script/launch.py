@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 from typing import NoReturn, TypedDict
 
-from ..._errors import UsageError
+from ..._base.errors import UsageError
 
 _LAUNCHERS = ("torchrun", "torch.distributed.run", "torch.distributed.launch")
 # With -c the working folder comes first on the path, where it could shadow leakbench's imports.

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from ..._base.units import format_bytes
 from ..._judge.method import (
     BLIND,
     Method,
@@ -14,7 +15,6 @@ from ..._judge.method import (
     tracked_peak,
 )
 from ..._judge.verdict import Verdict
-from ..._units import format_bytes
 from ..._worker.protocol import COUNTS
 
 
