@@ -3,8 +3,8 @@ import re
 import pytest
 from markdown_it import MarkdownIt
 
+from leakbench._report.catalogue_page import group_of, render_page
 from leakbench._scenario.catalogue import catalogue, read_scenario
-from leakbench._scenario.page import group_of, render_page
 from support import ROOT, write_scenario
 
 PAGE = ROOT / "docs" / "catalogue.md"
@@ -17,7 +17,9 @@ def html(scenarios):
 
 def test_the_page_is_up_to_date():
     is_current = PAGE.read_text(encoding="utf-8") == render_page(catalogue())
-    assert is_current, "docs/catalogue.md is stale: run `python -m leakbench._scenario.page`"
+    assert is_current, (
+        "docs/catalogue.md is stale: run `python -m leakbench._report.catalogue_page`"
+    )
 
 
 def test_every_scenario_has_one_row_that_leads_to_its_entry_and_its_file():

@@ -62,8 +62,10 @@ def _parse(path: Path) -> Scenario:
     if variants not in (("leaky", "fixed"), ("healthy",)):
         raise UsageError("a scenario defines leaky(run) and fixed(run), or else healthy(run)")
     facts = check_facts(_literal(module))
-    if variants == ("healthy",) and facts.kind != "growth":
-        raise UsageError("a control has nothing to be compared with, so its kind must be growth")
+    if variants == ("healthy",) and facts.kind not in ("growth", "peak"):
+        raise UsageError(
+            f"the {facts.kind} kind compares leaky with fixed; a lone variant is growth or peak"
+        )
     summary, _, description = (ast.get_docstring(module) or "").partition("\n\n")
     diff = _diff(source, functions) if "leaky" in variants else ""
     return Scenario(

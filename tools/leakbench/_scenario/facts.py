@@ -10,6 +10,8 @@ KINDS = ("growth", "retention", "duplication", "peak")
 BACKENDS = ("cpu", "cuda", "xla")
 SIZES = ("small", "source")
 FRAMEWORKS = ("torch", "jittor")
+# Where a user sees it. `tensors` is the device's allocated memory, or the host's on the CPU.
+MEMORIES = ("tensors", "host", "reserved", "driver", "pinned", "handles")
 MAX_RANKS = 64
 
 
@@ -20,8 +22,11 @@ class Facts:
     kind: str = "growth"
     backends: Sequence[str] = ("cpu",)
     unsupported: Mapping[str, str] = field(default_factory=dict)
+    untried: Sequence[str] = ()
     framework: str = "torch"
     needs: Sequence[str] = ()
+    memory: str = "tensors"
+    every: str = "step"
     symptom: str = ""
     fix: str = ""
     source: str = ""
@@ -43,8 +48,11 @@ _SHAPES: dict[str, Any] = {
     "kind": KINDS,
     "backends": [BACKENDS],
     "unsupported": {BACKENDS: str},
+    "untried": [BACKENDS],
     "framework": FRAMEWORKS,
     "needs": [str],
+    "memory": MEMORIES,
+    "every": str,
     "symptom": str,
     "fix": str,
     "source": str,
@@ -71,6 +79,8 @@ def check_facts(literal: object) -> Facts:
     facts = Facts(**literal)
     if not facts.backends:
         raise UsageError("SCENARIO names no backend")
+    if strays := [name for name in facts.untried if name not in facts.backends]:
+        raise UsageError(f"SCENARIO's untried names {strays[0]}, which is not among its backends")
     if any(sighting.get("status") not in ("reproduced", "clean") for sighting in facts.seen):
         raise UsageError("each entry of SCENARIO's seen needs a status: reproduced or clean")
     return facts

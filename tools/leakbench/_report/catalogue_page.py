@@ -1,4 +1,4 @@
-"""docs/catalogue.md, from the scenario files. `python -m leakbench._scenario.page` writes it."""
+"""docs/catalogue.md, from the scenario files. Running this module writes it."""
 
 import re
 import sys
@@ -6,14 +6,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from .._base.files import write_atomically
-from .._report.escape import markdown_text
-from .catalogue import CHECKOUT, Scenario, catalogue
-from .facts import BACKENDS
+from .._scenario.catalogue import CHECKOUT, Scenario, catalogue
+from .._scenario.facts import BACKENDS
+from .escape import markdown_text
 
 INTRODUCTION = """\
 # The catalogue
 
-<!-- Generated from scenarios/ by `python -m leakbench._scenario.page`. Edit those files. -->
+<!-- Generated from scenarios/ by `python -m leakbench._report.catalogue_page`. -->
 
 {leaks} leaks, each beside its fix, and {controls} controls that only look like leaks.
 Find your symptom in the tables, then follow the name to its cause and fix.
