@@ -3,28 +3,19 @@
 Each cell is a process. They share a working folder, which asv removes after the last one.
 """
 
-import ctypes
 import importlib.util
 import json
-import signal
 import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
 
+from leakbench._base.children import die_with_parent, run_child
 from leakbench._records.record import Record
 from leakbench._scenario.catalogue import Scenario
 from leakbench._tracking.request import Request, backends_of_environment, never_started
 
 from . import ROOT
-
-_PR_SET_PDEATHSIG = 1
-
-
-def end_with_parent() -> None:
-    """A killed asv would leave its fork server, and the cell under that, running."""
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
 
 
 def _request() -> Request:
@@ -57,14 +48,9 @@ def record_of(scenario: Scenario, backend: str) -> Record | None:
 
 def _measure(scenario: Scenario, backend: str, request: Request) -> Record | str | None:
     """The installed commit's answer, or why it gave none."""
-    end_with_parent()
+    die_with_parent()
     command = [sys.executable, "-m", "leakbench._tracking.measure", scenario.name, backend]
-    with subprocess.Popen(
-        [*command, request.to_json()], cwd=ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE
-    ) as process:
-        assert process.stdout
-        answer = process.stdout.read()  # its input stays open for as long as this cell lives
-        code = process.wait()
+    code, answer = run_child([*command, request.to_json()], cwd=ROOT, stdout=subprocess.PIPE)
     if code:
         return f"{scenario.name} on {backend}: the installed commit exited with {code}"
     record: Record | None = json.loads(answer)

@@ -2,13 +2,14 @@
 
 import math
 
+from leakbench._base.children import die_with_parent
 from leakbench._records.record import Record, get_figure, is_as_expected
 from leakbench._report.text import status_text
 from leakbench._scenario.catalogue import Scenario, catalogue, find_scenario
 from leakbench._tracking.noise import tracked_value
 from leakbench._tracking.request import Request, class_name
 
-from ._records import end_with_parent, record_of
+from ._records import record_of
 
 _SKIPPED = math.nan  # asv's n/a
 
@@ -72,7 +73,7 @@ def _benchmarks_of(scenario: Scenario) -> type:
     return Benchmarks
 
 
-end_with_parent()
+die_with_parent()
 _files = Request.from_environ().files.values()
 for _scenario in (*catalogue(), *map(find_scenario, _files)):
     globals()[class_name(_scenario.name)] = _benchmarks_of(_scenario)

@@ -7,13 +7,13 @@ import json
 import os
 import platform
 import re
-import subprocess
 from pathlib import Path
 from typing import Any
 
 import psutil
 
 from .. import __version__
+from .._base.git import GitError, git
 from .._scenario.catalogue import CHECKOUT
 from .privacy import scrub
 
@@ -78,15 +78,28 @@ def suite_commit() -> tuple[str | None, bool]:
         return os.environ.get(COMMIT_VARIABLE) or _installed_commit(), False
     if not (CHECKOUT / ".git").exists():
         return None, False
-
-    def git(*arguments: str) -> str:
-        command = ["git", "--no-optional-locks", "-C", str(CHECKOUT), *arguments]
-        return subprocess.run(command, capture_output=True, check=True).stdout.decode().strip()
-
     try:
-        return git("rev-parse", "HEAD"), bool(git("status", "--porcelain", "tools", "scenarios"))
-    except (OSError, subprocess.CalledProcessError):
+        edits = git(CHECKOUT, "status", "--porcelain", "tools", "scenarios")
+        return git(CHECKOUT, "rev-parse", "HEAD"), bool(edits)
+    except GitError:
         return None, False
+
+
+@functools.cache
+def project_environment(file: Path) -> dict[str, Any]:
+    """The commit of the repository that holds a user's file. Empty if there is none.
+
+    It is dirty if a tracked file has been edited, or this one is not tracked. Other untracked
+    files do not count: a run leaves caches and output among them.
+    """
+    file = file.resolve()
+    try:
+        commit = git(file.parent, "rev-parse", "--verify", "HEAD")
+        edits = git(file.parent, "status", "--porcelain", "--untracked-files=no")
+        tracked = git(file.parent, "ls-files", "--", file.name)
+    except GitError:
+        return {}
+    return {"project_commit": commit, "project_dirty": bool(edits) or not tracked}
 
 
 def _installed_commit() -> str | None:

@@ -1,13 +1,9 @@
 """Running an installer so that it never outlives us."""
 
-import subprocess
 from collections.abc import Mapping, Sequence
 
+from .._base.children import run_guarded
 from .._worker.failures import describe_exit
-
-# Unless it is sent a line first, this kills a process group when its input closes, which
-# happens however we die.
-_GUARD = 'read -r _ || kill -s KILL -- "-$1"'
 
 
 class BuildError(Exception):
@@ -18,27 +14,9 @@ def run_command(
     command: Sequence[str], environ: Mapping[str, str] | None = None, holding: Sequence[int] = ()
 ) -> str:
     """What the command printed. The locks in `holding` last until it has been stopped."""
-    with (
-        subprocess.Popen(
-            command,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            env=environ,
-            start_new_session=True,
-        ) as process,
-        subprocess.Popen(
-            ["/bin/sh", "-c", _GUARD, "guard", str(process.pid)],
-            stdin=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            pass_fds=holding,
-            start_new_session=True,
-        ) as guard,
-    ):
-        output = process.communicate()[0].decode(errors="replace")
-        guard.communicate(b"\n")
-    if process.returncode:
-        raise BuildError(_cause(output) or f"the installer {describe_exit(process.returncode)}")
+    code, output = run_guarded(command, environ, holding)
+    if code:
+        raise BuildError(_cause(output) or f"the installer {describe_exit(code)}")
     return output
 
 

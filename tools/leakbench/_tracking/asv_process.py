@@ -18,6 +18,8 @@ from asv import util
 from asv.machine import MachineCollection
 from asv.main import main
 
+from .._base.children import when_parent_ends
+
 _write_in_place = util.write_json
 
 
@@ -41,17 +43,12 @@ def _stop(*_: object) -> NoReturn:
     os._exit(1)
 
 
-def _stop_when_closed(lifeline: int, main_thread: int) -> None:
-    os.read(lifeline, 1)
-    signal.pthread_kill(main_thread, signal.SIGHUP)  # there, so that asv itself goes no further
-
-
 if __name__ == "__main__":
     machine_file = sys.argv.pop(1)
     MachineCollection.get_machine_file_path = staticmethod(lambda: machine_file)
     util.write_json = _write_whole
     signal.signal(signal.SIGHUP, _stop)
-    watched = os.dup(0), threading.get_ident()
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # pip must not wait for a password
-    threading.Thread(target=_stop_when_closed, args=watched, daemon=True).start()
+    # The main thread does the stopping, so that asv itself goes no further meanwhile.
+    main_thread = threading.get_ident()
+    when_parent_ends(lambda: signal.pthread_kill(main_thread, signal.SIGHUP))
     main()

@@ -4,12 +4,12 @@ import importlib.util
 import os
 import re
 import shutil
-import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from .._base.children import run_child
 from .._base.errors import UsageError
 from .._base.files import make_ignored_folder
 from .._scenario.catalogue import CHECKOUT, PACKAGE
@@ -114,22 +114,14 @@ class Asv:
         log.parent.mkdir(parents=True, exist_ok=True)
         with log.open("ab") as output:
             start = output.tell()
-            process = subprocess.Popen(
+            code, _ = run_child(
                 [sys.executable, "-m", module, str(self.work / "machine.json"), *arguments],
                 cwd=self.root,
                 env={**os.environ, "PYTHONUNBUFFERED": "1", **variables},
-                stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=output,
                 pass_fds=self.locks,
-                start_new_session=True,  # a signal to our group must leave it alive to clean up
             )
-        assert process.stdin
-        try:
-            code = process.wait()
-        finally:
-            process.stdin.close()
-            process.wait()
         return _cause(log, start, code) if code else None
 
 

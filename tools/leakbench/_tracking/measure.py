@@ -7,9 +7,9 @@ commits' benchmarks call it too, so its arguments must stay as they are.
 import json
 import os
 import sys
-import threading
 from pathlib import Path
 
+from .._base.children import when_parent_ends
 from .._records.record import Record
 from .._records.store import file_prefix, load_records, save_record
 from .._runner.options import Options
@@ -49,11 +49,6 @@ def _already_measured(name: str, backend: str, folder: Path) -> Record | None:
     return None
 
 
-def _exit_with_caller() -> None:
-    os.read(0, 1)
-    os._exit(1)  # the supervisors see this, and stop their workers
-
-
 if __name__ == "__main__":
-    threading.Thread(target=_exit_with_caller, daemon=True).start()
+    when_parent_ends(lambda: os._exit(1))  # the supervisors see this, and stop their workers
     print(json.dumps(measure(sys.argv[1], sys.argv[2], Request.from_json(sys.argv[3]))))

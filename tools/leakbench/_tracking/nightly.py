@@ -2,13 +2,13 @@
 
 import hashlib
 import os
-import subprocess
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from .._base.errors import UsageError
 from .._base.files import check_writable, make_ignored_folder, write_atomically
+from .._base.git import git
 from .._base.text import plain
 from .._records.environment import machine_environment
 from .._records.record import Record
@@ -31,7 +31,7 @@ _LOG = "asv.log"
 def run_night(plans: Sequence[Plan], options: Options, machine: str, store: Path | None) -> Summary:
     """Prints the summary, and only then marks the night finished, so that no alarm is lost."""
     root = find_checkout()
-    commit = _git(root, "rev-parse", "--verify", "HEAD")
+    commit = git(root, "rev-parse", "--verify", "HEAD")
     check_writable(store or root)
     store = store.absolute() if store else make_ignored_folder(root / HOME).parent / NIGHTS
     asv, index = Asv(root), Index(check_ends=True)
@@ -49,7 +49,7 @@ def run_night(plans: Sequence[Plan], options: Options, machine: str, store: Path
         _say(f"{'Finishing the interrupted night' if resumed else 'Records'}: {night}")
         summary = Summary(f"leakbench nightly on {machine}, commit {commit[:8]}")
         summary.notes += set_aside_asv_files(asv.results)
-        if not options.python and _git(root, "status", "--porcelain", "tools", "scenarios"):
+        if not options.python and git(root, "status", "--porcelain", "tools", "scenarios"):
             summary.notes.append("asv measures the commit, so uncommitted edits were not measured.")
         asv.register(machine)
         for environment in environments:
@@ -75,14 +75,6 @@ def run_night(plans: Sequence[Plan], options: Options, machine: str, store: Path
 
 def _say(text: str) -> None:
     print(plain(text), file=sys.stderr, flush=True)
-
-
-def _git(root: Path, *arguments: str) -> str:
-    command = ["git", "--no-optional-locks", *arguments]
-    done = subprocess.run(command, cwd=root, capture_output=True, text=True, errors="replace")
-    if done.returncode:
-        raise UsageError(f"git {arguments[0]} failed in {root}: {done.stderr.strip()}")
-    return done.stdout.strip()
 
 
 def _purpose(plans: Sequence[Plan], options: Options, commit: str) -> str:
