@@ -1,5 +1,7 @@
 """Writing files so that a crash or a full disk never leaves half of one."""
 
+import hashlib
+import importlib.util
 import os
 import secrets
 from pathlib import Path
@@ -36,3 +38,9 @@ def check_writable(folder: Path) -> None:
         raise UsageError(f"cannot write to {folder}: {nearest} is not a folder")
     if not os.access(nearest, os.W_OK | os.X_OK):
         raise UsageError(f"cannot write to {folder}: permission denied")
+
+
+def source_hash(path: Path) -> str:
+    """Names a Python file's text, whatever its encoding and line endings."""
+    text = importlib.util.decode_source(path.read_bytes())
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
