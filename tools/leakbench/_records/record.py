@@ -2,6 +2,7 @@
 
 from typing import Any, TypedDict
 
+from .._base.units import format_bytes
 from .._judge.ending import Ending
 from .._judge.status import Status
 from .._meters.table import METERS
@@ -132,6 +133,11 @@ def set_figure(variant: VariantRecord, figure: str, value: float, meter: str) ->
 
 def get_figure(variant: VariantRecord, figure: str) -> float | None:
     return variant[figure]  # type: ignore[literal-required, no-any-return]
+
+
+def figure_text(variant: VariantRecord, figure: str) -> str:
+    value = get_figure(variant, figure)
+    return "skipped" if value is None else format_bytes(value, signed="per_step" in figure)
 
 
 def is_as_expected(record: Record) -> bool:
