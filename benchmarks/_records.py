@@ -13,13 +13,13 @@ from pathlib import Path
 from leakbench._base.children import die_with_parent, run_child
 from leakbench._records.record import Record
 from leakbench._scenario.catalogue import Scenario
-from leakbench._tracking.request import Request, backends_of_environment, never_started
+from leakbench._tracking.request import AsvRequest, backends_of_environment, never_started
 
 from . import ROOT
 
 
-def _request() -> Request:
-    request = Request.from_environ()
+def _request() -> AsvRequest:
+    request = AsvRequest.from_environ()
     if request.backends:
         return request
     backends = backends_of_environment(has_xla=importlib.util.find_spec("torch_xla") is not None)
@@ -46,7 +46,7 @@ def record_of(scenario: Scenario, backend: str) -> Record | None:
     return outcome
 
 
-def _measure(scenario: Scenario, backend: str, request: Request) -> Record | str | None:
+def _measure(scenario: Scenario, backend: str, request: AsvRequest) -> Record | str | None:
     """The installed commit's answer, or why it gave none."""
     die_with_parent()
     command = [sys.executable, "-m", "leakbench._tracking.measure", scenario.name, backend]

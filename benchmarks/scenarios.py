@@ -7,7 +7,7 @@ from leakbench._records.record import Record, get_figure, is_as_expected
 from leakbench._report.text import status_text
 from leakbench._scenario.catalogue import Scenario, catalogue, find_scenario
 from leakbench._tracking.noise import tracked_value
-from leakbench._tracking.request import Request, class_name
+from leakbench._tracking.request import AsvRequest, class_name
 
 from ._records import record_of
 
@@ -74,6 +74,6 @@ def _benchmarks_of(scenario: Scenario) -> type:
 
 
 die_with_parent()
-_files = Request.from_environ().files.values()
+_files = AsvRequest.from_environ().files.values()
 for _scenario in (*catalogue(), *map(find_scenario, _files)):
     globals()[class_name(_scenario.name)] = _benchmarks_of(_scenario)

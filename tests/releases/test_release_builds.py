@@ -13,7 +13,7 @@ from packaging.version import Version
 from leakbench._releases.build import Recipe
 from leakbench._releases.cache import cached_environments
 from leakbench._releases.commands import BuildError
-from leakbench._releases.index import Index, parse_index
+from leakbench._releases.index import PackageIndex, parse_index
 from leakbench._releases.pythons import python_for
 from releases.stand_in_index import offline_variables, stand_in_index, write_stand_in
 from support import COMMAND, environ, leakbench
@@ -42,7 +42,7 @@ def wait_until(condition):
 
 
 def test_two_builders_at_once_build_once_and_it_is_kept(tmp_path, monkeypatch):
-    recipe, said = Recipe(Version("1.0.0"), Index()), []
+    recipe, said = Recipe(Version("1.0.0"), PackageIndex()), []
     with ThreadPoolExecutor(2) as pool:
         assert list(pool.map(imported_torch, [recipe] * 2, [said] * 2)) == ["1.0.0"] * 2
     assert imported_torch(recipe, said) == "1.0.0"
@@ -100,7 +100,7 @@ def test_a_chosen_index_is_the_only_source_and_may_hold_nightlies(tmp_path, monk
     index = parse_index(project.parent.as_uri())
     recipe = Recipe(index.resolve("latest"), index)
     assert imported_torch(recipe, []) == nightlies[-1]
-    assert recipe.environment != Recipe(recipe.release, Index()).environment
+    assert recipe.environment != Recipe(recipe.release, PackageIndex()).environment
 
 
 def test_a_failed_build_names_its_cause_and_leaves_nothing(tmp_path):

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from leakbench._releases.cache import Environment, Stamp, try_lock
+from leakbench._releases.cache import CachedEnvironment, Stamp, try_lock
 from leakbench._releases.index import parse_index
 from releases.stand_in_index import offline_variables
 from support import leakbench, write_scenario
@@ -20,7 +20,7 @@ def command(tmp_path):
 
 
 def made_up_environment(tmp_path, name, *, whole=True):
-    environment = Environment(tmp_path / "cäche dir" / "leakbench" / "envs" / name)
+    environment = CachedEnvironment(tmp_path / "cäche dir" / "leakbench" / "envs" / name)
     environment.python.parent.mkdir(parents=True)
     environment.python.write_text("stand-in")
     if whole:

@@ -6,14 +6,16 @@ importing leakbench costs next to nothing.
 
 import importlib
 
+from ._base.version import __version__ as __version__
+
 TYPE_CHECKING = False  # importing typing would take longer than all the rest
 if TYPE_CHECKING:
+    from ._cli.script import main
     from ._detect.checking import assert_no_leak, check
     from ._detect.watching import watch
     from ._records.frame import load
-    from ._scenario.contract import Run, main
+    from ._scenario.contract import Run
 
-__version__ = "0.1.0"
 __all__ = ["Run", "assert_no_leak", "check", "load", "main", "watch"]
 
 _HOMES = {
@@ -21,7 +23,7 @@ _HOMES = {
     "assert_no_leak": "._detect.checking",
     "check": "._detect.checking",
     "load": "._records.frame",
-    "main": "._scenario.contract",
+    "main": "._cli.script",
     "watch": "._detect.watching",
 }
 

@@ -12,8 +12,8 @@ from typing import Any
 
 import psutil
 
-from .. import __version__
 from .._base.git import GitError, git
+from .._base.version import __version__
 from .._scenario.catalogue import CHECKOUT
 from .privacy import scrub
 
@@ -21,15 +21,13 @@ _ALLOCATOR_SETTING = re.compile(
     r"MALLOC_\w+|TCMALLOC_\w+|MIMALLOC_\w+|GLIBC_TUNABLES|PYTHONMALLOC|PYTORCH_(\w+_)?ALLOC_CONF"
     r"|PYTORCH_NO_CUDA_MEMORY_CACHING|LD_PRELOAD|DYLD_INSERT_LIBRARIES"
 )
-# Set by a program that installed this commit from a checkout, as asv does.
-COMMIT_VARIABLE = "ASV_COMMIT"
 
 
 def machine_environment() -> dict[str, Any]:
     """Every key of an environment. A worker fills in those that are None here."""
     commit, dirty = suite_commit()
     return {
-        **dict.fromkeys(("python", "torch", "torch_xla", "cuda", "libc", "gpu")),
+        **dict.fromkeys(("python", "torch", "torch_xla", "cuda", "rocm", "libc", "gpu")),
         "device": None,
         "allocator": _allocator_settings(),
         "system": f"{platform.system()} {platform.machine()}",
@@ -75,7 +73,7 @@ def usable_memory() -> int:
 def suite_commit() -> tuple[str | None, bool]:
     """The commit of the code that is running, and whether that code has been edited since."""
     if CHECKOUT is None:
-        return os.environ.get(COMMIT_VARIABLE) or _installed_commit(), False
+        return _installed_commit(), False
     if not (CHECKOUT / ".git").exists():
         return None, False
     try:
@@ -103,7 +101,10 @@ def project_environment(file: Path) -> dict[str, Any]:
 
 
 def _installed_commit() -> str | None:
-    """pip notes the commit of a package that it installed from a git URL."""
+    """asv names the commit that it installed, and pip notes one that came from a git URL."""
+    # In a user's own asv suite, the commit is that of their project.
+    if os.environ.get("ASV_PROJECT") == "leakbench" and os.environ.get("ASV_COMMIT"):
+        return os.environ["ASV_COMMIT"]
     try:
         origin = importlib.metadata.distribution("leakbench").read_text("direct_url.json")
         return str(json.loads(origin or "")["vcs_info"]["commit_id"])

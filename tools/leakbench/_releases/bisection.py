@@ -17,14 +17,14 @@ from .._judge.status import Status
 from .._records.record import Record
 from .._runner.options import Options
 from .._runner.plan import Plan
-from .index import Index
+from .index import PackageIndex
 from .runs import run_release, say
-from .search import DECISIVE, Search, agreed_status, find_change
+from .search import DECISIVE, Bisection, agreed_status, find_change
 from .versions import releases_between, split_range
 from .views import describe_search, print_side_by_side
 
 
-def releases_in(text: str, index: Index) -> list[Version]:
+def releases_in(text: str, index: PackageIndex) -> list[Version]:
     first, last = sorted(map(index.resolve, split_range(text)))
     if first.public == last.public:
         raise UsageError(f"--torch {text}: both ends are {first.public}, and a search needs two")
@@ -40,7 +40,7 @@ def releases_in(text: str, index: Index) -> list[Version]:
 
 def bisect(
     releases: Sequence[Version],
-    index: Index,
+    index: PackageIndex,
     plans: Sequence[Plan],
     options: Options,
     folder: Path,
@@ -73,7 +73,7 @@ def bisect(
 
 
 def _entries(
-    search: Search, releases: Sequence[Version], records: Mapping[Version, Sequence[Record]]
+    search: Bisection, releases: Sequence[Version], records: Mapping[Version, Sequence[Record]]
 ) -> list[dict[str, Any]]:
     return [
         {

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 from packaging.version import Version
 
-from .cache import PREFIX, Environment, Stamp, cache_folder
+from .cache import PREFIX, CachedEnvironment, Stamp, cache_folder
 from .commands import BuildError, run_command
-from .index import Index, pip_command
+from .index import PackageIndex, pip_command
 from .versions import is_release
 
 # The worker needs psutil and most scenarios numpy, and an index of torch's need have neither.
@@ -27,7 +27,7 @@ print("\\n" + torch.__version__)
 @dataclass(frozen=True)
 class Recipe:
     release: Version
-    index: Index
+    index: PackageIndex
     backend: str = "cpu"
 
     @property
@@ -35,13 +35,13 @@ class Recipe:
         return self.backend == "xla"
 
     @property
-    def environment(self) -> Environment:
+    def environment(self) -> CachedEnvironment:
         parts = [f"{PREFIX}{self.release}", "py{}.{}".format(*sys.version_info)]
         if self.with_xla:
             parts.append("xla")
         if self.index.chosen:
             parts.append(hashlib.sha256(os.fsencode(self.index.label)).hexdigest()[:8])
-        return Environment(cache_folder() / "-".join(parts))
+        return CachedEnvironment(cache_folder() / "-".join(parts))
 
 
 def build(recipe: Recipe, lock: int) -> None:

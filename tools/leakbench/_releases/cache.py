@@ -26,7 +26,7 @@ class Stamp:
 
 
 @dataclass(frozen=True)
-class Environment:
+class CachedEnvironment:
     folder: Path
 
     @property
@@ -106,8 +106,8 @@ def cache_folder() -> Path:
     return (base if base.is_absolute() else Path.home() / ".cache") / "leakbench" / "envs"
 
 
-def cached_environments() -> list[Environment]:
+def cached_environments() -> list[CachedEnvironment]:
     folders = [
         it for it in cache_folder().glob(f"{PREFIX}*") if it.is_dir() and not it.is_symlink()
     ]
-    return [Environment(folder) for folder in sorted(folders)]
+    return [CachedEnvironment(folder) for folder in sorted(folders)]

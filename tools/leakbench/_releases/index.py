@@ -20,7 +20,7 @@ _URL = re.compile(r"(https?://[^/\s]+|file://)(/.*)?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class Index:
+class PackageIndex:
     """A package index, a folder of wheels, or with neither, whatever pip is set up to use."""
 
     url: str = ""
@@ -72,14 +72,14 @@ class Index:
         return newest(self.releases) if text == LATEST else parse_release(text)
 
 
-def parse_index(text: str | None) -> Index:
+def parse_index(text: str | None) -> PackageIndex:
     if text is None:
-        return Index()
+        return PackageIndex()
     if _URL.fullmatch(text):
-        return Index(url=text.rstrip("/"))
+        return PackageIndex(url=text.rstrip("/"))
     folder = Path(os.path.expanduser(text))  # noqa: PTH111 - Path's own raises on an unknown user
     if text and folder.is_dir():
-        return Index(folder=str(folder.resolve()))
+        return PackageIndex(folder=str(folder.resolve()))
     raise UsageError(
         f"--index-url needs a URL or a folder of wheels, not {without_secrets(text)!r}"
     )

@@ -18,7 +18,7 @@ from .._runner.options import Options
 from .._runner.plan import Plan
 from .build import Recipe
 from .commands import BuildError
-from .index import Index, without_secrets
+from .index import PackageIndex, without_secrets
 from .pythons import python_for
 
 
@@ -27,7 +27,7 @@ def say(message: str) -> None:
 
 
 def run_release(
-    release: Version, index: Index, plans: Sequence[Plan], options: Options, folder: Path
+    release: Version, index: PackageIndex, plans: Sequence[Plan], options: Options, folder: Path
 ) -> Generator[Record, None, None]:
     """A record for each plan. A release that cannot be installed costs only its own."""
 

@@ -11,7 +11,7 @@ DECISIVE = ("reproduced", "clean", "unexpected_leak")
 
 
 @dataclass(frozen=True)
-class Search:
+class Bisection:
     """Releases go by their position, oldest first."""
 
     outcome: Literal["found", "narrowed", "unchanged", "undecided_end"]
@@ -28,7 +28,7 @@ def agreed_status(statuses: Iterable[Status]) -> Status:
     return "failed" if "failed" in distinct else "inconclusive"
 
 
-def find_change(count: int, status_of: Callable[[int], Status]) -> Search:
+def find_change(count: int, status_of: Callable[[int], Status]) -> Bisection:
     """Ask for as few statuses as will do, none twice: each may cost an install."""
     statuses: dict[int, Status] = {}
     before, after = 0, count - 1
@@ -36,9 +36,9 @@ def find_change(count: int, status_of: Callable[[int], Status]) -> Search:
         statuses[end] = status_of(end)
         # Moving inwards would install every release for a scenario that fails on them all.
         if statuses[end] not in DECISIVE:
-            return Search("undecided_end", statuses, before, after)
+            return Bisection("undecided_end", statuses, before, after)
     if statuses[before] == statuses[after]:
-        return Search("unchanged", statuses, before, after)
+        return Bisection("unchanged", statuses, before, after)
     while untried := [it for it in range(before + 1, after) if it not in statuses]:
         middle = untried[len(untried) // 2]
         statuses[middle] = status_of(middle)
@@ -46,4 +46,4 @@ def find_change(count: int, status_of: Callable[[int], Status]) -> Search:
             before = middle
         elif statuses[middle] in DECISIVE:
             after = middle
-    return Search("found" if after == before + 1 else "narrowed", statuses, before, after)
+    return Bisection("found" if after == before + 1 else "narrowed", statuses, before, after)

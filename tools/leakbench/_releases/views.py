@@ -10,7 +10,7 @@ from rich.text import Text
 from .._base.text import plain
 from .._records.record import METER_NAMES, Record, is_as_expected
 from .._report.text import figure_text
-from .search import DECISIVE, Search
+from .search import DECISIVE, Bisection
 
 Column = tuple[Version, Record]
 
@@ -78,7 +78,7 @@ def _table(labels: Sequence[Text], columns: Sequence[Sequence[Text]]) -> Table:
     return table
 
 
-def describe_search(search: Search, releases: Sequence[Version]) -> str:
+def describe_search(search: Bisection, releases: Sequence[Version]) -> str:
     """The answer, which claims nothing of a release that gave none."""
     before, after, statuses = search.before, search.after, search.statuses
     if search.outcome == "undecided_end":

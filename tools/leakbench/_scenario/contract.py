@@ -1,6 +1,5 @@
-"""The two names that a scenario file imports."""
+"""What a scenario's variants are given."""
 
-import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -18,10 +17,3 @@ class Run:
     rank: int = 0
     world_size: int = 1
     prepared: Any = None  # what the scenario's `prepare` returned
-
-
-def main(file: str) -> None:
-    """Run this scenario file as `leakbench run FILE` would, with the script's arguments."""
-    from .._cli.app import main as command
-
-    command(["run", file, *sys.argv[1:]])

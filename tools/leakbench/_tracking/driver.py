@@ -15,14 +15,14 @@ from .._base.files import make_ignored_folder
 from .._scenario.catalogue import CHECKOUT, PACKAGE
 from .._scenario.facts import BACKENDS
 from .machine import register_machine
-from .request import VARIABLE, Request, backends_of_environment, class_name
+from .request import VARIABLE, AsvRequest, backends_of_environment, class_name
 
 CONFIG = "asv.conf.json"
 _ERROR_LINE = re.compile(r"\berror\b|Error\b|\bfatal:|No space left|exited with", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class Environment:
+class AsvEnvironment:
     name: str
     backends: Sequence[str]
     python: str | None = None  # an interpreter of the user's, instead of one that asv builds
@@ -52,14 +52,14 @@ class Asv:
         self.locks: list[int] = []  # asv holds them too, until it has cleaned up
         self._machine = ""
 
-    def environments(self, python: str | None) -> list[Environment]:
+    def environments(self, python: str | None) -> list[AsvEnvironment]:
         import asv.plugin_manager  # noqa: F401  (it registers the kinds of environment)
         from asv.environment import get_environments
 
         if python:
-            return [Environment("python", BACKENDS, python)]
+            return [AsvEnvironment("python", BACKENDS, python)]
         return [
-            Environment(it.name, backends_of_environment(has_xla="torch_xla" in it.requirements))
+            AsvEnvironment(it.name, backends_of_environment(has_xla="torch_xla" in it.requirements))
             for it in get_environments(self._config, None, verbose=False)
         ]
 
@@ -69,9 +69,9 @@ class Asv:
 
     def run(
         self,
-        environment: Environment,
+        environment: AsvEnvironment,
         names: Sequence[str],
-        request: Request,
+        request: AsvRequest,
         commit: str,
         log: Path,
     ) -> str | None:

@@ -15,10 +15,10 @@ from .._records.store import file_prefix, load_records, save_record
 from .._runner.options import Options
 from .._runner.run import make_plans, run_plans
 from .._scenario.catalogue import FOLDER, read_scenario
-from .request import Request
+from .request import AsvRequest
 
 
-def measure(name: str, backend: str, request: Request) -> Record | None:
+def measure(name: str, backend: str, request: AsvRequest) -> Record | None:
     path = Path(request.files.get(name, FOLDER / f"{name}.py"))
     if not path.exists() or backend not in (scenario := read_scenario(path)).facts.backends:
         return None
@@ -51,4 +51,4 @@ def _already_measured(name: str, backend: str, folder: Path) -> Record | None:
 
 if __name__ == "__main__":
     when_parent_ends(lambda: os._exit(1))  # the supervisors see this, and stop their workers
-    print(json.dumps(measure(sys.argv[1], sys.argv[2], Request.from_json(sys.argv[3]))))
+    print(json.dumps(measure(sys.argv[1], sys.argv[2], AsvRequest.from_json(sys.argv[3]))))

@@ -18,11 +18,11 @@ from .._runner.options import Options
 from .._runner.plan import Plan
 from .baseline import pair_with_earlier
 from .damage import set_aside_asv_files, set_aside_records
-from .driver import Asv, Environment, find_checkout
+from .driver import Asv, AsvEnvironment, find_checkout
 from .index import Index
 from .nights import NIGHTS, SUMMARY, finished_nights, locked, open_night
 from .pairing import latest_records
-from .request import Request, never_started
+from .request import AsvRequest, never_started
 from .summary import Summary
 
 _LOG = "asv.log"
@@ -85,9 +85,9 @@ def _purpose(plans: Sequence[Plan], options: Options, commit: str) -> str:
 
 
 def _request(
-    plans: Sequence[Plan], options: Options, environment: Environment, folder: Path
-) -> Request:
-    return Request(
+    plans: Sequence[Plan], options: Options, environment: AsvEnvironment, folder: Path
+) -> AsvRequest:
+    return AsvRequest(
         backends=sorted({plan.backend for plan in plans}),
         # An environment that was built for XLA and cannot run it is broken.
         optional=[it for it in options.optional if environment.python or it != "xla"],

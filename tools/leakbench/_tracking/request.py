@@ -15,7 +15,7 @@ VARIABLE = "LEAKBENCH_ASV_REQUEST"
 
 
 @dataclass(frozen=True)
-class Request:
+class AsvRequest:
     backends: Sequence[str] = ()  # none under a bare asv, where the environment decides
     optional: Sequence[str] = ()
     files: Mapping[str, str] = field(default_factory=dict)  # the user's own scenarios, by name
@@ -29,12 +29,12 @@ class Request:
         return json.dumps(asdict(self))
 
     @classmethod
-    def from_json(cls, text: str) -> "Request":
+    def from_json(cls, text: str) -> "AsvRequest":
         known = {it.name for it in fields(cls)}
         return cls(**{name: value for name, value in json.loads(text).items() if name in known})
 
     @classmethod
-    def from_environ(cls) -> "Request":
+    def from_environ(cls) -> "AsvRequest":
         return cls.from_json(os.environ.get(VARIABLE, "{}"))
 
 

@@ -11,7 +11,7 @@ from typer import Argument, Option, Typer
 from ..._base.errors import UsageError, unknown
 from ..._base.text import plain
 from ..._base.units import format_bytes
-from ..._releases.cache import PREFIX, Environment, cache_folder, cached_environments
+from ..._releases.cache import PREFIX, CachedEnvironment, cache_folder, cached_environments
 from .. import flags
 
 command = Typer(rich_markup_mode=None)
@@ -57,7 +57,7 @@ def list_environments(as_json: flags.Json = False) -> None:
     print(plain(f"{format_bytes(sum(it['size_bytes'] for it in entries))} in {cache_folder()}"))
 
 
-def _entry(environment: Environment) -> dict[str, Any]:
+def _entry(environment: CachedEnvironment) -> dict[str, Any]:
     state, stamp = environment.state(), environment.read_stamp()
     return {
         "name": environment.name,
@@ -92,7 +92,7 @@ def remove_environments(
         raise OSError(f"in use by another leakbench, and not removed: {', '.join(busy)}")
 
 
-def _named(name: str, cached: list[Environment]) -> list[Environment]:
+def _named(name: str, cached: list[CachedEnvironment]) -> list[CachedEnvironment]:
     starts = tuple(f"{PREFIX}{release}{end}" for release in (name, f"{name}.0") for end in "-+")
     found = [it for it in cached if it.name == name or it.name.startswith(starts)]
     if not found:
