@@ -1,6 +1,6 @@
 import pytest
 
-from leakbench._holders import find_holders, roots_of, take_snapshot
+from leakbench._holders import Searcher, roots_of
 
 
 @pytest.fixture
@@ -8,13 +8,13 @@ def search():
     """The holders that a step function shows over `steps` calls."""
 
     def run(step, *, steps=16, subject=None, whole_process=False):
-        subject = step if subject is None else subject
+        subject, searcher = step if subject is None else subject, Searcher()
         for _ in range(3):
             step()
-        before = take_snapshot(roots_of(subject), whole_process=whole_process)
+        before = searcher.snapshot(roots_of(subject), whole_process=whole_process)
         for _ in range(steps):
             step()
-        after = take_snapshot(roots_of(subject), whole_process=whole_process)
-        return find_holders(before, after, steps)
+        after = searcher.snapshot(roots_of(subject), whole_process=whole_process)
+        return searcher.holders(before, after, steps)
 
     return run

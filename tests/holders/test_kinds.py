@@ -1,20 +1,19 @@
 """Each kind of holder is named, with the evidence and the bytes that it really has."""
 
 import collections
-import dataclasses
 import functools
 import itertools
-import json
 import queue
 import threading
 import types
+from unittest.mock import ANY
 
 import numpy as np
 import pytest
 import torch
 from torch import nn
 
-from leakbench._holders import find_holders, take_snapshot
+from leakbench._holders import Holder, explains, find_holders, take_snapshot
 
 BLOCK = 64 * 1024
 needs_saved_data = pytest.mark.skipif(
@@ -211,12 +210,9 @@ def test_chain_of_nodes_claims_no_bytes(search):
         total = total + weight.sum()
 
     (holder,) = search(step)
-    assert json.loads(json.dumps(dataclasses.asdict(holder))) == {
-        "path": "total -> grad_fn",
-        "bytes_per_step": None,
-        "gain": "+2 nodes a step",
-        "evidence": "graph-chain",
-    }
+    assert holder == Holder("total -> grad_fn", None, "+2 nodes a step", "graph-chain", None, ANY)
+    assert explains([holder], 1200)
+    assert not explains([holder], 2**26)
 
 
 def test_chain_is_named_for_the_variable_that_carries_it(search):

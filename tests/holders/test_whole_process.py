@@ -86,7 +86,7 @@ def found():
     [
         ("sys.last_traceback.tb_frame.f_locals['history'][*]", "traceback", 96),
         ("Out[*]", "notebook", 80),
-        ("linecache.cache[*]", "cache", 64),
+        ("linecache.cache[*]", "tensors", 64),
         ("<thread in wait>.batch", "threads", 48),
         ("<unrooted Cyclic>.table", "unrooted", 32),
         ("<unrooted PairBackward>.both", "unrooted", 24),

@@ -4,9 +4,9 @@ from .diff import find_holders
 from .holder import Bound, Holder, Holding, SourceLine
 from .instances import count_instances
 from .roots import roots_of
-from .searcher import Searcher
+from .searcher import Searcher, take_snapshot
 from .share import explains
-from .snapshot import Snapshot, take_snapshot
+from .snapshot import Snapshot
 
 __all__ = [
     "Bound",

@@ -49,6 +49,7 @@ def explore_unrooted(walk: Walk, candidates: list[Any]) -> None:
     groups = _unseen_by_class(walk, candidates)
     own = [each for cls, group in groups if is_own_class(cls) for each in group]
     _hide_own_data(walk, own + gc.get_referents(*walk.own_objects))
+    users: _Groups = []
     instances: _Groups = []
     tensors: _Groups = []
     rest: _Groups = []
@@ -63,8 +64,10 @@ def explore_unrooted(walk: Walk, candidates: list[Any]) -> None:
         elif issubclass(cls, type):
             _count_classes(walk, group)
         elif shape is not Shape.NAMESPACE and not _is_built_in_node(cls):
-            instances.append((name, group))
-    # An instance's attribute says more than the type of its value, so instances go first.
+            (users if walk.layout(cls).user_classes else instances).append((name, group))
+    # An instance's attribute says more than the type of its value, so instances go first,
+    # and the user's before the libraries' that they are made of.
+    walk.explore(users)
     walk.explore(instances)
     # Then the tensors that may own other tensors, through a graph or a gradient.
     for may_own in (_has_gradient, _has_graph):

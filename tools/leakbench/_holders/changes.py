@@ -48,6 +48,6 @@ def changed_roots(before: Snapshot, after: Snapshot) -> list[Change]:
 
 def _place(tree: dict[str, Change], path: str, before: Snapshot) -> Change:
     if path not in tree:
-        tree[path] = Change(path, objects_before=Usage(*before.rows.get(path, NOTHING)).objects)
+        tree[path] = Change(path, objects_before=before.at(path).objects)
         _place(tree, paths.parent(path), before).children.append(tree[path])
     return tree[path]

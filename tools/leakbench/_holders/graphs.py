@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from . import relay
-from .raw import class_namespace
+from .raw import class_namespace, loaded_namespace
 
 # An output of a node: where a tensor is attached to its graph.
 Edge = tuple[Any, int]
@@ -24,6 +24,11 @@ class GraphSummary:
     newest_edge: int
     # Paths whose graphs share nodes have the same group.
     group: str
+
+
+def shows_saved_tensors() -> bool:
+    """torch 2.9 shows one only by unpacking it, which runs the user's hooks or a checkpoint."""
+    return hasattr(loaded_namespace("torch._C._autograd").get("SavedTensor"), "data")
 
 
 class Graphs:
@@ -115,8 +120,6 @@ class Graphs:
                     yield found
                     continue
                 for saved in found if type(found) is tuple else (found,):
-                    # Where torch has no `data` (2.9), only unpacking would show the tensor, and
-                    # that runs the user's hooks or recomputes a checkpoint.
                     if (data := getattr(saved, "data", None)) is not None:
                         yield data
 

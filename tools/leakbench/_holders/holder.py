@@ -1,6 +1,6 @@
 """A holder: the path to something that grows, and what it gains."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from .._base.units import format_bytes
 from .usage import Usage
@@ -41,6 +41,8 @@ class Holder:
     bound: Bound | None = None
     # The statement that keeps the memory; then, if that is a library's, the user's call.
     kept_at: tuple[SourceLine, ...] = ()
+    # For `explains` alone, never a figure: what its nodes, threads and descriptors may hold.
+    unweighed_per_step: float = field(default=0, repr=False, compare=False)
 
     def __str__(self) -> str:
         return self.path
@@ -55,10 +57,13 @@ def describe_gain(gain: Usage, steps: int, *, items: int) -> str:
     counts += [(gain.threads, "thread"), (gain.descriptors, "descriptor")]
     if all(count <= 0 for count, _ in counts):
         counts = [(items, "item") if items > 0 else (gain.objects, "object")]
-    parts = [_counted(count / steps, noun) for count, noun in counts if count > 0]
-    if gain.bytes >= steps or not parts:
-        parts.append(format_bytes(gain.bytes / steps, signed=True))
-    return f"{', '.join(parts)} a step"
+    # What comes less often than every other step is given as it was seen, not as a fraction.
+    is_rare = 0 < 2 * max(count for count, _ in counts) < steps
+    per = 1 if is_rare else steps
+    parts = [_counted(count / per, noun) for count, noun in counts if count > 0]
+    if gain.bytes >= per or not parts:
+        parts.append(format_bytes(gain.bytes / per, signed=True))
+    return f"{', '.join(parts)} {f'in {steps:,} steps' if is_rare else 'a step'}"
 
 
 def _counted(rate: float, noun: str) -> str:

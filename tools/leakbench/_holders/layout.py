@@ -4,6 +4,7 @@ import collections
 import enum
 import functools
 import io
+import os
 import threading
 import types
 from collections.abc import Callable
@@ -12,7 +13,7 @@ from typing import Any
 
 from .definitions import is_definition
 from .origin import is_own_class, is_user_class
-from .raw import class_namespace, loaded_namespace, mro_of, named_items
+from .raw import class_namespace, derives_from, mro_of, named_items
 from .scopes import PAUSABLE
 
 Reader = Callable[[Any], Any]
@@ -22,6 +23,11 @@ _GC_HEADER_BYTES = 16
 _C_DESCRIPTORS = (types.GetSetDescriptorType, types.MemberDescriptorType)
 _SEQUENCES = (list, tuple, set, frozenset, collections.deque)
 _EXCEPTION_FIELDS = ("args", "__traceback__", "__context__", "__cause__")
+_TEST_CAPTURES = (
+    ("_pytest.logging", "LogCaptureHandler"),
+    ("_pytest.recwarn", "WarningsRecorder"),
+    ("_pytest.capture", "CaptureIO"),
+)
 _flags_of: Callable[[type], int] = vars(type)["__flags__"].__get__
 
 
@@ -103,11 +109,6 @@ def _shows_members(cls: type) -> bool:
     return cls is types.MethodType or cls is functools.partial
 
 
-def _derives_from(cls: type, module: str, name: str) -> bool:
-    wanted = loaded_namespace(module).get(name)
-    return any(base is wanted for base in mro_of(cls))
-
-
 def _shape_of(cls: type) -> Shape:
     if is_own_class(cls):
         return Shape.OWN
@@ -129,7 +130,7 @@ def _shape_of(cls: type) -> Shape:
         ("torch.nn", "Module", Shape.NETWORK),
         ("numpy", "ndarray", Shape.ARRAY),
     ):
-        if _derives_from(cls, module, name):
+        if derives_from(cls, module, name):
             return shape
     in_c = _flags_of(cls) & _HAS_GC and any(map(_is_written_in_c, mro_of(cls)[:-1]))
     return Shape.NATIVE if in_c else Shape.PLAIN
@@ -141,14 +142,18 @@ def _is_written_in_c(cls: type) -> bool:
 
 
 def _role_of(cls: type) -> str:
+    if derives_from(cls, "warnings", "WarningMessage") and "PYTEST_CURRENT_TEST" in os.environ:
+        return "test-capture"  # pytest records them in a plain list
     if issubclass(cls, threading.Thread):
         return "threads"
-    if issubclass(cls, io.FileIO) or _derives_from(cls, "_socket", "socket"):
+    if issubclass(cls, io.FileIO) or derives_from(cls, "_socket", "socket"):
         return "descriptors"
     if cls is types.TracebackType:
         return "traceback"
-    if _derives_from(cls, "functools", "_lru_cache_wrapper"):
+    if derives_from(cls, "functools", "_lru_cache_wrapper"):
         return "cache"
-    if _derives_from(cls, "torch.optim", "Optimizer"):
+    if derives_from(cls, "torch.optim", "Optimizer"):
         return "optimizer"
+    if any(derives_from(cls, *capture) for capture in _TEST_CAPTURES):
+        return "test-capture"
     return ""

@@ -5,6 +5,7 @@ All items of a container share the step `[*]`, so a list of a million tensors is
 
 END = "\0"
 ITEM = "[*]"
+ATTRIBUTE = ".*"
 GRAPH = " -> grad_fn"
 
 _MAX_DEPTH = 48

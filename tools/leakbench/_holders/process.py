@@ -1,5 +1,6 @@
 """Roots beyond the user's names: threads' stacks, the last traceback, and loaded modules."""
 
+import atexit
 import gc
 import sys
 import threading
@@ -10,7 +11,7 @@ from typing import Any
 from .definitions import is_definition
 from .origin import is_own_file, is_user_file, is_user_namespace
 from .raw import class_namespace, loaded_namespace, module_namespace, named_items
-from .scopes import global_variables, stack_variables, thread_frames
+from .scopes import global_variables, is_variable, stack_variables, thread_frames
 from .walk import Walk
 
 Roots = Iterator[tuple[str, list[Any]]]
@@ -39,6 +40,11 @@ def explore_process(walk: Walk) -> None:
     walk.skips_definitions = True
     walk.explore(_library_roots(walk, namespaces))
     walk.explore(_stack_roots(stacks, users=False))
+
+
+def count_exit_callbacks() -> int:
+    """`atexit` keeps its callbacks where Python cannot reach them, and shows only their number."""
+    return int(getattr(atexit, "_ncallbacks", int)())
 
 
 def _stack_roots(
@@ -71,7 +77,7 @@ def _library_roots(walk: Walk, namespaces: list[tuple[str, dict[str, Any]]]) -> 
             if key not in is_data:
                 is_code = issubclass(cls, (types.FunctionType, types.ModuleType))
                 is_data[key] = not (is_code or is_definition(cls))
-            if not is_data[key] or type(name) is not str or name[:2] == "__":
+            if not is_data[key] or type(name) is not str or not is_variable(name):
                 continue
             if issubclass(cls, type):
                 if id(value) not in classes:

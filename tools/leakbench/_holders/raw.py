@@ -8,8 +8,10 @@ import gc
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from types import ModuleType
+from types import GetSetDescriptorType, MemberDescriptorType, ModuleType, TracebackType
 from typing import Any
+
+MISSING: Any = object()
 
 mro_of: Callable[[type], tuple[type, ...]] = vars(type)["__mro__"].__get__
 class_namespace: Callable[[type], Mapping[str, Any]] = vars(type)["__dict__"].__get__
@@ -30,6 +32,56 @@ def loaded_namespace(name: str) -> dict[str, Any]:
     """The globals of a module that is already imported; a lazy module stays asleep."""
     module = sys.modules.get(name)
     return module_namespace(module) if issubclass(type(module), ModuleType) else {}
+
+
+def derives_from(cls: type, module: str, name: str) -> bool:
+    wanted = loaded_namespace(module).get(name)
+    return any(base is wanted for base in mro_of(cls))
+
+
+def class_attribute(cls: type, name: str) -> Any:
+    for base in mro_of(cls):
+        if name in (namespace := class_namespace(base)):
+            return namespace[name]
+    return MISSING
+
+
+def attribute(owner: Any, name: str) -> Any:
+    """What is stored under a name on an object or its class. A property comes back uncalled."""
+    if issubclass(type(owner), type):
+        return class_attribute(owner, name)
+    inherited = class_attribute(type(owner), name)
+    if type(inherited) is MemberDescriptorType:
+        with refusal(AttributeError):  # an empty slot
+            return inherited.__get__(owner)
+        return MISSING
+    for base in mro_of(type(owner)):
+        descriptor = class_namespace(base).get("__dict__")
+        if type(descriptor) is GetSetDescriptorType or type(descriptor) is MemberDescriptorType:
+            table = descriptor.__get__(owner)
+            return dict.get(table, name, inherited) if issubclass(type(table), dict) else inherited
+    return inherited
+
+
+class refusal:
+    """`suppress`, for the errors of a C call that the search itself makes.
+
+    A signal handler of the job's can run between any two instructions here. What it raises has
+    the handler's frame in its traceback, and passes.
+    """
+
+    def __init__(self, *kinds: type[Exception]) -> None:
+        self._kinds = kinds
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: Any, error: Any, traceback: TracebackType | None) -> bool:
+        if kind is None or not issubclass(kind, self._kinds):
+            return False
+        while traceback and traceback.tb_frame.f_globals.get("__package__") == __package__:
+            traceback = traceback.tb_next
+        return traceback is None
 
 
 def named_items(namespace: Mapping[str, Any]) -> list[tuple[str, Any]]:

@@ -67,8 +67,13 @@ def stack_variables(frame: FrameType | None) -> Iterator[tuple[FrameType, dict[s
         callee_holds_frame = any(value is frame for value in variables.values())
 
 
+def is_variable(name: str) -> bool:
+    """False of the interpreter's own names, but for those that can hold the job's data."""
+    return name[:2] != "__" or name in ("__warningregistry__", "__init__", "__call__")
+
+
 def global_variables(namespace: Mapping[str, Any]) -> dict[str, Any]:
-    variables = {name: value for name, value in named_items(namespace) if name[:2] != "__"}
+    variables = {name: value for name, value in named_items(namespace) if is_variable(name)}
     if "_oh" not in variables:
         return variables
     chosen = {name: value for name, value in variables.items() if not _IPYTHON_NAME.fullmatch(name)}

@@ -1,18 +1,76 @@
 """The searches of one loop, which share what they have learnt and what they may cost."""
 
+import weakref
 from collections.abc import Mapping
 
+from .bounds import find_fills
+from .buffers import torch_overrides_off
+from .census import census_candidates, explore_unrooted
 from .diff import find_holders
 from .holder import Holder
-from .snapshot import Snapshot, take_snapshot
+from .piles import find_piles
+from .process import count_exit_callbacks, explore_process
+from .raw import collector_paused
+from .snapshot import Snapshot
+from .usage import as_row
+from .walk import Walk
+
+# Of the places that have grown, so many are looked at closely.
+_MAX_EXAMINED = 16
 
 
 class Searcher:
     def __init__(self) -> None:
         self.cut_short = ""  # what a budget left unsearched, as a sentence
+        self._taken: list[weakref.ref[Snapshot]] = []
 
     def snapshot(self, roots: Mapping[str, object], *, whole_process: bool = False) -> Snapshot:
-        return take_snapshot(roots, whole_process=whole_process)
+        """Count what the roots reach and, with `whole_process`, all else that Python can see."""
+        with collector_paused(), torch_overrides_off():
+            # Listed first, so that the census leaves out the search's own objects.
+            candidates = census_candidates() if whole_process else []
+            walk = Walk()
+            try:
+                walk.seen.update({id(roots): roots, id(candidates): candidates})
+                walk.explore((name, [value]) for name, value in roots.items())
+                if whole_process:
+                    explore_process(walk)
+                    explore_unrooted(walk, candidates)
+                snapshot = _summarise(walk, whole_process)
+                self._examine(snapshot, walk)
+            finally:
+                # Freed here, so that they do not count towards the collector's next run.
+                walk.seen.clear()
+                del walk, candidates
+        self._taken = [*(it for it in self._taken if it()), weakref.ref(snapshot)]
+        return snapshot
 
     def holders(self, before: Snapshot, after: Snapshot, steps: int) -> list[Holder]:
+        """What grew between two of this searcher's snapshots of the same extent, largest first."""
         return find_holders(before, after, steps)
+
+    def _examine(self, snapshot: Snapshot, walk: Walk) -> None:
+        """Look closely at what has grown, while the objects are still at hand."""
+        alive = [it for taken in self._taken if (it := taken())]
+        earlier = [it for it in alive if it.whole_process == snapshot.whole_process]
+        piles = {
+            pile.path: pile
+            for before in earlier[:1] + earlier[1:][-3:]
+            for pile in find_piles(before, snapshot, 1)[:_MAX_EXAMINED]
+        }
+        snapshot.fills.update(find_fills(walk, list(piles.values())))
+
+
+def take_snapshot(roots: Mapping[str, object], *, whole_process: bool = False) -> Snapshot:
+    return Searcher().snapshot(roots, whole_process=whole_process)
+
+
+def _summarise(walk: Walk, whole_process: bool) -> Snapshot:
+    return Snapshot(
+        whole_process=whole_process,
+        rows={path: as_row(usage) for path, usage in walk.usage.items()},
+        roles=walk.roles,
+        graphs=walk.graphs.summaries() if walk.graphs else {},
+        inner_edges=walk.graphs.inner_edges if walk.graphs else (),
+        exit_callbacks=count_exit_callbacks(),
+    )

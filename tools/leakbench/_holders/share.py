@@ -4,14 +4,11 @@ from collections.abc import Sequence
 
 from .holder import Holder
 
-# The search cannot weigh these: most of their memory is in C++ or in the kernel.
-_UNWEIGHED = ("graph-chain", "graph-list", "threads", "descriptors")
-# Nor does it see the C++ half of a small tensor, so this share of the growth is enough.
+# The search does not see the C++ half of a small tensor, so this share of the growth is enough.
 _ENOUGH = 0.1
 
 
 def explains(holders: Sequence[Holder], bytes_per_step: float) -> bool:
-    if any(holder.evidence in _UNWEIGHED for holder in holders):
-        return True
-    seen = sum(holder.bytes_per_step or 0 for holder in holders)
+    """Nodes, threads and descriptors count for what they could plausibly hold, and no more."""
+    seen = sum((it.bytes_per_step or 0) + it.unweighed_per_step for it in holders)
     return bool(holders) and seen >= _ENOUGH * bytes_per_step

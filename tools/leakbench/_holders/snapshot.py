@@ -1,49 +1,43 @@
-"""Record what each path holds at one moment."""
+"""What each path held at one moment."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from .buffers import torch_overrides_off
-from .census import census_candidates, explore_unrooted
 from .graphs import GraphSummary
-from .process import explore_process
-from .raw import collector_paused
-from .usage import as_row
-from .walk import Walk
+from .holder import SourceLine
+from .usage import NOTHING, Usage
 
 
-@dataclass(frozen=True, slots=True, repr=False)
+@dataclass(frozen=True)
+class Fill:
+    """How full the containers at one path are."""
+
+    capacity: int
+    items: int
+    in_slots: bool = False  # made at full length, and filled by replacing a placeholder
+
+
+@dataclass(frozen=True, repr=False, eq=False)
 class Snapshot:
     """Numbers and strings only, so that keeping one keeps nothing of the user's alive."""
 
+    whole_process: bool
     rows: Mapping[str, tuple[int, ...]]  # the columns of `Usage`, by path
     roles: Mapping[str, str]
     graphs: Mapping[str, GraphSummary]
     inner_edges: Sequence[int]
+    exit_callbacks: int
+    # Worked out only for the paths that have grown since an earlier snapshot.
+    fills: dict[str, Fill] = field(default_factory=dict)
+    lines: dict[str, tuple[SourceLine, ...]] = field(default_factory=dict)
 
+    def at(self, path: str) -> Usage:
+        return Usage(*self.rows.get(path, NOTHING))
 
-def take_snapshot(roots: Mapping[str, object], *, whole_process: bool = False) -> Snapshot:
-    """Count what the roots reach and, with `whole_process`, all else that Python can see."""
-    with collector_paused(), torch_overrides_off():
-        # Listed first, so that the census leaves out the search's own objects.
-        candidates = census_candidates() if whole_process else []
-        walk = Walk()
-        walk.seen.update({id(roots): roots, id(candidates): candidates})
-        walk.explore((name, [value]) for name, value in roots.items())
-        if whole_process:
-            explore_process(walk)
-            explore_unrooted(walk, candidates)
-        snapshot = _summarise(walk)
-        # Freed here, so that they do not count towards the collector's next run.
-        walk.seen.clear()
-        del walk, candidates
-    return snapshot
+    def under(self, path: str) -> Usage:
+        """All that a path holds, at any depth."""
+        rows = [row for other, row in self.rows.items() if other.startswith(path)]
+        return Usage(*map(sum, zip(*rows, strict=True)))
 
-
-def _summarise(walk: Walk) -> Snapshot:
-    return Snapshot(
-        rows={path: as_row(usage) for path, usage in walk.usage.items()},
-        roles=walk.roles,
-        graphs=walk.graphs.summaries() if walk.graphs else {},
-        inner_edges=walk.graphs.inner_edges if walk.graphs else (),
-    )
+    def depth(self, path: str) -> int:
+        return self.graphs[path].depth if path in self.graphs else 0

@@ -9,6 +9,8 @@ class Usage:
     objects: int = 0
     # Entries of the containers here, including those that lead to objects counted elsewhere.
     items: int = 0
+    # The distinct objects that those entries were the first to reach.
+    filled: int = 0
     object_bytes: int = 0
     # Storages and array buffers, each counted once in a snapshot.
     data_bytes: int = 0

@@ -34,6 +34,7 @@ class Walk:
     def __init__(self) -> None:
         self.seen: dict[int, Any] = {}
         self.usage: defaultdict[str, Usage] = defaultdict(Usage)
+        self.objects: defaultdict[str, list[Any]] = defaultdict(list)
         self.own_objects: list[Any] = []  # leakbench's, which the walk does not enter
         self.roles: dict[str, str] = {}
         self.graphs = Graphs() if "_FunctionBase" in loaded_namespace("torch._C") else None
@@ -78,6 +79,7 @@ class Walk:
             self._queue.append((path, fresh))
 
     def _expand(self, path: str, objects: list[Any]) -> None:
+        self.objects[path] += objects
         by_class = defaultdict(list)
         for each in objects:
             by_class[id(type(each))].append(each)
@@ -133,7 +135,7 @@ class Walk:
         if paths.ITEM in steps:
             steps[paths.ITEM] = steps.pop(paths.ITEM)
         for step, values in steps.items():
-            large = []
+            large, known = [], len(seen)
             for value in values:
                 if id(value) in seen:
                     continue
@@ -143,6 +145,8 @@ class Walk:
                     small.append(value)
                 else:
                     large.append(value)
+            if step == paths.ITEM:
+                self.usage[path].filled += len(seen) - known
             if not large:
                 continue
             if in_network and self.layout(type(large[0])).shape is Shape.NETWORK:
