@@ -16,7 +16,7 @@ SCENARIO = {
     "backends": ["cpu", "cuda"],
     "unsupported": {"xla": "every length would be compiled anew: see xla_recompilation"},
     "tags": ["control", "cache", "inference"],
-    "symptom": "Memory rises with every generated token, and falls back between requests.",
+    "symptom": "Memory rises with each generated token, and falls between requests.",
     "fix": "Limit the length of an answer: the peak is set by the longest.",
     "source": "Written for this suite",
     "sizes": {"small": {"steps": 320, "longest": 32, "width": 128}},

@@ -27,7 +27,8 @@ SCENARIO = {
         "xla": "the memory is kept by the pool's arenas, and XLA's runtime has threads of its own",
     },
     "tags": ["core", "allocator", "threads"],
-    "symptom": "Resident memory stays high after jobs in threads have ended and all is deleted.",
+    "memory": "host",
+    "symptom": "The process stays large after its jobs in threads have ended.",
     "fix": "Call glibc's malloc_trim(0) when the jobs have ended.",
     "source": "The notebook memory_leak_train_nonproprietary.ipynb",
     "sizes": {

@@ -20,6 +20,7 @@ SCENARIO = {
         "xla": "the cache of samples is on the host",
     },
     "tags": ["control", "cache", "data"],
+    "memory": "host",
     "symptom": "Memory rises quickly at first, then more slowly, then not at all.",
     "fix": "Multiply maxsize by the size of an entry, and by the number of workers that have one.",
     "source": "Written for this suite",

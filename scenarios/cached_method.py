@@ -17,11 +17,11 @@ from leakbench import Run, main
 
 SCENARIO = {
     "kind": "growth",
-    "backends": ["cpu", "cuda"],
-    "unsupported": {"xla": "it has not been run there"},
+    "backends": ["cpu", "cuda", "xla"],
     "tags": ["cache"],
-    "symptom": "A deleted model's memory never comes back, so each new model adds to the last.",
-    "fix": "Cache a function of plain values, not a method, and never key a cache on a tensor.",
+    "every": "new model",
+    "symptom": "A model has a method under functools.cache, and deleting it frees nothing.",
+    "fix": "Give the cache a maxsize, and key it on plain values: never on self or a tensor.",
     "holder": "positions",
     "evidence": "cache",
     "source": "https://github.com/huggingface/transformers/pull/45708",

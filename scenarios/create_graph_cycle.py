@@ -16,13 +16,11 @@ from leakbench import Run, main
 
 SCENARIO = {
     "kind": "growth",
-    "backends": ["cpu", "cuda"],
-    "unsupported": {"xla": "it has not been run there"},
+    "backends": ["cpu", "cuda", "xla"],
     "tags": ["autograd", "cycle"],
-    "symptom": "Memory grows in a loop that takes gradients of gradients, such as a penalty.",
+    "symptom": "The loop takes gradients of gradients, as for a penalty.",
     "fix": "Take the gradient with torch.autograd.grad(), not backward(create_graph=True).",
     "holder": ".grad",
-    "evidence": "unrooted",
     "source": "https://github.com/pytorch/pytorch/issues/7343",
     "sizes": {"small": {"steps": 120, "batch": 32, "width": 64}},
 }

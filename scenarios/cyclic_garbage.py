@@ -17,10 +17,10 @@ from leakbench import Run, main
 
 SCENARIO = {
     "kind": "growth",
-    "backends": ["cpu"],
-    "unsupported": {"cuda": "it has not been run there", "xla": "it has not been run there"},
+    "backends": ["cpu", "cuda", "xla"],
+    "untried": ["cuda"],
     "tags": ["control", "cycle"],
-    "symptom": "Memory climbs and drops again by itself, and gc.collect() brings it down at once.",
+    "symptom": "Memory climbs and drops by itself, and gc.collect() brings it down at once.",
     "fix": "For a lower peak, make the link back a weakref, or call gc.collect() more often.",
     "source": "Written for this suite",
     "sizes": {"small": {"steps": 400, "moves": 20}},
@@ -35,17 +35,17 @@ class Node:
         self.children: list[Node] = []
 
 
-def search(moves: int) -> Tensor:
+def search(moves: int, device: torch.device) -> Tensor:
     """A value for each point of the board."""
-    root = Node(torch.rand(POINTS))
-    boards = root.board + torch.rand(moves, POINTS)
+    root = Node(torch.rand(POINTS).to(device))
+    boards = root.board + torch.rand(moves, POINTS).to(device)
     root.children += [Node(board, root) for board in boards]
     return boards.mean(dim=0)
 
 
 def healthy(run: Run) -> Iterator[float]:
     for _ in range(run.steps):
-        values = search(run.settings["moves"])
+        values = search(run.settings["moves"], run.device)
         # These many small lists are what sets the collector off, so it finds the tree already dead.
         ranking = torch.stack(values.sort(), dim=1).tolist()
         yield ranking[-1][0]

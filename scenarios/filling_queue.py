@@ -15,8 +15,7 @@ from leakbench import Run, main
 
 SCENARIO = {
     "kind": "growth",
-    "backends": ["cpu", "cuda"],
-    "unsupported": {"xla": "it has not been run there"},
+    "backends": ["cpu", "cuda", "xla"],
     "tags": ["control", "data"],
     "symptom": "Memory climbs in a straight line from the first step, then goes level.",
     "fix": "Multiply the capacity by the size of an entry, and check that this much fits.",

@@ -20,10 +20,9 @@ SCENARIO = {
     "kind": "growth",
     "backends": ["cpu", "cuda", "xla"],
     "tags": ["core", "autograd", "optimizer"],
-    "symptom": "Memory creeps up by a few KiB a step in a loop with a hand-written update.",
+    "symptom": "The weights are updated by hand, without an optimizer.",
     "fix": "Update the weights under torch.no_grad().",
     "holder": "weights",
-    "evidence": "graph-chain",
     "source": "Jittor's regression tests, which assert on liveness_info() after each step",
     "sizes": {
         "small": {"steps": 200, "batch": 50, "hidden": 10},

@@ -13,8 +13,7 @@ from leakbench import Run, main
 
 SCENARIO = {
     "kind": "growth",
-    "backends": ["cpu", "cuda"],
-    "unsupported": {"xla": "it has not been run there"},
+    "backends": ["cpu", "cuda", "xla"],
     "tags": ["control", "autograd"],
     "symptom": "Memory climbs for several steps and falls back at each optimizer step.",
     "fix": "For a lower peak, call backward() on each micro-batch: the gradients add up the same.",

@@ -14,10 +14,9 @@ from leakbench import Run, main
 
 SCENARIO = {
     "kind": "growth",
-    "backends": ["cpu", "cuda"],
-    "unsupported": {"xla": "it has not been run there"},
+    "backends": ["cpu", "cuda", "xla"],
     "tags": ["hooks", "inference"],
-    "symptom": "Memory grows during validation under no_grad, in a model that has hooks on it.",
+    "symptom": "A model with hooks on it grows during validation, despite no_grad().",
     "fix": "Let the forward hook save nothing unless torch.is_grad_enabled().",
     "holder": "saved_inputs",
     "source": "https://github.com/meta-pytorch/opacus/issues/176",

@@ -26,7 +26,7 @@ SCENARIO = {
         "xla": "Jittor has no XLA backend",
     },
     "tags": ["jittor", "autograd", "optimizer"],
-    "symptom": "In Jittor, memory and lived_vars climb in a loop with a hand-written update.",
+    "symptom": "In Jittor, lived_vars climbs in a loop with a hand-written update.",
     "fix": "Call stop_grad() on the learning rate.",
     "holder": None,
     "evidence": None,

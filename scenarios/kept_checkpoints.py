@@ -15,13 +15,12 @@ from leakbench import Run, main
 
 SCENARIO = {
     "kind": "growth",
-    "backends": ["cpu", "cuda"],
-    "unsupported": {"xla": "it has not been run there"},
+    "backends": ["cpu", "cuda", "xla"],
     "tags": ["checkpoints"],
-    "symptom": "Memory is level for many steps, then jumps by the size of the model, and so on.",
+    "every": "validation",
+    "symptom": "Memory jumps by the size of the model.",
     "fix": "Keep only the tensors that you will use, here the best copy; write others to disk.",
     "holder": "checkpoints",
-    "evidence": "tensors",
     "source": "Written for this suite, as the plainest leak that skips most steps",
     "sizes": {"small": {"steps": 160, "every": 10, "batch": 16, "width": 64}},
 }

@@ -13,8 +13,7 @@ from leakbench import Run, main
 
 SCENARIO = {
     "kind": "growth",
-    "backends": ["cpu", "cuda"],
-    "unsupported": {"xla": "it has not been run there"},
+    "backends": ["cpu", "cuda", "xla"],
     "tags": ["control", "optimizer"],
     "symptom": "Memory jumps at the first optimizer step, or in stairs over the first few dozen.",
     "fix": "Budget four times the weights for Adam: weights, gradients and two moments.",

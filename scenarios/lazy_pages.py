@@ -19,6 +19,7 @@ SCENARIO = {
         "xla": "XLA does not write into a buffer in place",
     },
     "tags": ["control", "allocator"],
+    "memory": "host",
     "symptom": "Resident memory rises at every step, although the loop allocates nothing.",
     "fix": "Fill the buffer when you make it, so that one that is too large fails at once.",
     "source": "https://github.com/DLR-RM/stable-baselines3/issues/37",

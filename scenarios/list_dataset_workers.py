@@ -27,7 +27,8 @@ SCENARIO = {
         "xla": "the copies are in the host's worker processes, and no device takes part",
     },
     "tags": ["data", "dataloader", "processes"],
-    "symptom": "Host memory rises through the first epoch, by more with each DataLoader worker.",
+    "memory": "host",
+    "symptom": "Host memory rises in the first epoch, by more with each DataLoader worker.",
     "fix": "Hold the samples in one tensor, array or buffer, not in a list of Python objects.",
     "source": "A character LSTM for TPUs, gist 0cc9ae5729ab78ce0c7765a5c5a207c0 by bjourne",
     "sizes": {

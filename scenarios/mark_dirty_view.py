@@ -20,8 +20,7 @@ SCENARIO = {
     "kind": "growth",
     "backends": ["cpu", "cuda", "xla"],
     "tags": ["torch-bug", "autograd", "custom-function"],
-    "symptom": "Memory climbs in forward passes through a custom in-place Function, "
-    "and no variable holds it.",
+    "symptom": "A custom Function changes a view in place.",
     "fix": "Upgrade torch, or hand the Function a clone of the view.",
     "holder": None,
     "evidence": None,

@@ -18,13 +18,11 @@ from leakbench import Run, main
 
 SCENARIO = {
     "kind": "growth",
-    "backends": ["cpu", "cuda"],
-    "unsupported": {"xla": "it has not been run there"},
+    "backends": ["cpu", "cuda", "xla"],
     "tags": ["autograd", "cycle", "custom-function"],
-    "symptom": "Memory grows at every call of a custom autograd Function, even after backward().",
+    "symptom": "A custom Function leaks at every call, even after backward().",
     "fix": "Save tensors with ctx.save_for_backward(), never as attributes of ctx.",
     "holder": "gates",
-    "evidence": "unrooted",
     "source": "https://github.com/pytorch/pytorch/issues/25340, and Jittor's tests of Function",
     "sizes": {"small": {"steps": 120, "batch": 32, "width": 64}},
 }

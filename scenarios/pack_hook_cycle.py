@@ -16,10 +16,9 @@ from leakbench import Run, main
 
 SCENARIO = {
     "kind": "growth",
-    "backends": ["cpu", "cuda"],
-    "unsupported": {"xla": "it has not been run there"},
+    "backends": ["cpu", "cuda", "xla"],
     "tags": ["autograd", "cycle", "hooks"],
-    "symptom": "Memory grows under saved_tensors_hooks, as used to offload or count activations.",
+    "symptom": "Activations are offloaded or counted with saved_tensors_hooks.",
     "fix": "Return tensor.detach() from the pack hook, never the tensor itself.",
     "source": "https://github.com/pytorch/pytorch/issues/115255",
     "sizes": {"small": {"steps": 120, "batch": 32, "width": 32, "classes": 100}},

@@ -23,7 +23,7 @@ SCENARIO = {
         "xla": "XLA plans a step's buffers itself, and its CPU runtime reports no peak"
     },
     "tags": ["autograd", "rnn", "inference"],
-    "symptom": "Prediction needs as much memory as training, or more, although nothing grows.",
+    "symptom": "Prediction needs as much memory as training, or more.",
     "fix": "Predict under torch.no_grad() or torch.inference_mode().",
     "source": "The notebook memory-error.ipynb, gist 0f582d11fff06163ed34d7d9c7017b80 by dan-r95",
     "sizes": {

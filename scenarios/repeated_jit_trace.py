@@ -21,7 +21,9 @@ SCENARIO = {
     },
     "needs": ["torch.jit.trace"],  # torch 2.16 no longer has it
     "tags": ["torch-bug", "native", "inference"],
-    "symptom": "Host memory grows each time a model is traced or exported with TorchScript.",
+    "memory": "host",
+    "every": "trace",
+    "symptom": "A model is traced or exported with TorchScript again and again.",
     "fix": "Trace once and reuse the result, or trace in a process that then ends.",
     "source": "https://github.com/pytorch/pytorch/issues/35600",
     "sizes": {"small": {"steps": 48, "width": 16}},

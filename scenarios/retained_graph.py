@@ -24,7 +24,7 @@ SCENARIO = {
         "xla": "each backward pass is longer than the last, and would be compiled anew"
     },
     "tags": ["autograd", "rnn"],
-    "symptom": "An RNN's training takes more memory and more time with every batch.",
+    "symptom": "An RNN is trained with retain_graph=True, ever more slowly.",
     "fix": "Detach the state between batches, and drop retain_graph=True.",
     "holder": "state",
     "source": "A character LSTM for TPUs, gist 0cc9ae5729ab78ce0c7765a5c5a207c0 by bjourne",

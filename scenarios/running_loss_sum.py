@@ -17,10 +17,10 @@ SCENARIO = {
     "backends": ["cpu", "cuda"],
     "unsupported": {"xla": "the nodes are too small to show beside the noise of XLA's own heap"},
     "tags": ["autograd", "logging"],
-    "symptom": "Host memory creeps up through an epoch, in a loop that sums its losses.",
+    "memory": "host",
+    "symptom": "The loop sums its losses.",
     "fix": "Add loss.item() to the total, not the loss.",
     "holder": "total",
-    "evidence": "graph-chain",
     "source": "https://github.com/ray-project/ray/pull/40940",
     "sizes": {"small": {"steps": 120, "batch": 16, "width": 32}},
 }

@@ -17,10 +17,9 @@ from leakbench import Run, main
 
 SCENARIO = {
     "kind": "growth",
-    "backends": ["cpu", "cuda"],
-    "unsupported": {"xla": "it has not been run there"},
+    "backends": ["cpu", "cuda", "xla"],
     "tags": ["torch-bug", "autograd", "cycle", "custom-function", "views"],
-    "symptom": "A custom Function leaks when no backward() follows, despite save_for_backward().",
+    "symptom": "A custom Function leaks when no backward() follows.",
     "fix": "Save view.detach(), or save the whole output and take the view in backward().",
     "source": "https://github.com/pytorch/pytorch/issues/94990",
     "sizes": {"small": {"steps": 120, "batch": 32, "width": 64}},

@@ -14,10 +14,10 @@ from leakbench import Run, main
 
 SCENARIO = {
     "kind": "growth",
-    "backends": ["cpu", "cuda"],
-    "unsupported": {"xla": "it has not been run there"},
+    "backends": ["cpu", "cuda", "xla"],
     "tags": ["optimizer"],
-    "symptom": "Memory steps up whenever a parameter is pruned, resized or replaced.",
+    "every": "new parameter",
+    "symptom": "Parameters are resized or replaced during training.",
     "fix": "Delete the old parameter's entry from optimizer.state when you replace it.",
     "holder": "optimizer.state",
     "evidence": "optimizer",

@@ -17,10 +17,10 @@ from leakbench import Run, main
 
 SCENARIO = {
     "kind": "growth",
-    "backends": ["cpu", "cuda"],
-    "unsupported": {"xla": "it has not been run there"},
+    "backends": ["cpu", "cuda", "xla"],
     "tags": ["exceptions", "logging"],
-    "symptom": "Memory steps up at every error that the loop catches and carries on from.",
+    "every": "error",
+    "symptom": "The loop catches errors, and carries on.",
     "fix": "Keep the error's text, not the exception.",
     "holder": "errors",
     "evidence": "traceback",

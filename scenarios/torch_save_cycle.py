@@ -18,13 +18,13 @@ from leakbench import Run, main
 
 SCENARIO = {
     "kind": "peak",
-    "backends": ["cpu"],
+    "backends": ["cpu", "cuda"],
+    "untried": ["cuda"],
     "unsupported": {
-        "cuda": "it has not been run there",
         "xla": "XLA's tensors are copied to the host before they are saved",
     },
     "tags": ["torch-bug", "cycle", "checkpoints"],
-    "symptom": "Tensors that were saved with torch.save() stay in memory after they are deleted.",
+    "symptom": "Tensors that went through torch.save() stay after they are deleted.",
     "fix": "Call gc.collect() after torch.save(), or move to a newer torch.",
     "source": "The comment on the fix, in `_save` in torch 2.13.0's serialization.py",
     "sizes": {"small": {"steps": 48, "width": 512}},
@@ -43,14 +43,14 @@ def save_half_precision(model: nn.Module) -> int:
 
 
 def leaky(run: Run) -> Iterator[int]:
-    model = nn.Linear(run.settings["width"], run.settings["width"])
+    model = nn.Linear(run.settings["width"], run.settings["width"]).to(run.device)
     for _ in range(run.steps):
         size = save_half_precision(model)
         yield size
 
 
 def fixed(run: Run) -> Iterator[int]:
-    model = nn.Linear(run.settings["width"], run.settings["width"])
+    model = nn.Linear(run.settings["width"], run.settings["width"]).to(run.device)
     for _ in range(run.steps):
         size = save_half_precision(model)
         gc.collect()

@@ -17,13 +17,11 @@ from leakbench import Run, main
 
 SCENARIO = {
     "kind": "growth",
-    "backends": ["cpu", "cuda"],
-    "unsupported": {"xla": "it has not been run there"},
+    "backends": ["cpu", "cuda", "xla"],
     "tags": ["torch-bug", "cycle"],
-    "symptom": "With the collector off, memory grows at every TransformedDistribution.log_prob().",
+    "symptom": "The collector is off, and a TransformedDistribution is made at each step.",
     "fix": "Make the transform once and reuse it, or call gc.collect() now and then.",
     "holder": "_cached_x_y",
-    "evidence": "unrooted",
     "source": "Found by this project, in `Transform.inv` in torch's distributions/transforms.py",
     "sizes": {"small": {"steps": 120, "batch": 64, "actions": 16}},
     "seen": [

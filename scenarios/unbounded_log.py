@@ -21,10 +21,10 @@ SCENARIO = {
         "xla": "only Python objects are kept, and no device takes part",
     },
     "tags": ["logging"],
-    "symptom": "Host memory creeps up over a long run, while the number of tensors stays the same.",
+    "memory": "host",
+    "symptom": "Statistics are logged as plain numbers, over a long run.",
     "fix": "Bound the history with deque(maxlen=...), or write it out and clear it.",
     "holder": "history",
-    "evidence": "python-objects",
     "source": "https://github.com/oxwhirl/pymarl/pull/73",
     "sizes": {"small": {"steps": 240, "agents": 16}},
 }

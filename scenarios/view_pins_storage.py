@@ -23,7 +23,7 @@ SCENARIO = {
         "xla": "numpy() needs cpu() first, which copies the slice",
     },
     "tags": ["views", "data"],
-    "symptom": "Collecting small features takes hundreds of times the memory that they need.",
+    "symptom": "Small slices are collected, and take hundreds of times their size.",
     "fix": "Copy the part that you keep: clone() for a tensor, copy() for a NumPy array.",
     "holder": "features",
     "evidence": "view",

@@ -26,10 +26,11 @@ SCENARIO = {
         "cuda": "ParallelLoader is torch_xla's, and feeds XLA devices only",
     },
     "tags": ["xla", "dataloader", "threads"],
-    "symptom": "On XLA, memory and the number of threads climb with each epoch that ends early.",
+    "memory": "handles",
+    "every": "epoch",
+    "symptom": "On XLA, memory and threads climb with each epoch that ends early.",
     "fix": "Close the ParallelLoader when the loop leaves it early.",
     "holder": "threading._active",
-    "evidence": "threads",
     "source": "https://github.com/pytorch/xla/pull/8039",
     "sizes": {"small": {"steps": 48, "batches": 64, "batch": 2, "features": 8192}},
 }

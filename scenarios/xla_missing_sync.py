@@ -23,7 +23,7 @@ SCENARIO = {
     },
     "own_sync": True,
     "tags": ["xla"],
-    "symptom": "On XLA, memory climbs by a batch a step, and reading a result at the end stalls.",
+    "symptom": "On XLA, memory climbs by a batch a step, and reading a result stalls.",
     "fix": "Call torch_xla.sync() at the end of each step.",
     "holder": None,  # to Python, `sums` never grows: its graph is XLA's
     "evidence": None,

@@ -81,7 +81,7 @@ def test_the_facts_are_complete(scenario):
     assert facts.symptom.endswith(".")
     assert facts.fix.endswith(".") or (scenario.is_control and not facts.fix)
     assert sorted([*facts.backends, *facts.unsupported]) == sorted(BACKENDS)
-    assert all(facts.unsupported.values())
+    assert all(why and "not been run" not in why for why in facts.unsupported.values())
     assert "steps" in facts.sizes["small"]
     assert ("control" in facts.tags) == scenario.is_control
     assert bool(scenario.diff) != scenario.is_control

@@ -3,12 +3,14 @@ import re
 import pytest
 from markdown_it import MarkdownIt
 
-from leakbench._report.catalogue_page import group_of, render_page
+from leakbench._report.catalogue_page import SIGNPOSTS, render_page
 from leakbench._scenario.catalogue import catalogue, read_scenario
-from support import ROOT, write_scenario
+from leakbench._scenario.sections import Section, section_of
+from support import ROOT, leakbench, write_scenario
 
 PAGE = ROOT / "docs" / "catalogue.md"
 LEAKY = "def leaky(run):\n    yield\n"
+SCENARIOS = catalogue()
 
 
 def html(scenarios):
@@ -16,57 +18,66 @@ def html(scenarios):
 
 
 def test_the_page_is_up_to_date():
-    is_current = PAGE.read_text(encoding="utf-8") == render_page(catalogue())
-    assert is_current, (
-        "docs/catalogue.md is stale: run `python -m leakbench._report.catalogue_page`"
-    )
+    is_current = PAGE.read_text(encoding="utf-8") == render_page(SCENARIOS)
+    assert is_current, "run `python -m leakbench._report.catalogue_page`"
 
 
-def test_every_scenario_has_one_row_that_leads_to_its_entry_and_its_file():
-    scenarios = catalogue()
-    page = html(scenarios)
-    for scenario in scenarios:
-        assert page.count(f'<td><a href="#{scenario.name}">') == 1
-        assert page.count(f"<h3>{scenario.name}</h3>") == 1
-    files = re.findall(r'href="(\.\./[^"]+)"', page)
-    assert {(PAGE.parent / file).resolve() for file in files} == {it.path for it in scenarios}
+def test_every_scenario_has_one_row_that_leads_to_its_file():
+    files = re.findall(r'href="(\.\./[^"]+)"', html(SCENARIOS))
+    assert sorted((PAGE.parent / file).resolve() for file in files) == [it.path for it in SCENARIOS]
+
+
+def test_the_first_table_leads_to_every_section():
+    assert [it for labels in SIGNPOSTS.values() for it in labels] == list(Section)
+    page = html(SCENARIOS)
+    *headings, _releases = re.findall(r"<h2>(.*)</h2>", page)
+    as_github_names_them = ["-".join(re.findall(r"\w+", it.lower())) for it in headings]
+    assert re.findall(r'href="#([^"]+)"', page) == as_github_names_them
 
 
 @pytest.mark.parametrize(
-    ("facts", "words"),
+    ("facts", "section"),
     [
-        ({}, "logs or caches"),
-        ({"tags": ["autograd"]}, "only a loss"),
-        ({"tags": ["autograd", "cycle"]}, "no variable"),
-        ({"tags": ["torch-bug"]}, "no variable"),
-        ({"tags": ["threads"]}, "Threads"),
-        ({"tags": ["threads"], "kind": "retention"}, "stays large"),
-        ({"resident": True}, "stays large"),
-        ({"kind": "duplication"}, "processes"),
-        ({"kind": "peak", "tags": ["autograd"]}, "peak"),
-        ({"backends": ["xla"], "tags": ["threads"]}, "XLA"),
-        ({"framework": "jittor"}, "another framework"),
+        ({}, Section.TENSORS),
+        ({"tags": ["custom-function"]}, Section.HOOKS),
+        ({"tags": ["hooks"], "every": "epoch"}, Section.TENSORS_AT_TIMES),
+        ({"memory": "reserved", "every": "new shape"}, Section.RESERVED),
+        ({"memory": "driver"}, Section.DRIVER),
+        ({"memory": "host", "tags": ["hooks"]}, Section.HOST),
+        ({"memory": "host", "every": "epoch"}, Section.HOST_AT_TIMES),
+        ({"memory": "pinned"}, Section.PINNED),
+        ({"memory": "handles"}, Section.HANDLES),
+        ({"memory": "host", "kind": "retention"}, Section.LEVEL),
+        ({"backends": ["xla"], "memory": "handles"}, Section.ELSEWHERE),
+        ({"framework": "jittor"}, Section.ELSEWHERE),
     ],
 )
-def test_a_new_file_finds_its_group(tmp_path, facts, words):
+def test_a_new_file_finds_its_section(tmp_path, facts, section):
     scenario = read_scenario(write_scenario(tmp_path, "new", LEAKY, **facts))
-    assert words in group_of(scenario).heading
-    assert render_page([scenario]).count("\n### ") == 2  # its group and itself: no empty group
+    assert section_of(scenario) is section
+    assert re.findall(r"^## (.*)", render_page([scenario]), re.MULTILINE) == [section.value]
 
 
-def test_text_stays_text_and_addresses_become_links(tmp_path):
+def test_a_row_is_plain_text_and_says_where_the_file_has_run(tmp_path):
     path = write_scenario(
         tmp_path,
         "new",
         LEAKY,
         symptom="a | b, <b> and __init__ grow with x*y*z",
-        fix="Drop `w[*]` and *all* else.",
-        source="https://github.com/pytorch/pytorch/issues/7343, and https://pytorch.org/a_b.",
+        backends=["cpu", "cuda"],
+        untried=["cuda"],
         seen=[{"torch": "2.9.0", "status": "reproduced"}, {"torch": "2.13.0", "status": "clean"}],
     )
     page = html([read_scenario(path)])
     assert "<td>a | b, &lt;b&gt; and __init__ grow with x*y*z</td>" in page
-    assert "Drop <code>w[*]</code> and *all* else." in page
-    assert 'pytorch/issues/7343">pytorch/pytorch#7343</a>, and' in page
-    assert '<a href="https://pytorch.org/a_b">' in page
-    assert "leaks with torch 2.9.0; does not leak with torch 2.13.0" in page
+    assert "<td>cpu; never run on cuda</td>" in page
+    assert "<td>torch 2.9.0</td>\n<td>torch 2.13.0</td>" in page
+
+
+def test_list_shows_every_scenario_once_and_explains_a_named_one(tmp_path):
+    listed = leakbench("list", cwd=tmp_path).stdout
+    names = re.findall(r"^ (\w+)", listed, re.MULTILINE)
+    assert sorted(names) == [it.name for it in SCENARIOS]
+    path = write_scenario(tmp_path, "new", LEAKY, fix="[bold]Stop.", unsupported={"xla": "no need"})
+    shown = leakbench("list", path, cwd=tmp_path).stdout
+    assert re.search(r"fix +\[bold\]Stop\.", shown) and re.search("not on xla +no need", shown)

@@ -2,12 +2,12 @@
 
 import re
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from .._base.files import write_atomically
 from .._scenario.catalogue import CHECKOUT, Scenario, catalogue
-from .._scenario.facts import BACKENDS
+from .._scenario.facts import Facts
+from .._scenario.sections import Section, in_sections
 from .escape import markdown_text
 
 INTRODUCTION = """\
@@ -15,125 +15,120 @@ INTRODUCTION = """\
 
 <!-- Generated from scenarios/ by `python -m leakbench._report.catalogue_page`. -->
 
-{leaks} leaks, each beside its fix, and {controls} controls that only look like leaks.
-Find your symptom in the tables, then follow the name to its cause and fix.
-`leakbench run NAME` reproduces one, and `leakbench run --tag TAG` all that have a tag.
+{leaks} leaks, each beside its fix, and {controls} controls that only look like leaks. A name leads
+to its file, which explains the cause and names its source. `leakbench run NAME` reproduces it, and
+`leakbench list NAME` says why it leaves out a backend."""
 
-A backend is listed where the scenario is written for it; the README says which backends have run on
-real hardware. Where the outcome depends on the release or the allocator, **Seen** says where it was
-measured. Anywhere else a run reports what it finds, and expects nothing."""
+UNTRIED = """\
+{count} files are written for CUDA and **have never run on a GPU**. Their rows say so, and a run
+there reports what it finds and expects no status."""
 
+SEEN = """\
+## What depends on the release
 
-@dataclass(frozen=True)
-class Group:
-    heading: str
-    has: Callable[[Scenario], bool]
+These expect a status only where they were measured."""
 
-
-def _tagged(*tags: str) -> Callable[[Scenario], bool]:
-    return lambda scenario: not set(tags).isdisjoint(scenario.facts.tags)
-
-
-# A scenario goes to the first that has it. The page shows them from the last to the first, so it
-# opens with the commonest leaks.
-GROUPS = (
-    Group("It looks like a leak, but levels off or comes back down", lambda it: it.is_control),
-    Group(
-        "Memory grows on XLA, or in another framework",
-        lambda it: (*it.facts.backends,) == ("xla",) or it.facts.framework != "torch",
-    ),
-    Group("Nothing grows, but the peak is too high", lambda it: it.facts.kind == "peak"),
-    Group("Memory multiplies with the processes", lambda it: it.facts.kind == "duplication"),
-    Group(
-        "The tensors are freed, but the process stays large or grows",
-        lambda it: it.facts.kind == "retention" or it.facts.resident,
-    ),
-    Group("Threads or open files pile up", _tagged("threads", "descriptors")),
-    Group("Memory grows, and no variable accounts for it", _tagged("cycle", "native", "torch-bug")),
-    Group(
-        "Memory grows where hooks, data, logs or caches are kept",
-        lambda it: "autograd" not in it.facts.tags,
-    ),
-    Group("Memory grows, though you keep only a loss, a state or the weights", lambda it: True),
-)
-
-# Text in backticks is already Markdown, and an address is made a link.
-_CODE_OR_ADDRESS = re.compile(r"(`[^`]+`|https://[^\s,;]*[^\s,;.])")
-_GITHUB_THREAD = re.compile(r"https://github\.com/([^/]+/[^/]+)/(?:issues|pull)/(\d+)")
-
-
-def group_of(scenario: Scenario) -> Group:
-    return next(group for group in GROUPS if group.has(scenario))
+# What the user sees, and the words that lead from there to each section.
+SIGNPOSTS = {
+    "`torch.cuda.memory_allocated()` grows": {
+        Section.TENSORS: "every step",
+        Section.HOOKS: "every step, with hooks or custom Functions",
+        Section.TENSORS_AT_TIMES: "every epoch, shape or model",
+    },
+    "`memory_reserved()` grows, and allocated memory does not": {Section.RESERVED: "reserved"},
+    "`nvidia-smi` grows, and torch's figures do not": {Section.DRIVER: "outside torch"},
+    "Host memory grows. Without a GPU, see the first row too": {
+        Section.HOST: "every step",
+        Section.HOST_AT_TIMES: "every epoch, shape or request",
+        Section.PINNED: "pinned",
+    },
+    "Too many open files, or threads": {Section.HANDLES: "files and threads"},
+    "Memory is level, but too high": {Section.LEVEL: "peaks and copies"},
+    "It happens only on XLA, or in Jittor": {Section.ELSEWHERE: "XLA and Jittor"},
+    "It levels off, or comes back down": {Section.CONTROLS: "no leak"},
+}
+_WITH_RHYTHM = (Section.TENSORS_AT_TIMES, Section.HOST_AT_TIMES, Section.RESERVED, Section.DRIVER)
 
 
 def render_page(scenarios: Sequence[Scenario]) -> str:
-    ordered = sorted(scenarios, key=lambda it: ("core" not in it.facts.tags, it.name))
-    controls = sum(it.is_control for it in ordered)
-    tables: list[str] = []
-    entries: list[str] = []
-    for group in reversed(GROUPS):
-        if members := [it for it in ordered if group_of(it) is group]:
-            tables += [f"### {group.heading}", _table(members)]
-            entries += map(_entry, members)
-    introduction = INTRODUCTION.format(leaks=len(ordered) - controls, controls=controls)
-    blocks = [introduction, "## By symptom", *tables, "## Causes and fixes", *entries]
+    sections = in_sections(scenarios)
+    controls = sum(it.is_control for it in scenarios)
+    blocks = [
+        INTRODUCTION.format(leaks=len(scenarios) - controls, controls=controls),
+        _signposts(sections),
+    ]
+    if untried := sum("cuda" in it.facts.untried for it in scenarios):
+        blocks.append(UNTRIED.format(count=untried))
+    for section, members in sections.items():
+        blocks += [f"## {section.value}", _table([_row(it, section) for it in members])]
+    if seen := [_seen_row(it) for it in scenarios if it.facts.seen]:
+        blocks += [SEEN, _table(seen)]
     return "\n\n".join(blocks) + "\n"
 
 
-def _table(scenarios: Sequence[Scenario]) -> str:
-    rows = ["| Symptom | Scenario |", "|---|---|"]
-    for it in scenarios:
-        symptom = markdown_text(it.facts.symptom or it.summary)
-        bug = " (a bug in torch)" if "torch-bug" in it.facts.tags else ""
-        rows.append(f"| {symptom} | [`{it.name}`](#{it.name.lower()}){bug} |")
-    return "\n".join(rows)
+def backends_text(facts: Facts) -> str:
+    """Such as `cpu, xla; never run on cuda`."""
+    tried = ", ".join(name for name in facts.backends if name not in facts.untried)
+    untried = facts.untried and f"never run on {', '.join(facts.untried)}"
+    return "; ".join(part for part in (tried, untried) if part)
 
 
-def _entry(scenario: Scenario) -> str:
-    facts = scenario.facts
-    elsewhere = [
-        f" Not on {backend}: {_markdown(facts.unsupported[backend])}."
-        for backend in BACKENDS
-        if backend in facts.unsupported
-    ]
-    fields = {
-        "Symptom": markdown_text(facts.symptom),
-        "Cause": _markdown(scenario.summary),
-        "Advice" if scenario.is_control else "Fix": _markdown(facts.fix),
-        "Holder": f"`{facts.holder}`" if facts.holder else "",
-        "Backends": f"{', '.join(facts.backends)}.{''.join(elsewhere)}",
-        "Seen": "; ".join(map(_sighting, facts.seen)),
-        "Source": _markdown(facts.source),
-    }
-    tags = ", ".join(f"`{tag}`" for tag in facts.tags)
-    file = f"{scenario.name}.py"
-    lines = [f"### {scenario.name}", ""]
-    lines += [f"- **{label}:** {text}" for label, text in fields.items() if text]
-    lines += [f"- **File:** [{file}](../scenarios/{file}), of kind {facts.kind}"]
-    return "\n".join(lines) + (f", tagged {tags}" if tags else "")
+def sightings_text(facts: Facts, status: str) -> str:
+    """Where the scenario had that status, such as `torch 2.9.0, cpu; torch 2.9.1, cpu`."""
+    return "; ".join(_conditions(it) for it in facts.seen if it["status"] == status)
 
 
-def _sighting(sighting: Mapping[str, str]) -> str:
-    """Such as `leaks with torch 2.9.0, backend cpu`."""
+def _conditions(sighting: Mapping[str, str]) -> str:
+    speak_for_themselves = ("backend", "libc", "libc_name", "system")
     conditions = [
-        value if key in ("libc", "libc_name", "system") else f"{key} {value}"
+        value if key in speak_for_themselves else f"{key} {value}"
         for key, value in sighting.items()
         if key != "status"
     ]
-    outcome = "leaks" if sighting["status"] == "reproduced" else "does not leak"
-    return _markdown(f"{outcome} with {', '.join(conditions)}" if conditions else outcome)
+    return ", ".join(conditions) or "anywhere"
 
 
-def _markdown(text: str) -> str:
-    parts = _CODE_OR_ADDRESS.split(" ".join(text.split()))
-    for index, part in enumerate(parts):
-        if index % 2 == 0:
-            parts[index] = part.replace(part.strip(), markdown_text(part))
-        elif thread := _GITHUB_THREAD.fullmatch(part):
-            parts[index] = f"[{thread[1]}#{thread[2]}]({part})"
-        elif not part.startswith("`"):
-            parts[index] = f"<{part}>"
-    return "".join(parts)
+def _signposts(sections: Collection[Section]) -> str:
+    rows = []
+    for sight, labels in SIGNPOSTS.items():
+        links = [f"[{label}](#{_anchor(it)})" for it, label in labels.items() if it in sections]
+        if links:
+            rows.append({"What you see": sight, "Go to": " · ".join(links)})
+    return _table(rows)
+
+
+def _anchor(section: Section) -> str:
+    return re.sub(r"[^\w -]", "", section.value.lower()).replace(" ", "-")
+
+
+def _row(scenario: Scenario, section: Section) -> dict[str, str]:
+    facts = scenario.facts
+    bug = " (a bug in torch)" if "torch-bug" in facts.tags else ""
+    return {
+        **({"With every": markdown_text(facts.every)} if section in _WITH_RHYTHM else {}),
+        "When": markdown_text(facts.symptom or scenario.summary),
+        "Scenario": f"[`{scenario.name}`](../scenarios/{scenario.name}.py){bug}",
+        "Advice" if section is Section.CONTROLS else "Fix": markdown_text(facts.fix),
+        "Backends": backends_text(facts),
+    }
+
+
+def _seen_row(scenario: Scenario) -> dict[str, str]:
+    return {
+        "Scenario": f"`{scenario.name}`",
+        "Leaks with": markdown_text(sightings_text(scenario.facts, "reproduced")),
+        "Does not leak with": markdown_text(sightings_text(scenario.facts, "clean")),
+    }
+
+
+def _table(rows: Sequence[Mapping[str, str]]) -> str:
+    """The cells are Markdown already, and the first row's keys are the titles."""
+
+    def line(cells: Iterable[str]) -> str:
+        return f"| {' | '.join(cells)} |"
+
+    head = [line(rows[0]), line("---" for _ in rows[0])]
+    return "\n".join([*head, *(line(row.values()) for row in rows)])
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """`leakbench list`"""
 
 import json
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 
 from rich.console import Console
@@ -8,7 +9,9 @@ from rich.table import Table
 from rich.text import Text
 
 from ..._base.text import plain
-from ..._scenario.catalogue import select_scenarios
+from ..._report.catalogue_page import backends_text, sightings_text
+from ..._scenario.catalogue import Scenario, select_scenarios
+from ..._scenario.sections import in_sections
 from .. import flags
 
 
@@ -18,7 +21,7 @@ def command(
     kinds: flags.Kinds = None,
     as_json: flags.Json = False,
 ) -> None:
-    """List the scenarios and controls. With --json, their settings and sources too.
+    """List the scenarios by what you see. Name one for its cause, fix and backends.
 
     Example: leakbench list --tag core
     """
@@ -29,17 +32,43 @@ def command(
             for it in scenarios
         ]
         print(json.dumps(entries, indent=1))
-        return
-    table = Table(box=None, pad_edge=False)
-    table.add_column("name", no_wrap=True, style="bold")
-    for title in ("kind, backends", "what happens"):
-        table.add_column(title, no_wrap=title != "what happens")
-    for it in scenarios:
-        kind = "control" if it.is_control else it.facts.kind
-        about = f"{kind}\n{' '.join(it.facts.backends)}"
-        table.add_row(Text(plain(it.name)), Text(about), Text(plain(it.summary)))
-    console = Console()
-    console.print(table)
-    all_tags = sorted({tag for it in scenarios for tag in it.facts.tags})
-    if all_tags:
-        console.print(Text(plain(f"Tags: {', '.join(all_tags)}")))
+    elif names:
+        _print_blocks((it.name, _details(it)) for it in scenarios)
+    else:
+        _print_blocks(
+            (section.value, [(it.name, it.facts.symptom) for it in members])
+            for section, members in in_sections(scenarios).items()
+        )
+        all_tags = ", ".join(sorted({tag for it in scenarios for tag in it.facts.tags}))
+        Console().print(Text(f"\nTags: {all_tags}\nFor a cause and its fix: leakbench list NAME"))
+
+
+def _details(scenario: Scenario) -> list[tuple[str, str]]:
+    facts = scenario.facts
+    rows = {
+        "when": facts.symptom,
+        "cause": scenario.summary,
+        "advice" if scenario.is_control else "fix": facts.fix,
+        "kind": f"{facts.kind} (a control)" if scenario.is_control else facts.kind,
+        "backends": backends_text(facts),
+        **{f"not on {backend}": why for backend, why in facts.unsupported.items()},
+        "leaks with": sightings_text(facts, "reproduced"),
+        "not with": sightings_text(facts, "clean"),
+        "tags": ", ".join(facts.tags),
+        "source": facts.source,
+        "file": str(scenario.path),
+    }
+    return [(label, text) for label, text in rows.items() if text]
+
+
+def _print_blocks(blocks: Iterable[tuple[str, Sequence[tuple[str, str]]]]) -> None:
+    """Each a heading over two columns, which line up from block to block."""
+    console, blocks = Console(), list(blocks)
+    width = max(len(label) for _, rows in blocks for label, _ in rows)
+    for index, (heading, rows) in enumerate(blocks):
+        table = Table(box=None, show_header=False)
+        table.add_column(min_width=width, no_wrap=True)
+        table.add_column(overflow="fold")
+        for row in rows:
+            table.add_row(*(Text(plain(cell)) for cell in row))
+        console.print(Text("\n" * bool(index) + plain(heading), style="bold"), table)
