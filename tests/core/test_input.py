@@ -126,7 +126,7 @@ def test_a_newer_format_and_a_damaged_record_are_told_apart(tmp_path):
         read_records(path)
     record["variants"]["leaky"]["peak_bytes"] = "12"
     path.write_text(json.dumps(record))
-    with pytest.raises(NotARecordError, match=r"leaky\.peak_bytes"):
+    with pytest.raises(NotARecordError, match="peak_bytes"):
         read_records(path)
 
 

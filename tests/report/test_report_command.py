@@ -9,6 +9,7 @@ import xml.etree.ElementTree as ET
 
 import pytest
 
+from leakbench._base.files import source_hash
 from leakbench._base.units import MIB
 from support import ROOT, leakbench
 
@@ -22,6 +23,33 @@ def test_a_scenario_file_is_run_and_reported_in_one_command(run_folder, tmp_path
     command = shlex.split(re.search(r"^leakbench run .*", done.stdout, re.MULTILINE)[0])
     assert command[2:9] == ["mön leak.py", "--backend", "cpu", "--size", "small", "--steps", "32"]
     assert len(list(tmp_path.glob(".leakbench/runs/*/*.json"))) == 1
+    script = done.stdout.partition("without leakbench</summary>")[2].split("```")[1]
+    assert (
+        script
+        == "python\n" + leakbench("export", "mön leak.py", "--steps", 32, cwd=tmp_path).stdout
+    )
+
+
+def test_the_script_is_included_only_where_it_matches_the_record(
+    report, sample, run_folder, tmp_path
+):
+    assert "No script is included: hoard.py is not in this folder." in report(sample()).text
+    source = (run_folder / "hoard.py").read_text()
+    (tmp_path / "hoard.py").write_text(source, encoding="utf-8-sig", newline="\r\n")
+    for name in ("markdown", "html"):
+        assert (
+            "def leaky(run)"
+            in report(sample(), "--format", name).text.partition("A script that")[2]
+        )
+    assert "cannot be restored" in report(sample(settings={"values": {"width": 3}})).text
+    released = sample()
+    del released["scenario_hash"]
+    assert "does not show that hoard.py is unchanged" in report(released).text
+    (tmp_path / "hoard.py").write_text(source + "DATA = '/home/other/data'\n")
+    assert "hoard.py has changed since" in report(sample()).text
+    text = report(sample(scenario_hash=source_hash(tmp_path / "hoard.py"))).text
+    assert "something private" in text
+    assert "other/data" not in text
 
 
 def test_without_arguments_it_is_the_latest_run(report, sample, tmp_path):
@@ -90,6 +118,35 @@ def test_times_are_compared_in_utc_and_a_wrong_origin_is_named(report, sample):
     assert "its origin is 'RUN'" in report(sample(origin="RUN")).errors
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        (r'"peak_bytes": \d+', '"peak_bytes": 1' + "0" * 400, "peak_bytes holds a number"),
+        (r'"peak_bytes": \d+', '"peak_bytes": 1' + "0" * 5000, "digits"),
+        (r'"values": \[', '"values": [-1' + "0" * 400 + ", ", "values holds a number"),
+        (r'"growth_bytes_per_step": [\d.]+', '"growth_bytes_per_step": NaN', "holds a number"),
+        (r'"peak_bytes": "heap"', '"other": "heap"', "leaky.peak_bytes names no meter"),
+        (r'"verdict": "leak"', '"verdict": "yes"', "the verdict of leaky"),
+        (r'"cores": \d+', '"cores": ' + "[" * 600 + "]" * 600, "cores is nested too deeply"),
+        (r'"cores": \d+', '"cores": ' + "[" * 200_000 + "]" * 200_000, "not a leakbench record"),
+        (r'"created": "', '"created": "x', "is no time"),
+    ],
+    ids=lambda it: it[:20],
+)
+def test_a_damaged_record_gets_one_line(report, sample, tmp_path, old, new, message):
+    (tmp_path / "a.json").write_text(re.sub(old, new, json.dumps(sample()), count=1))
+    done = report("a.json")
+    assert (done.code, done.data, done.errors.count("\n")) == (2, b"", 1)
+    assert message in done.errors
+
+
+@pytest.mark.parametrize("item", ["[]", '"ab"', '{"format":1}'])
+def test_a_file_of_countless_parts_is_refused_before_it_is_parsed(report, tmp_path, item):
+    text = f'{{"format":1,"notes":[{",".join([item] * 1_100_000)}]}}'
+    (tmp_path / "a.json").write_text(text)
+    assert "far more parts" in report("a.json").errors
+
+
 def test_a_damaged_file_in_a_folder_is_named_and_the_rest_reported(report, sample, tmp_path):
     (tmp_path / "good.json").write_text(json.dumps(sample()))
     (tmp_path / "cut.json").write_text(json.dumps(sample())[:500])
@@ -129,7 +186,7 @@ def test_sparse_records_open_in_every_format(report, sample, name):
     one_reading = {"heap": {"steps": [1], "values": [-5]}}
     records = [
         sample(scenario="a", variants={}),
-        sample(scenario="b", leaky={"traces": one_reading, "meters": {}, "lines": [{}]}),
+        sample(scenario="b", leaky={"traces": one_reading, "lines": [{}]}),
         sample(scenario="c", leaky={"traces": one_reading}, kind="peak"),
         sample(scenario="d") | {"environment": {}},
     ]

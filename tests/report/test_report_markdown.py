@@ -1,4 +1,5 @@
 import copy
+import io
 import re
 import shlex
 
@@ -6,10 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
+from rich.console import Console
 
 from leakbench._base.text import plain
 from leakbench._base.units import MIB
 from leakbench._report.escape import markdown_code, markdown_table, markdown_text
+from leakbench._report.terminal import print_record
 from leakbench._scenario.catalogue import catalogue
 
 PARSER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
@@ -32,6 +35,12 @@ def tables(markdown):
         elif inside and token.type == "inline":
             found[-1][-1].append(text_of(token))
     return [[dict(zip(head, row, strict=True)) for row in rows] for head, *rows in found]
+
+
+def in_terminal(record):
+    console = Console(file=io.StringIO(), width=120)
+    print_record(console, record)
+    return console.file.getvalue()
 
 
 def fences(markdown, language):
@@ -70,7 +79,7 @@ def test_repeats_are_one_row_with_their_median_and_range(report, sample):
     [
         ({"environment": {"torch": "1.0.0"}}, "1.0.0"),
         ({"environment": {"cpu": "another"}}, "environment 2"),
-        ({"environment": {"commit": "abc"}}, "environment 2"),
+        ({"environment": {"project_commit": "abc"}}, "commit abc"),
         ({"settings": {"seed": 7}}, "seed 7"),
         ({"settings": {"values": {"width": 3}}}, "width=3"),
         ({"scenario_version": 2}, "version 2"),
@@ -84,11 +93,31 @@ def test_runs_that_differ_are_never_pooled_and_say_how_they_differ(report, sampl
 
 
 def test_figures_of_different_meters_are_not_pooled(report, sample):
-    first, second = sample(leaky={"peak_bytes": MIB}), sample(leaky={"peak_bytes": 5 * MIB})
+    first, second = sample(leaky={"peak_bytes": 2 * MIB}), sample(leaky={"peak_bytes": 5 * MIB})
     second["variants"]["leaky"]["meters"]["peak_bytes"] = "resident"
-    assert tables(report(first, second).text)[0][0]["peak"] == (
-        "1.0 MiB, heap in use, in 1 of 2 runs; 5.0 MiB, resident set, in 1 of 2 runs"
-    )
+    leaky, fixed = tables(report(first, second).text)[0]
+    assert leaky["peak (heap in use)"] == "2.0 MiB, in 1 of 2 runs"
+    assert leaky["peak (resident set)"] == "5.0 MiB, in 1 of 2 runs"
+    assert fixed["peak (resident set)"] == "-"
+
+
+def test_a_peak_below_what_was_kept_gives_way_to_the_highest_reading(report, sample):
+    record = sample(leaky={"peak_bytes": 4096})
+    variant = record["variants"]["leaky"]
+    variant["meters"]["peak_bytes"], variant["traces"]["heap"]["values"][9] = "tree", 7 * MIB
+    text = report(record).text
+    assert tables(text)[0][0]["peak (heap in use, between steps)"] == "7.0 MiB"
+    assert "The recorded one, 4.0 KiB (PSS of the process tree)" in text
+    lines = in_terminal(record).splitlines()
+    assert "7.0 MiB" in next(it for it in lines if "leaky" in it)
+    assert sum("growth/step" in it for it in lines) == 2  # fixed was read on another meter
+
+
+def test_a_headline_never_gives_one_variant_the_figure_of_the_other(report, sample):
+    record = sample(leaky={"growth_bytes_per_step": None})
+    assert "growth_bytes_per_step is null" in report(record).errors
+    record["variants"]["leaky"]["skipped"]["growth_bytes_per_step"] = "too few readings"
+    assert re.search(r"a step is unknown leaky against \S+ B fixed", report(record).text)
 
 
 def test_a_failure_among_repeats_shows(report, sample):
@@ -108,17 +137,63 @@ def test_releases_stand_in_order_and_the_finding_names_both(report, sample):
     assert re.findall(r"--torch (\S+)", text) == ["2.9.0", "2.13.0"]
 
 
-def test_skipped_and_failed_rows_stay_with_their_reasons(report, run_folder):
-    rows = {row["scenario"]: row for row in tables(report(run_folder / ".leakbench").text)[0]}
-    assert (rows["elsewhere"]["status"], rows["elsewhere"]["leaky"]) == ("skipped", "skipped")
-    assert "written for cuda" in rows["elsewhere"]["judged on, or why not"]
-    assert (rows["broken"]["status"], rows["broken"]["leaky"]) == ("failed", "skipped")
-    assert "no <b>luck</b> | today" in rows["broken"]["judged on, or why not"]
+def test_the_overview_has_a_row_a_scenario_and_says_what_made_each_column(report, sample):
+    control = sample(scenario="flat", status="clean", expected="clean")
+    control["variants"] = {"healthy": control["variants"]["fixed"]}
+    gpu = {"gpu": "Some GPU", "device": "GPU", "commit": "ab" * 20, "dirty": False}
+    core = {"scenario": "hidden_state", "file": None}
+    records = sample(**core), sample(**core, backend="cuda", environment=gpu), control
+    text = report(*records, sample("broken"), sample("elsewhere")).text
+    (first,), (broken, elsewhere), (last,), made_by, (skip,) = tables(text)[:5]
+    assert list(first) == ["scenario", "cpu", "cuda"]
+    assert re.fullmatch(r"reproduced: \+\S+ KiB vs \S+ B a step \(heap in use\)", first["cuda"])
+    assert (first["scenario"], last["scenario"], last["cuda"]) == (
+        "hidden_state",
+        "flat",
+        "not run",
+    )
+    assert "no <b>luck</b> | today" in broken["cpu"]
+    assert (elsewhere["cpu"], skip["scenarios"]) == ("skipped", "elsewhere")
+    assert "written for cuda" in skip["reason"]
+    assert [made_by[-1][it] for it in ("backend", "device", "commit")] == [
+        "cuda",
+        "Some GPU",
+        "ab" * 4,
+    ]
 
 
-def test_no_search_for_a_holder_is_not_native_memory(report, sample):
+def test_no_holder_is_worded_by_what_was_searched(report, sample):
     assert "no search was made" in report(sample(leaky={"holders": None})).text
-    assert "the memory is native" in report(sample(leaky={"holders": []})).text
+    text = report(sample(leaky={"holders": []})).text
+    assert "none found among the Python objects" in text
+    assert "native" not in text
+
+
+@pytest.mark.parametrize(
+    ("ending", "words"),
+    [
+        ("running", "did not end by itself"),
+        ("signal", "stopped by a signal"),
+        ("error", "ended with an error"),
+        ("out_of_memory", "ran out of memory"),
+    ],
+)
+def test_every_view_has_the_line_what_was_held_and_the_ending(report, sample, ending, words):
+    lines = [
+        {"file": "lib/log.py", "number": 7, "text": "self.rows.append(row)"},
+        {"file": "train.py", "number": 24, "text": "    log(loss)"},
+    ]
+    holdings = [{"path": "outputs[*]", "bytes": 3 * MIB, "device": "cuda:0"}]
+    record = sample(ending=ending, leaky={"holdings": holdings})
+    record["variants"]["leaky"]["holders"][0]["kept_at"] = lines
+    views = [report(record).text, in_terminal(record)]
+    views += [report(record, "--format", "html").text] if ending == "running" else []
+    for view in views:
+        text = re.sub("</?code>|`", "", view)
+        assert "lib/log.py:7: self.rows.append(row)" in text
+        assert "train.py:24: log(loss)" in text
+        assert "outputs[*]: 3.0 MiB on cuda:0" in text
+        assert words in text
 
 
 def test_the_command_has_all_that_changed_the_run(report, sample):
@@ -141,9 +216,15 @@ def test_the_whole_catalogue_fits_an_issue_with_every_row(report, sample):
     ]
     text = report(*records).text
     assert len(text) <= 65_536
-    assert len(tables(text)[0]) == len(records)
-    assert text.count("**Holder:**") >= len(records)
+    assert len(tables(text)[0]) == len(catalogue())
     assert "Left out to fit an issue" in text
+
+
+def test_a_long_history_gives_way_to_the_newest_commit(report, sample):
+    text = report(*(sample(environment={"commit": f"{n:08}"}) for n in range(100))).text
+    assert len(tables(text)[0]) == 2
+    assert "00000099" in text
+    assert "Left out to fit an issue: earlier commits." in text
 
 
 def test_rows_that_cannot_fit_are_kept_and_the_user_is_told(report, sample):

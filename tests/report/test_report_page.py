@@ -61,7 +61,7 @@ def open_page(browser, report, tmp_path):
 def test_the_page_has_the_glance_then_each_scenario(open_page, sample):
     page = open_page(sample(), sample(backend="xla"), sample("broken"), sample("elsewhere"))
     glance = [row.split("\t") for row in page.locator(".glance tr").all_inner_texts()]
-    assert glance[0] == ["scenario", "cpu", "xla:cpu"]
+    assert glance[0] == ["Scenarios", "cpu", "xla:cpu"]
     statuses = [re.findall("failed|skipped|reproduced|not run", "".join(it)) for it in glance[1:]]
     assert statuses == [["failed", "not run"], ["skipped", "not run"], ["reproduced"] * 2]
     assert page.locator(".glance").bounding_box()["width"] < 360
@@ -70,8 +70,8 @@ def test_the_page_has_the_glance_then_each_scenario(open_page, sample):
     assert "Holder: kept" in section.inner_text()
     assert "kept[:] =" in section.locator(".added").last.inner_text()
     chart = section.get_by_role("img", name="heap in use").first
-    leaky, fixed = (chart.locator(f".curve.{it}") for it in ("leaky", "other"))
-    assert leaky.evaluate("it => it.getBBox().height") > 100
+    leaky, fixed = (chart.locator(f".curve.{it} path") for it in ("leaky", "other"))
+    assert leaky.evaluate("it => it.getBBox().height") > 80
     assert fixed.evaluate("it => it.getBBox().height") < 5
 
     # Without colour, dashes tell the curves apart.

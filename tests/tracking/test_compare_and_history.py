@@ -2,13 +2,15 @@
 
 import importlib.util
 import json
+import re
 import shutil
 
 import pytest
 
-from leakbench._tracking import index
+from leakbench._base.git import git
+from leakbench._records import index
+from leakbench._report.history import make_timelines
 from leakbench._tracking.compare import compare
-from leakbench._tracking.history import find_series
 from support import leakbench
 
 MIB = 2**20
@@ -16,7 +18,7 @@ ROW = "| hidden_state | cpu | fixed | peak (heap in use) | 2.0 MiB | 3.0 MiB | +
 
 
 def compared(before, after, *stores):
-    return compare(str(before), str(after), stores, index.Index())
+    return compare(str(before), str(after), stores, index.RecordIndex())[0]
 
 
 def test_files_folders_and_commits_give_the_same_table(made_up, tmp_path):
@@ -27,6 +29,55 @@ def test_files_folders_and_commits_give_the_same_table(made_up, tmp_path):
     assert ROW in output
     assert "| torch | 2.13.0 | 2.14.0 | all |" in output
     assert "leaky" not in output
+
+
+def test_a_users_commits_are_compared_in_their_repository(made_up, tmp_path):
+    store, commits = tmp_path / ".leakbench/runs", []
+    who = (
+        "-c",
+        "user.name=test",
+        "-c",
+        "user.email=test@example.invalid",
+        "-c",
+        "commit.gpgsign=false",
+    )
+    git(tmp_path, "init")
+    for _ in range(2):
+        git(tmp_path, *who, "commit", "--allow-empty", "--message", "Change")
+        commits.append(git(tmp_path, "rev-parse", "HEAD"))
+    # The second commit's change was also measured before it was committed.
+    for day, (commit, peak) in enumerate([(0, 2), (0, 3), (1, 3)]):
+        own = {"project_commit": commits[commit], "project_dirty": day == 1}
+        made_up(store, day, peak=peak * MIB, file="bench.py", scenario="bench", **own)
+    done = leakbench("compare", "HEAD~1", "HEAD", "--fail-on-regression", cwd=tmp_path)
+    assert (done.returncode, ROW.replace("hidden_state", "bench") in done.stdout) == (1, True)
+    table = leakbench("history", "bench.py", cwd=tmp_path).stdout
+    old, new = (it[:8] for it in commits)
+    assert re.findall(r"03:00 \| (.*?) \|", table) == [old, f"{old} edited", new]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "is_worse"),
+    [
+        ({}, {"peak": MIB}, False),
+        ({}, {"status": "clean"}, False),
+        ({"status": "clean"}, {}, True),
+        ({}, {"status": "failed"}, True),
+        ({"status": "failed"}, {}, False),
+    ],
+)
+def test_only_a_change_for_the_worse_is_a_regression(made_up, tmp_path, before, after, is_worse):
+    old, new = made_up(tmp_path, 0, **before), made_up(tmp_path, 1, **after)
+    assert compare(str(old), str(new), (), index.RecordIndex())[1] is is_worse
+
+
+def test_history_has_a_column_for_each_meter(made_up):
+    (timeline,) = make_timelines([made_up(), made_up(day=1, peak=5 * MIB, meter="resident")])
+    header, rows, _ = timeline.table()
+    columns = dict(zip(header, zip(*rows, strict=True), strict=True))
+    assert columns["fixed peak (heap in use)"] == ("2.0 MiB", "")
+    assert columns["fixed peak (resident set)"] == ("", "5.0 MiB")
+    assert "regression" not in columns["change"][1]
 
 
 def test_any_layout_of_a_record_is_read(made_up, tmp_path):
@@ -110,8 +161,8 @@ def test_a_corrupt_record_is_named_and_the_rest_opens(made_up, tmp_path, damage)
     corrupt.write_bytes(damage(corrupt.read_bytes()))
     done = leakbench("compare", old, "new", cwd=tmp_path)
     assert (done.returncode, ROW in done.stdout, corrupt.name in done.stderr) == (0, True, True)
-    found = index.Index()
-    (records,) = find_series("hidden_state", [tmp_path], (), found).values()
+    found = index.RecordIndex()
+    records = list(found.open(found.scan([tmp_path], "hidden_state")))
     assert (len(records), list(found.problems)) == (2, [corrupt])
 
 
@@ -138,8 +189,8 @@ def test_only_the_chosen_records_are_parsed_in_full(made_up, tmp_path, monkeypat
     monkeypatch.setattr(index, "read_records", lambda path: opened.append(path) or read(path))
     compared("00010001", "000a000a", tmp_path)
     assert len(opened) == 6
-    find_series("a", [tmp_path], (), index.Index())
-    assert len(opened) == 16
+    assert len(index.RecordIndex().scan([tmp_path], "a")) == 10
+    assert len(opened) == 6
 
 
 @pytest.mark.parametrize(

@@ -11,9 +11,8 @@ import psutil
 
 from .._base.files import write_atomically
 from .._base.text import plain
-from .._records.record import Record
+from .._records.record import Record, figure_text
 from .._records.store import read_records
-from .._report.text import figure_text
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,8 @@
 
 import os
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -16,7 +15,6 @@ _FACTS = (
     *("created", "scenario", "kind", "backend", "series", "variant", "status", "expected"),
     *("reason", "verdict", "size", "steps", "seed", "torch", "python", "commit", "holder"),
 )
-_STATISTICS: Any = ["median", "min", "max", "count"]
 
 
 def meter_column(figure: str) -> str:
@@ -53,29 +51,3 @@ def load(path: str | os.PathLike[str]) -> pd.DataFrame:
     for problem in problems:
         warnings.warn(str(problem), stacklevel=2)
     return to_frame(records)
-
-
-class Spread(NamedTuple):
-    """One figure on one meter, over the runs that measured it."""
-
-    meter: str
-    median: float
-    lowest: float
-    highest: float
-    runs: int
-
-
-def spreads(groups: Sequence[Sequence[Record]]) -> list[dict[tuple[str, str], list[Spread]]]:
-    """For each group of repeats, the spread by variant and figure. Meters are never pooled."""
-    frame = to_frame(record for group in groups for record in group)
-    frame["group"] = [
-        number for number, group in enumerate(groups) for it in group for _ in it["variants"]
-    ]
-    found: list[dict[tuple[str, str], list[Spread]]] = [{} for _ in groups]
-    for figure in FIGURES:
-        measured = frame.dropna(subset=figure)
-        meters = measured[meter_column(figure)].fillna("unnamed meter")
-        table = measured.groupby(["group", "variant", meters], sort=False)[figure]
-        for (number, variant, meter), *numbers in table.agg(_STATISTICS).itertuples(name=None):
-            found[number].setdefault((variant, figure), []).append(Spread(meter, *numbers))
-    return found

@@ -3,14 +3,16 @@
 import contextlib
 import functools
 import getpass
+import json
 import os
 import re
 import socket
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote, quote_plus
 
 from .record import Record
 
@@ -28,8 +30,15 @@ _SECRET_NAME = re.compile(
 )
 # No name gives these away, but nothing else is long and mixes letters with digits so.
 _OPAQUE = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w+=-]{20,}")
+# Where a message or a key may have been cut short.
+_CUT = re.compile(r"""$|\.\.\.|…|['";\n]| \(""")
+# A password may hold `@` and `/` itself, so it runs to the last `@`. Digits alone are a port.
+_URL_LOGIN = re.compile(r"(?<=://)[^/\s:@\[]{0,200}:(?!\d+(?:/|$))(\S{1,500})(?=@)")
 _SECRET_SHAPES = re.compile(
-    r"(?<=://)[^/\s@]{1,500}(?=@)"
+    rf"{_URL_LOGIN.pattern}|(?<=://)[^/\s@]{{1,500}}(?=@)"
+    # A login that was cut short before its `@`.
+    r"|(?<=://)[^/\s:@\[]{0,200}:(?!\d{1,5}\b)[^\s'\"{$%<]{1,500}?(?=\.\.\.|…|$| \()"
+    r"|(?<=hooks\.slack\.com/)[\w/]+|(?<=/api/webhooks/)[\w/-]+"
     r"|\b(?:hf_|gh[pousr]_|github_pat_|glpat-|sk-|xox[abps]-)[\w-]*[A-Za-z0-9]{16}[\w-]*"
     r"|\b(?:AKIA|ASIA)[A-Z0-9]{16}\b"
     r"|(?<=Bearer )[\w.+/=-]{12,}"
@@ -38,7 +47,8 @@ _SECRET_SHAPES = re.compile(
 _LABELLED_SECRET = re.compile(
     rf"(--[\w-]{{0,40}}{_SECRET_WORD}[= ]+)[^\s'\"-][^\s'\"]*"
     rf"|({_SECRET_WORD}['\"]? ?[=:,] ?['\"])[^\s'\"]{{8,}}(?=['\"])"
-    rf"|({_SECRET_WORD}=)(?=[\w+/-]*\d)[\w+/-]{{8,}}",
+    rf"|({_SECRET_WORD}=)(?=[\w+/-]*\d)[\w+/-]{{8,}}"
+    rf"|([?&;][\w-]{{0,40}}(?:{_SECRET_WORD}|signature)=)[^\s&;'\"]+",  # in a URL's query
     re.I,
 )
 # leakbench's own words and numbers, which a user named `cpu` must not change.
@@ -46,9 +56,12 @@ _OWN_FIELDS = {
     *("origin", "created", "kind", "backend", "status", "expected", "verdict", "baseline"),
     *("meters", "traces", "results", "evidence", "size", "commit", "device", "system"),
     *("python", "torch", "torch_xla", "cuda", "libc", "leakbench"),
+    *("ending", "project_commit", "scenario_hash"),
 }
 _CATALOGUE_FIELDS = {"scenario", "summary", "fix", "diff", "source"}
 _USERS = ("values", "given")
+# Quoted text and paths are data. Elsewhere `test_loader` is code, even to a user named `test`.
+_DATA = re.compile(r"""'[^'\n]*'?|"[^"\n]*"?|[/\\][^\s'"]+""")
 
 
 def scrub(text: str) -> str:
@@ -83,23 +96,62 @@ def scrub_records(records: Iterable[Record]) -> list[Record]:
 
 
 def _scrubber() -> Callable[[str], str]:
-    secrets = sorted(_known_secrets(), key=len, reverse=True)
+    spellings = {spelling for secret in _known_secrets() for spelling in _spellings(secret)}
+    secrets = sorted(spellings, key=len, reverse=True)
+    names = _own_names()
     rules: list[tuple[str | re.Pattern[str], str]] = []
     for find, stand_in in ((Path.cwd, "."), (Path.home, "~")):
         with contextlib.suppress(OSError, RuntimeError):
             if len(find().parts) > 1:
                 rules.append((rf"(?<![\w.]){re.escape(str(find()))}(?![\w-])", stand_in))
-    rules += [(_ANY_HOME, "~"), (_SECRET_SHAPES, SECRET), (_LABELLED_SECRET, rf"\1\2\3{SECRET}")]
-    rules += [(_whole_name(name), stand_in) for name, stand_in in _own_names().items() if name]
+    rules += [(_ANY_HOME, "~"), (_SECRET_SHAPES, SECRET), (_LABELLED_SECRET, rf"\1\2\3\4{SECRET}")]
+    rules += [(_whole_name(name), stand_in) for name, stand_in in names.items()]
+
+    def without_names(data: re.Match[str]) -> str:
+        text = data[0]
+        for name in sorted(names.keys() - {"root"}, key=len, reverse=True):
+            # As in `alice_run1`, `alice2` and `AliceRun`, but not in `malice`.
+            part = rf"(?:(?<![A-Za-z<])|(?<=[a-z])(?=[A-Z]))(?i:{re.escape(name)})(?![a-z>])"
+            text = re.sub(part, names[name], text)
+        return text
 
     def clean(text: str) -> str:
         for secret in secrets:
             text = text.replace(secret, SECRET)
+        text = _without_pieces(text, secrets)
         for pattern, stand_in in rules:
             text = re.sub(pattern, stand_in, text)
-        return text
+        return _DATA.sub(without_names, text)
 
     return clean
+
+
+def _spellings(secret: str) -> set[str]:
+    """As it is, and as `repr`, JSON, a URL or a one-line message writes it, once or twice over."""
+    found = {secret}
+    for _ in range(2):
+        for it in list(found):
+            found |= {repr(it)[1:-1], repr(f'"{it}')[2:-1], ascii(it)[1:-1], json.dumps(it)[1:-1]}
+    raw = secret.encode(errors="surrogatepass")
+    found |= {repr(raw)[2:-1], quote(raw, safe=""), quote_plus(raw), " ".join(secret.split())}
+    return {it for it in found if len(it) >= SHORTEST_SECRET}
+
+
+def _without_pieces(text: str, secrets: Sequence[str]) -> str:
+    """Without the start of a secret that was cut short, or the end that follows an ellipsis."""
+    for start in {it[:SHORTEST_SECRET] for it in secrets}:
+        at = len(text)
+        while (at := text.rfind(start, 0, at)) >= 0:
+            stop = at + len(start)
+            while stop < len(text) and any(it.startswith(text[at : stop + 1]) for it in secrets):
+                stop += 1
+            if _CUT.match(text, stop) and not text[at:stop].endswith("://"):
+                text = text[:at] + SECRET + text[stop:]
+    for secret in (it for it in secrets if it[-SHORTEST_SECRET:] in text):
+        for size in range(len(secret), SHORTEST_SECRET - 1, -1):
+            for ellipsis in ("...", "…"):
+                text = text.replace(ellipsis + secret[-size:], ellipsis + SECRET)
+    return text
 
 
 def _known_secrets() -> set[str]:
@@ -107,9 +159,12 @@ def _known_secrets() -> set[str]:
     named = [(flag, value) for flag, value in pairwise(sys.argv) if re.fullmatch(r"-[\w-]+", flag)]
     named += [(name, value) for name, _, value in (it.partition("=") for it in sys.argv)]
     named = [(name, value) for name, value in named if not value.startswith("-")]
+    named += os.environ.items()
+    urls = [it for _, it in named if re.match(r"[\w+:]+://", it)]
+    named += [("password", login[1]) for login in map(_URL_LOGIN.search, urls) if login]
     return {
         value
-        for name, value in (*os.environ.items(), *named)
+        for name, value in named
         if len(value) >= SHORTEST_SECRET and (_SECRET_NAME.search(name) or _looks_random(value))
     }
 
@@ -124,7 +179,7 @@ def _own_names() -> dict[str, str]:
     names = {host: "<host>", host.partition(".")[0]: "<host>"}
     with contextlib.suppress(OSError, KeyError):
         names[getpass.getuser()] = "<user>"
-    return names
+    return {name: stand_in for name, stand_in in names.items() if name}
 
 
 def _whole_name(name: str) -> str:

@@ -4,7 +4,7 @@ import json
 import os
 import re
 import secrets
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from datetime import datetime, timezone
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from .._base.errors import UsageError
 from .._base.files import make_ignored_folder, write_atomically
 from .._base.units import MIB
 from .record import Record
-from .validation import NotARecordError, check_record
+from .validation import NotARecordError, parse_records
 
 HOME = Path(".leakbench")
 RUNS = HOME / "runs"
@@ -57,36 +57,32 @@ def read_records(path: Path) -> list[Record]:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise NotARecordError("not a leakbench record: it is larger than 64 MiB")
-        try:
-            # Given bytes, json finds the encoding: UTF-8 with or without a BOM, or UTF-16.
-            data = json.loads(path.read_bytes())
-        except (ValueError, RecursionError) as error:
-            raise NotARecordError(f"not a leakbench record: it is not JSON ({error})") from None
-        return [
-            check_record(item) for item in (data if isinstance(data, list) and data else [data])
-        ]
+        return parse_records(path.read_bytes())
     except OSError as error:
         raise UsageError(f"{path}: {error.strerror}") from None
     except UsageError as error:
         raise type(error)(f"{path}: {error}") from None
 
 
-def record_files(path: Path) -> list[Path]:
-    """The file itself, or the JSON files below a folder, hidden ones and asv's own left out."""
+def record_files(path: Path) -> Iterator[str]:
+    """The file itself, or the JSON files below a folder, hidden ones and asv's own left out.
+
+    As text, because making a year of nights into Path objects takes a second.
+    """
     if not path.is_dir():
-        return [path]
-    found = []
+        yield str(path)
     for folder, subfolders, names in os.walk(path):
-        subfolders[:] = [name for name in subfolders if name != "asv" and name[0] != "."]
-        found += [Path(folder, name) for name in names if name.endswith(".json") and name[0] != "."]
-    return sorted(found)
+        subfolders[:] = sorted(it for it in subfolders if it != "asv" and it[0] != ".")
+        for name in sorted(names):
+            if name.lower().endswith(".json") and name[0] != ".":
+                yield f"{folder}/{name}"
 
 
 def load_records(paths: Iterable[Path]) -> tuple[list[Record], list[UsageError]]:
     """Every record that opens, oldest first, and an error for each file that does not."""
     records: list[Record] = []
     problems: list[UsageError] = []
-    files = {file.resolve(): file for path in paths for file in record_files(path)}
+    files = {os.path.realpath(file): Path(file) for path in paths for file in record_files(path)}
     for file in files.values():
         try:
             records += read_records(file)

@@ -1,13 +1,19 @@
-"""Whether parsed JSON is a record that this release can read."""
+"""Whether a file holds records that this release can read."""
 
-import functools
-import math
-import types
-import typing
-from typing import Any, Literal, cast
+import json
+import sys
+from datetime import datetime, timezone
+from typing import Any, cast
 
 from .._base.errors import UsageError
-from .record import FORMAT, Record
+from .record import FIGURES, FORMAT, Record, VariantRecord
+
+# Parsed, `[[],[],…]` takes 24 times its size. Real records stay under both of these limits:
+# 64 MiB of the smallest have 600,000 brackets, and the longest traces have 200,000 numbers.
+MOST_BRACKETS = 1_000_000
+MOST_VALUES_A_RECORD = 1_000_000
+DEEPEST_NESTING = 16
+LARGEST_READING = 2**64
 
 
 class NotARecordError(UsageError):
@@ -18,47 +24,81 @@ class NewerFormatError(UsageError):
     """The record is sound, and needs a later release. It must not be set aside as damaged."""
 
 
-def check_record(data: object) -> Record:
+def parse_records(data: bytes) -> list[Record]:
+    """A record or an array of them, in UTF-8 or UTF-16."""
+    try:
+        text = data.decode(json.detect_encoding(data))
+        most_values = MOST_VALUES_A_RECORD * max(text.count('"format"'), 1)
+        if text.count("[") + text.count("{") > MOST_BRACKETS or text.count(",") > most_values:
+            raise ValueError("it has far more parts than records have")
+        parsed = json.loads(text)
+        return [
+            _checked(it) for it in (parsed if isinstance(parsed, list) and parsed else [parsed])
+        ]
+    except NewerFormatError:
+        raise
+    except (json.JSONDecodeError, UnicodeError, RecursionError) as error:
+        raise NotARecordError(f"not a leakbench record: it is not JSON ({error})") from None
+    except ValueError as error:
+        raise NotARecordError(f"not a leakbench record: {error}") from None
+
+
+def utc_time(text: str) -> str:
+    """Any ISO time as a record writes it, so that times sort as text."""
+    try:
+        time = datetime.fromisoformat(text.replace("Z", "+00:00"))
+        time = time.astimezone(timezone.utc) if time.tzinfo else time
+    except (ValueError, OverflowError):
+        raise ValueError(f"{text[:40]!r} is no time") from None
+    return time.replace(tzinfo=None).isoformat(timespec="milliseconds") + "Z"
+
+
+def _checked(data: object) -> Record:
+    import msgspec  # here, since workers and watched jobs only write records
+
     version = data.get("format") if isinstance(data, dict) else None
     if type(version) is not int or version < 1:
-        raise NotARecordError("not a leakbench record: it has no whole number for its format")
+        raise ValueError("it has no whole number for its format")
     if version > FORMAT:
         raise NewerFormatError(
             f"its format is {version}, and this release reads up to {FORMAT}: upgrade leakbench"
         )
-    _check(data, Record, "")
+    # Only as a check: the converted copy would lose the fields that a later release has added.
+    msgspec.convert(data, Record)
     record = cast(Record, data)
-    for variant in record["variants"].values():
-        if any(len(it["steps"]) != len(it["values"]) for it in variant["traces"].values()):
-            raise NotARecordError("not a leakbench record: a trace has readings without steps")
+    _check_size(record, "the record", 0)
+    if record["origin"] not in ("run", "check", "watch"):
+        raise ValueError(f"its origin is {record['origin'][:40]!r}, not run, check or watch")
+    record["created"] = utc_time(record["created"])
+    for name, variant in record["variants"].items():
+        _check_variant(variant, name[:40])
     return record
 
 
-_fields = functools.cache(typing.get_type_hints)
-
-
-def _check(value: Any, shape: Any, where: str) -> None:
-    """Hold `value` against a type of record.py, so that the format is stated only there."""
-    origin, arguments = typing.get_origin(shape), typing.get_args(shape)
-    if shape is Any:
-        return
-    if origin in (typing.Union, types.UnionType):  # always `X | None`
-        return None if value is None else _check(value, arguments[0], where)
-    if origin is Literal:
-        fits = value in arguments
-    elif shape is float:
-        fits = type(value) in (int, float) and abs(value) < math.inf
-    else:
-        fits = type(value) is (dict if typing.is_typeddict(shape) else origin or shape)
-    if not fits:
-        raise NotARecordError(f"not a leakbench record: {where[1:]} is missing or malformed")
-    if typing.is_typeddict(shape):
-        for name, field in _fields(shape).items():
-            if name in value or name in shape.__required_keys__:
-                _check(value.get(name, ...), field, f"{where}.{name}")
-    elif origin is dict:
+def _check_size(value: Any, field: str, depth: int, largest: float = LARGEST_READING) -> None:
+    if field in ("settings", "results"):  # the user's own numbers, such as a loss that diverges
+        largest = sys.float_info.max
+    if depth > DEEPEST_NESTING:
+        raise ValueError(f"{field[:40]} is nested too deeply")
+    if isinstance(value, dict):
         for name, item in value.items():
-            _check(item, arguments[1], f"{where}.{name}")
-    elif origin is list and set(map(type, value)) != {arguments[0]}:  # traces pass at once
-        for item in value:
-            _check(item, arguments[0], where)
+            _check_size(item, name, depth + 1, largest)
+    elif isinstance(value, list):
+        is_trace = set(map(type, value)) == {int}
+        for item in (min(value), max(value)) if is_trace else value:
+            _check_size(item, field, depth + 1, largest)
+    elif isinstance(value, int | float) and not abs(value) <= largest:
+        raise ValueError(f"{field[:40]} holds a number that cannot be a reading")
+
+
+def _check_variant(variant: VariantRecord, name: str) -> None:
+    if variant["verdict"] not in (None, "leak", "clean", "inconclusive"):
+        raise ValueError(f"the verdict of {name} is not leak, clean or inconclusive")
+    for figure in FIGURES:
+        if variant.get(figure) is not None:
+            if figure not in variant["meters"]:
+                raise ValueError(f"{name}.{figure} names no meter")
+        elif figure in variant and figure not in variant["skipped"]:
+            raise ValueError(f"{name}.{figure} is null, with no reason why it was skipped")
+    if any(len(it["steps"]) != len(it["values"]) for it in variant["traces"].values()):
+        raise ValueError(f"a trace of {name} has readings without steps")

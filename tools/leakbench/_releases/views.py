@@ -8,8 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from .._base.text import plain
-from .._records.record import METER_NAMES, Record, is_as_expected
-from .._report.text import figure_text
+from .._records.record import METER_NAMES, Record, figure_text, is_as_expected
 from .search import DECISIVE, Bisection
 
 Column = tuple[Version, Record]

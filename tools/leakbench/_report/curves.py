@@ -1,93 +1,47 @@
-"""Memory against steps, ready for either the page or the image to draw."""
+"""What the plotter is given: a group's memory against steps, and a series' figures over time."""
 
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from itertools import pairwise
+from statistics import median
 
-from .._base.units import GIB, KIB, MIB
-from .._records.record import VariantRecord
-from .groups import Group
-from .tables import judged_figure, meter_name
+from .findings import curve_meter
+from .groups import Case, Group, split
+from .history import Timeline
+from .plot import Panel, Point, image
+from .tables import TITLES
 
 RUNS_DRAWN = 5
 MOST_POINTS = 240
-# A smaller range would blow the noise of a level curve up to look like a leak.
-LEAST_RANGE_BYTES = 16 * KIB
-
-Point = tuple[float, float]
+MOST_RELEASE_MARKS = 12  # torch's nightly builds change every night
 
 
-@dataclass(frozen=True)
-class Line:
-    variant: str
-    runs: Sequence[Sequence[Point]]
-    peak: float | None  # where the peak is what is judged: it lies between the readings
+def curves_image(cases: Sequence[Case], image_format: str) -> bytes:
+    panels = [group_panel(case, group) for case in cases for group in case.groups]
+    columns = min(len(panels), 2 if len(panels) == 4 else 3 if len(panels) <= 12 else 5)
+    return image(panels, columns, image_format)
 
 
-@dataclass(frozen=True)
-class Chart:
-    """All values are in `unit`, which is empty for a count."""
-
-    meter: str
-    unit: str
-    lines: Sequence[Line]
-    last_step: float
-    bottom: float
-    top: float
-
-    @property
-    def axis_title(self) -> str:
-        return f"{self.meter}, {self.unit}" if self.unit else self.meter
-
-
-def curve_meter(variant: VariantRecord) -> str | None:
-    """The meter of the memory kept, unless only a count grows."""
-    growing, kept = variant["growing"], variant["meters"].get("kept_bytes")
-    only_counts = list(growing) if all(name in variant["counts"] for name in growing) else []
-    choices = (*only_counts, kept, variant["meters"].get("growth_bytes_per_step"))
-    traces = variant["traces"]
-    return next((name for name in choices if name in traces and traces[name]["steps"]), None)
-
-
-def make_chart(group: Group) -> Chart | None:
-    """None where nothing was read."""
+def group_panel(case: Case, group: Group) -> Panel:
+    title = [case.name, f"{case.label(group)}: {group.status}"]
     variants = sorted(group.measured.values(), key=lambda it: it["verdict"] != "leak")
     meter = next(filter(None, map(curve_meter, variants)), None)
     if meter is None:
-        return None
-    runs: dict[str, list[list[Point]]] = {}
+        return Panel(title, note=group.record["reason"] or "no readings")
+    traces = defaultdict(list)
     for record in group.records:
         for name, variant in record["variants"].items():
             if (trace := variant["traces"].get(meter)) and trace["steps"]:
-                points: list[Point] = list(zip(trace["steps"], trace["values"], strict=True))
-                runs.setdefault(name, []).append(_thinned(points))
-    peaks = {
-        name: spread.median
-        for name in runs
-        for spread in group.figures.get((name, "peak_bytes"), ())
-        if judged_figure(group.record) == "peak_bytes" and spread.meter == meter
+                traces[name].append(zip(trace["steps"], trace["values"], strict=True))
+    curves = {
+        name: [_thinned(list(it)) for it in runs[-RUNS_DRAWN:]] for name, runs in traces.items()
     }
-    drawn = [point for curves in runs.values() for curve in curves[-RUNS_DRAWN:] for point in curve]
-    values = [0, *peaks.values(), *(value for _, value in drawn)]
-    is_count = any(meter in variant["counts"] for variant in variants)
-    top = max(*values, 4 if is_count else LEAST_RANGE_BYTES)
-    unit, size = ("", 1) if is_count else _unit(max(top, -min(values)))
-    lines = [
-        Line(
-            name,
-            [[(step, value / size) for step, value in curve] for curve in curves[-RUNS_DRAWN:]],
-            peaks[name] / size if name in peaks else None,
-        )
-        for name, curves in runs.items()
-    ]
-    last_step = max(1, *(step for step, _ in drawn))
-    return Chart(meter_name(meter), unit, lines, last_step, min(values) / size, top / size)
-
-
-def _unit(largest: float) -> tuple[str, int]:
-    return next(
-        (it for it in (("GiB", GIB), ("MiB", MIB)) if largest >= 2 * it[1]),
-        ("KiB", KIB),
-    )
+    peaks = {
+        name: median(values)
+        for name in (curves if group.judged_figure == "peak_bytes" else ())
+        if (values := group.figures.get((name, "peak_bytes"), {}).get(meter))
+    }
+    return Panel(title, meter, curves, peaks)
 
 
 def _thinned(points: list[Point]) -> list[Point]:
@@ -98,3 +52,32 @@ def _thinned(points: list[Point]) -> list[Point]:
         stretch = sorted(points[start : start + width], key=lambda point: point[1])
         kept |= {stretch[0], stretch[-1]}
     return sorted(kept)
+
+
+def history_image(timelines: Sequence[Timeline], image_format: str) -> bytes:
+    """Each series starts a row, with a panel for each figure and meter."""
+    panels: list[Panel | None] = []
+    for timeline in timelines:
+        panels += _history_panels(timeline)
+        panels += [None] * (-len(panels) % 3)
+    return image(panels, 3, image_format)
+
+
+def _history_panels(timeline: Timeline) -> list[Panel]:
+    known = [it for it in timeline.rows if it.torch]
+    firsts = [later for earlier, later in pairwise(known) if later.torch != earlier.torch]
+    events = {it.time: f"torch {it.torch}" for it in firsts if len(firsts) <= MOST_RELEASE_MARKS}
+    gaps = [it.time for it in timeline.rows if not it.figures]
+    # A line between runs with other settings would claim that memory changed.
+    comparable = split(timeline.rows, lambda it: it.work)
+    curves: dict[tuple[str, str], dict[str, list[list[Point]]]] = defaultdict(dict)
+    for key in timeline.columns:
+        runs = (
+            [(it.time, it.figures[key]) for it in rows if key in it.figures] for rows in comparable
+        )
+        variant, figure, meter = key
+        curves[figure, meter][variant] = list(filter(None, runs))
+    return [
+        Panel([timeline.title, TITLES[figure]], meter, lines, events=events, gaps=gaps)
+        for (figure, meter), lines in curves.items()
+    ]

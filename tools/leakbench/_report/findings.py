@@ -2,40 +2,35 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from statistics import median
 
 from .._base.units import format_bytes
+from .._judge.kinds import GROWTH
+from .._meters.table import is_count, label_of
 from .._records.record import VariantRecord, is_as_expected
-from .curves import curve_meter
 from .groups import Case, Group
-from .tables import OPTIONAL, TITLES, clip, growing_counts, judged_figure, meter_name
-from .text import NATIVE
+from .tables import OPTIONAL, TITLES
+from .text import Remark, clip, ending_text, growing_counts, holder_remarks, size_text
 
-HOLDERS_SHOWN = 3
 LEGEND = (
     "Figures are above the baseline, and each names its meter. Over repeated runs a figure is "
     "the median, with the lowest and highest in brackets."
 )
 
 
-class Remark(NamedTuple):
-    label: str
-    text: str
-    code: str = ""  # a piece of the user's program, which comes before the text
-
-
 def finding(case: Case) -> str:
-    """One sentence: what was found where it shows best, and where the status is another."""
-    lead = case.lead
-    sentence = f"{case.name} {_outcome(lead)} on {case.label(lead)}{_evidence(lead)}"
+    """What was found where it shows best, and where the status is another."""
+    lead, record = case.lead, case.lead.record
+    has_figures = record["status"] not in ("skipped", "failed", "inconclusive")
+    evidence = figures_text(lead) if has_figures else clip(record["reason"] or "")
+    sentence = f"{case.name} {_outcome(lead)} on {case.label(lead)}"
+    sentence += f": {evidence}" if evidence else ""
     others = [
-        f"{it.status} on {case.label(it)}"
-        for it in case.groups
-        if it.status != lead.status and it.record["status"] != "skipped"
+        it for it in case.groups if it.status != lead.status and it.record["status"] != "skipped"
     ]
-    if others:
-        sentence += f"; {'; '.join(others[:4])}" + (" and more" if others[4:] else "")
-    return clip(sentence.rstrip("."), 1200) + "."
+    sentence += "".join(f"; {it.status} on {case.label(it)}" for it in others[:4])
+    sentence += " and more" if others[4:] else ""
+    return f"{clip(sentence.rstrip('.'), 1200)}. {ending_text(record)}".rstrip()
 
 
 def overall_finding(cases: Sequence[Case]) -> str:
@@ -48,6 +43,11 @@ def overall_finding(cases: Sequence[Case]) -> str:
     if odd := list(dict.fromkeys(it["scenario"] for it in records if not is_as_expected(it))):
         sentence += f"; not as expected: {clip(', '.join(odd))}"
     return sentence + "."
+
+
+def baselines(cases: Sequence[Case]) -> list[str]:
+    found = (it.record["baseline"] for case in cases for it in case.groups if it.measured)
+    return [f"Baseline: {clip(text)}." for text in dict.fromkeys(found) if text]
 
 
 def _outcome(group: Group) -> str:
@@ -70,70 +70,80 @@ def _outcome(group: Group) -> str:
     return outcome + (f" in {agreeing} of {runs} runs" if runs > 1 else "")
 
 
-def _evidence(group: Group) -> str:
+def figures_text(group: Group, *, brief: bool = False) -> str:
+    """The judged figure of every variant, even one that lacks it, and the counts that grow."""
     record = group.record
-    if record["status"] in ("skipped", "failed", "inconclusive"):
-        return f": {clip(record['reason'])}" if record["reason"] else ""
-    figure = "growth_bytes_per_step"
-    if record["status"] != "unexpected_leak":
-        figure = judged_figure(record)
-    parts = [growing_counts(group)] if growing_counts(group) else []
-    spreads = {
-        name: max(group.figures[name, figure], key=lambda it: it.runs)
-        for name in record["variants"]
-        if (name, figure) in group.figures
-    }
-    if spreads:
-        meters = {meter_name(it.meter): None for it in spreads.values()}
-        sizes = " against ".join(
-            format_bytes(it.median, signed="per_step" in figure)
-            + (f" {name}" if len(spreads) > 1 else "")
-            for name, it in spreads.items()
-        )
-        steps = min(record["variants"][name]["steps"] for name in spreads)
-        what = TITLES[figure].replace("kept", "memory kept")
-        parts.append(f"{what} is {sizes} ({' against '.join(meters)}, {steps} steps)")
-    return f": {', and '.join(parts)}" if parts else ""
+    is_unexpected = record["status"] == "unexpected_leak"  # only growth can be
+    figure = GROWTH if is_unexpected else group.judged_figure
+    counts = [
+        text + (" in fixed" if name == "fixed" else "")
+        for name, variant in group.measured.items()
+        for text in growing_counts(variant)
+    ]
+    found = {}  # by variant, the meter that most runs used and their median
+    for name in record["variants"]:
+        if by_meter := group.figures.get((name, figure)):
+            meter, values = max(by_meter.items(), key=lambda it: len(it[1]))
+            found[name] = label_of(meter), median(values)
+    if not found:
+        return ", ".join(counts)
+    meters = list({meter for meter, _ in found.values()})
+    sizes = []
+    for name in record["variants"]:
+        size = size_text(found[name][1], figure) if name in found else "unknown"
+        size += f" {name}" if len(record["variants"]) > 1 and not brief else ""
+        sizes.append(size + (f" ({found[name][0]})" if meters[1:] and name in found else ""))
+    about = [] if meters[1:] else meters
+    if brief:
+        text, title = " vs ".join(sizes), TITLES[figure].removesuffix(" at the end")
+        text = f"{text} a step" if "per_step" in figure else f"{title} {text}"
+        about += [f"{len(group.records)} runs"] * (len(group.records) > 1)
+    else:
+        text = f"{TITLES[figure].replace('kept', 'memory kept')} is {' against '.join(sizes)}"
+        about.append(f"{min(record['variants'][name]['steps'] for name in found)} steps")
+    text += f" ({', '.join(about)})" if about else ""
+    return ", ".join([text, *counts]) if brief else ", and ".join([*counts, text])
 
 
 def remarks(group: Group) -> list[Remark]:
     """The answers to what a maintainer asks next."""
-    found = [Remark("Reason", it["reason"]) for it in group.records if it["reason"]]
+    reasons = dict.fromkeys(it["reason"] for it in group.records)
+    found = [Remark("Reason", reason) for reason in reasons if reason]
+    skips = {}  # why a cell of the table says "skipped"
     for name, variant in group.measured.items():
-        whose = f" ({name})" if name == "fixed" else ""
         if name != "fixed" or variant["verdict"] != "clean":
-            about = [*_holders(variant), *_collection(variant), *_trend(variant, group)]
+            whose = " (fixed)" if name == "fixed" else ""
+            about = [*_holders(variant), _collection(variant), *_trend(variant, group)]
             found += [it._replace(label=it.label + whose) for it in about]
-    found += [Remark("Note", note) for note in group.record["notes"]]
-    found += [Remark("Not measured", reason) for reason in _skips(group)]
-    return [Remark(label, clip(text), clip(code)) for label, text, code in dict.fromkeys(found)]
+        for figure, title in TITLES.items():
+            if figure in variant["skipped"] and figure not in OPTIONAL:
+                skips[Remark("Not measured", f"{title}: {variant['skipped'][figure]}")] = None
+    found += [*(Remark("Note", note) for note in group.record["notes"]), *skips]
+    return [Remark(*map(clip, it)) for it in found]
 
 
 def _holders(variant: VariantRecord) -> Iterator[Remark]:
-    holders = variant["holders"]
-    if holders is None:
-        if variant["growing"] and variant["verdict"] == "leak":
-            yield Remark("Holder", "no search was made")
-        return
-    for holder in holders[:HOLDERS_SHOWN]:
-        yield Remark("Holder", holder["gain"], holder["path"])
-    if not holders:
-        yield Remark("Holder", NATIVE)
+    if variant["holders"] is None and variant["growing"] and variant["verdict"] == "leak":
+        yield Remark("Holder", "no search was made")
+    yield from holder_remarks(variant)
 
 
-def _collection(variant: VariantRecord) -> Iterator[Remark]:
+def _collection(variant: VariantRecord) -> Remark:
     freed, kept, meters = variant["collectable_bytes"], variant["kept_bytes"], variant["meters"]
     if freed is None:
-        yield Remark(
-            "gc.collect()",
-            f"skipped: {variant['skipped'].get('collectable_bytes', 'no reading')}",
-        )
-        return
-    meter = meters.get("collectable_bytes", "")
-    text = f"frees {format_bytes(freed)}"
-    if kept is not None and kept >= freed and meters.get("kept_bytes") == meter:
+        return Remark("gc.collect()", f"skipped: {variant['skipped']['collectable_bytes']}")
+    meter, text = meters["collectable_bytes"], f"frees {format_bytes(freed)}"
+    if kept is not None and kept >= freed and meters["kept_bytes"] == meter:
         text += f" of the {format_bytes(kept)} kept"
-    yield Remark("gc.collect()", f"{text} ({meter_name(meter)})")
+    return Remark("gc.collect()", f"{text} ({label_of(meter)})")
+
+
+def curve_meter(variant: VariantRecord) -> str | None:
+    """The meter of the memory kept, unless only a count grows."""
+    growing, meters, traces = variant["growing"], variant["meters"], variant["traces"]
+    only_counts = sorted(growing) if all(map(is_count, growing)) else []
+    choices = (*only_counts, meters.get("kept_bytes"), meters.get(GROWTH))
+    return next((name for name in choices if name in traces and traces[name]["steps"]), None)
 
 
 def _trend(variant: VariantRecord, group: Group) -> Iterator[Remark]:
@@ -147,16 +157,8 @@ def _trend(variant: VariantRecord, group: Group) -> Iterator[Remark]:
     for step, value in zip(steps, values, strict=True):
         quarters[4 * (step - first) // length].append(value)
     if all(quarters):
-        show = str if meter in variant["counts"] else format_bytes
+        show = str if is_count(meter) else format_bytes
         floors = " → ".join(show(min(quarter)) for quarter in quarters)
-        yield Remark("Lowest reading in each quarter of the run", f"{floors} ({meter_name(meter)})")
+        yield Remark("Lowest reading in each quarter of the run", f"{floors} ({label_of(meter)})")
     if variant["verdict"] == "clean" and (smallest := variant["smallest_leak_bytes_per_step"]):
         yield Remark("Smallest leak that would have shown", f"{format_bytes(smallest)} a step")
-
-
-def _skips(group: Group) -> Iterator[str]:
-    """Why a cell of the table says "skipped"."""
-    for variant in group.measured.values():
-        for figure, title in TITLES.items():
-            if figure in variant["skipped"] and figure not in OPTIONAL:
-                yield f"{title}: {variant['skipped'][figure]}"

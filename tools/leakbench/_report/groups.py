@@ -1,19 +1,23 @@
 """Sorting records into repeats of one measurement, and those into a case for each scenario."""
 
-import functools
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from functools import cached_property
+from typing import TypeVar
 
-from .._records.frame import Spread, spreads
-from .._records.record import Record, VariantRecord, backend_label
+from .._base.units import format_bytes
+from .._judge.kinds import judged_figure
+from .._meters.table import label_of
+from .._records.changes import is_measured
+from .._records.record import FIGURES, Record, VariantRecord, backend_label, get_figure
+from .._records.series import commits_of, series_of
 from .text import status_text
 
-# What changes from night to night within one series.
-_SUITE = ("leakbench", "commit", "dirty")
-_BACKEND_ORDER = {"cpu": 0, "cuda": 1}
+# The parts of an environment that name the code, and not what it ran on.
+_CODE = ("leakbench", "commit", "dirty", "project_commit", "project_dirty")
+_TELLING_FIRST = ("unexpected_leak", "reproduced", "inconclusive", "clean", "failed", "skipped")
 
 Item = TypeVar("Item")
 
@@ -23,14 +27,24 @@ class Group:
     """Runs of the same code with the same settings in the same environment, oldest first."""
 
     records: Sequence[Record]
-    figures: dict[tuple[str, str], list[Spread]]  # by variant and figure
     environment: int  # counted from 1, over the whole report
 
-    @property
+    @cached_property
     def record(self) -> Record:
         """The run whose holders and readings are shown: the newest that was measured whole."""
-        whole = [it for it in self.records if it["status"] not in ("failed", "skipped")]
+        whole = list(filter(is_measured, self.records))
         return (whole or self.records)[-1]
+
+    @cached_property
+    def figures(self) -> dict[tuple[str, str], dict[str, list[float]]]:
+        """Each run's value by variant and figure, and then by meter: meters are never pooled."""
+        found: dict[tuple[str, str], dict[str, list[float]]] = {}
+        for record in self.records:
+            for name, variant in record["variants"].items():
+                for figure, meter in variant["meters"].items():
+                    if figure in FIGURES and (value := get_figure(variant, figure)) is not None:
+                        found.setdefault((name, figure), {}).setdefault(meter, []).append(value)
+        return found
 
     @property
     def measured(self) -> dict[str, VariantRecord]:
@@ -41,8 +55,35 @@ class Group:
         return tally(map(status_text, self.records))
 
     @property
+    def judged_figure(self) -> str:
+        return judged_figure(self.record["kind"], self.record["variants"])
+
+    @property
+    def backend(self) -> str:
+        return backend_label(self.record)
+
+    @property
     def torch(self) -> str:
         return str(self.record["environment"].get("torch") or "unknown")
+
+    @cached_property
+    def place(self) -> tuple[str, tuple[str, ...]]:
+        """Its backend and torch release, in a form that sorts."""
+        release = [part.zfill(8) for part in self.torch.partition("+")[0].split(".")]
+        return self.backend, (*release, self.torch)
+
+    @cached_property
+    def marks(self) -> dict[str, str]:
+        """All that might tell it from another group in the same place."""
+        settings = self.record["settings"]
+        marks = {f"set {name}": f"{name}={it}" for name, it in sorted(settings["values"].items())}
+        marks |= {"size": f"size {settings['size']}", "seed": f"seed {settings['seed']}"}
+        if self.record["origin"] == "run":  # elsewhere, the steps are a result
+            marks["steps"] = f"{settings['steps']} steps"
+        marks["version"] = f"version {self.record['scenario_version']}"
+        if (commit := commits_of(self.record)[0]).hash:
+            marks["commit"] = f"commit {commit}"
+        return marks | {"environment": f"environment {self.environment}"}
 
 
 @dataclass(frozen=True)
@@ -52,69 +93,90 @@ class Case:
     name: str
     groups: Sequence[Group]
 
-    @property
+    @cached_property
     def lead(self) -> Group:
         """The group that the finding is about: one that shows a leak, if any does."""
-        order = ["unexpected_leak", "reproduced", "inconclusive", "clean", "failed", "skipped"]
         newest_first = sorted(self.groups, key=lambda it: it.record["created"], reverse=True)
-        return min(newest_first, key=lambda it: (order.index(it.record["status"]), _place(it)))
+        return min(
+            newest_first, key=lambda it: (_TELLING_FIRST.index(it.record["status"]), it.place)
+        )
 
     def label(self, group: Group) -> str:
-        return ", ".join([backend_label(group.record), f"torch {group.torch}", *self.marks(group)])
+        return ", ".join([group.backend, f"torch {group.torch}", *self.marks(group)])
 
-    def marks(self, group: Group, *, settings_only: bool = False) -> list[str]:
+    def marks(self, group: Group) -> list[str]:
         """What tells a group from the others on its backend and torch release."""
-        peers, mine = self._peers[_place(group)], _marks(group)
-        marks = {key: it for key, it in mine.items() if peers[key, it] < peers["all"]}
-        if settings_only:
-            return [it for key, it in marks.items() if key != "environment"]
+        peers = self._peers[group.place]
+        marks = [it for key, it in group.marks.items() if peers[key, it] < peers["all"]]
         # An edited file, or a script that was watched twice, differ in nothing but their time.
-        twins = peers[frozenset(mine.items())] > 1
-        return [*marks.values(), *([group.record["created"]] if twins else [])]
+        has_twin = peers[frozenset(group.marks.items())] > 1
+        return marks + [group.record["created"]] * has_twin
 
-    @functools.cached_property
+    @cached_property
     def _peers(self) -> dict[Hashable, Counter[Hashable]]:
         """For each place, how many of its groups have each mark and each whole set of marks."""
-        peers: dict[Hashable, Counter[Hashable]] = {}
+        peers: dict[Hashable, Counter[Hashable]] = defaultdict(Counter)
         for group in self.groups:
-            marks = _marks(group).items()
-            peers.setdefault(_place(group), Counter()).update(["all", frozenset(marks), *marks])
+            marks = group.marks.items()
+            peers[group.place].update(["all", frozenset(marks), *marks])
         return peers
 
     def current(self) -> "Case":
         """Without the groups that a later commit, or a later edit of the scenario, has replaced."""
         by_age = sorted(self.groups, key=lambda it: it.records[-1]["created"])
-        newest = set({_series(it.record): id(it) for it in by_age}.values())
+        newest = set({_set_up(it.record): id(it) for it in by_age}.values())
         return Case(self.name, [it for it in self.groups if id(it) in newest])
 
 
-def make_cases(records: Iterable[Record], *, by_day: bool = False) -> list[Case]:
-    """With `by_day`, runs of different days stay apart, as a history needs."""
-    oldest_first = sorted(_without_copies(records), key=lambda it: it["created"])
-    repeats = _split(oldest_first, lambda it: (_measurement(it), by_day and it["created"][:10]))
-    repeats.sort(key=lambda runs: _BACKEND_ORDER.get(runs[0]["backend"], len(_BACKEND_ORDER)))
+def make_cases(records: Iterable[Record]) -> list[Case]:
     environments: dict[str, int] = {}
-    groups = [
-        Group(
-            runs,
-            figures,
-            environments.setdefault(_key(runs[0]["environment"]), len(environments) + 1),
-        )
-        for runs, figures in zip(repeats, spreads(repeats), strict=True)
-    ]
-    groups.sort(key=lambda it: (it.record["scenario"], _place(it)))
-    subjects = _split(groups, lambda it: subject(it.record))
+    groups = []
+    repeats = split(map(as_shown, in_order(records)), _measurement)
+    for runs in sorted(repeats, key=lambda it: it[0]["backend"]):
+        environment = json.dumps(runs[0]["environment"], sort_keys=True)
+        groups.append(Group(runs, environments.setdefault(environment, len(environments) + 1)))
+    groups.sort(key=lambda it: (it.record["scenario"], it.place))
+    subjects = split(groups, lambda it: _subject(it.record))
     return [
         Case(same[0].record["scenario"] + (f" ({number})" if len(namesakes) > 1 else ""), same)
-        for namesakes in _split(subjects, lambda it: it[0].record["scenario"])
+        for namesakes in split(subjects, lambda it: it[0].record["scenario"])
         for number, same in enumerate(namesakes, 1)
     ]
 
 
-def subject(record: Record) -> Hashable:
-    """A name is not enough: a user's file may have any, and most checked functions are `step`."""
-    call = record["created"] if record["origin"] == "check" else None
-    return record["scenario"], record["origin"], record["file"], call
+def in_order(records: Iterable[Record]) -> list[Record]:
+    """Oldest first. A file that was copied is still one run, and must not pass for a repeat."""
+    oldest_first = sorted(records, key=lambda it: it["created"])
+    found = []
+    for twins in split(oldest_first, lambda it: (it["created"], series_of(it))):
+        if len(twins) > 1:
+            twins = list({json.dumps(it, sort_keys=True): it for it in twins}.values())
+        found += twins
+    return found
+
+
+def as_shown(record: Record) -> Record:
+    """With the leaky variant first, and no peak below what was kept.
+
+    Release 0.1.0 could read the peak on a meter that did not see the memory that was kept. The
+    highest reading of the meter that did see it then takes its place.
+    """
+    variants, notes = {}, list(record["notes"])
+    for name in sorted(record["variants"], key=lambda it: (it != "leaky", it)):
+        variant = variants[name] = record["variants"][name].copy()
+        peak, kept, meters = variant["peak_bytes"], variant["kept_bytes"], variant["meters"]
+        if peak is not None and kept is not None and peak < kept:
+            meter = meters["kept_bytes"]
+            readings = variant["traces"][meter]["values"] if meter in variant["traces"] else []
+            variant["peak_bytes"] = max([kept, *readings])
+            variant["meters"] = meters | {
+                "peak_bytes": "heap_at_steps" if meter == "heap" else meter
+            }
+            notes.append(
+                f"The peak of {name} is its highest reading between steps. The recorded one, "
+                f"{format_bytes(peak)} ({label_of(meters['peak_bytes'])}), is below what was kept."
+            )
+    return {**record, "variants": variants, "notes": notes}
 
 
 def tally(words: Iterable[str]) -> str:
@@ -125,50 +187,28 @@ def tally(words: Iterable[str]) -> str:
     return ", ".join(f"{word} in {n} of {counts.total()}" for word, n in counts.most_common())
 
 
-def _without_copies(records: Iterable[Record]) -> list[Record]:
-    """A file that was copied is still one run, and must not pass for a repeat."""
-    return [
-        record
-        for twins in _split(records, lambda it: (it["created"], it["scenario"], it["backend"]))
-        for index, record in enumerate(twins)
-        if record not in twins[:index]
-    ]
-
-
-def _split(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
-    parts: dict[Hashable, list[Item]] = {}
+def split(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
+    parts = defaultdict(list)
     for item in items:
-        parts.setdefault(key(item), []).append(item)
+        parts[key(item)].append(item)
     return list(parts.values())
 
 
-def _key(*facts: Any) -> str:
-    return json.dumps(facts, sort_keys=True)
+def _subject(record: Record) -> Hashable:
+    """A name is not enough: a user's file may have any, and most checked functions are `step`."""
+    call = record["created"] if record["origin"] == "check" else None
+    return record["scenario"], record["origin"], record["file"], call
 
 
-def _series(record: Record) -> Hashable:
-    machine = {key: it for key, it in record["environment"].items() if key not in _SUITE}
+def _set_up(record: Record) -> Hashable:
+    """Its series, its settings and its environment: all but the code."""
+    machine = {key: it for key, it in record["environment"].items() if key not in _CODE}
     # Nothing says that a script that was watched twice ran the same code.
     alone = None if record["origin"] == "run" else id(record)
-    return subject(record), alone, _key(record["backend"], record["settings"], machine)
+    return series_of(record), alone, json.dumps([record["settings"], machine], sort_keys=True)
 
 
 def _measurement(record: Record) -> Hashable:
-    suite = [record["environment"].get(key) for key in _SUITE]
-    return _series(record), _key(suite, record["scenario_version"], record["kind"], record["diff"])
-
-
-def _place(group: Group) -> tuple[int, str, tuple[str, ...]]:
-    backend = backend_label(group.record)
-    release = [part.zfill(8) for part in group.torch.partition("+")[0].split(".")]
-    return _BACKEND_ORDER.get(backend, len(_BACKEND_ORDER)), backend, (*release, group.torch)
-
-
-def _marks(group: Group) -> dict[str, str]:
-    settings = group.record["settings"]
-    marks = {f"set {name}": f"{name}={value}" for name, value in settings["values"].items()}
-    marks |= {"size": f"size {settings['size']}", "seed": f"seed {settings['seed']}"}
-    if group.record["origin"] == "run":  # elsewhere, the steps are a result
-        marks["steps"] = f"{settings['steps']} steps"
-    marks["version"] = f"version {group.record['scenario_version']}"
-    return marks | {"environment": f"environment {group.environment}"}
+    code = [record["environment"].get(key) for key in _CODE]
+    code += [record.get(key) for key in ("scenario_version", "scenario_hash", "kind", "diff")]
+    return _set_up(record), str(code)

@@ -1,10 +1,14 @@
-"""Memory against steps as a PNG or SVG, a panel for each scenario on each backend."""
+"""The one plotter: panels of memory against steps or time, as an image or for the page."""
 
+import contextlib
 import io
 import math
+import re
 import textwrap
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
 from typing import Any
 
 import matplotlib
@@ -14,78 +18,149 @@ from matplotlib.ticker import MaxNLocator
 
 from .._base.errors import UsageError
 from .._base.text import plain
-from .curves import make_chart
-from .groups import Case, Group
-from .tables import clip
+from .._base.units import GIB, KIB, MIB
+from .._meters.table import is_count, label_of
+from .text import clip
 
 MOST_PANELS = 200
-# Told apart by their dashes too, for print and for eyes that see no colour.
-_LEAKY, _OTHER = ("#c2410c", "solid"), ("#0369a1", "dashed")
+# A smaller range would blow the noise of a level curve up to look like a leak.
+LEAST_RANGE_BYTES, LEAST_RANGE_COUNT = 16 * KIB, 4
+# On the page, the style sheet's variables of these names take their place, for dark mode.
+_COLOURS = {"leaky": "#c2410c", "other": "#0369a1", "aside": "#555d68", "rule": "#e2e5e9"}
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # a `$` in a user's name is no formula
     "svg.fonttype": "none",
     "svg.hashsalt": "leakbench",
+    "date.converter": "concise",
     "font.size": 9,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
+    "font.sans-serif": ["DejaVu Sans"],
+    "axes.titlecolor": "black",
+    **dict.fromkeys(("axes.spines.top", "axes.spines.right"), False),
+    **dict.fromkeys(("xtick.major.size", "ytick.major.size"), 0),
+    **dict.fromkeys(("text.color", "xtick.color", "ytick.color"), _COLOURS["aside"]),
+    **dict.fromkeys(("axes.edgecolor", "axes.labelcolor"), _COLOURS["aside"]),
 }
+_UNDATED_SVG = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+
+Point = tuple[Any, float]  # a step or a time, and a reading
 
 
-def plot_report(cases: Sequence[Case], image_format: str) -> bytes:
-    panels = [(case, group) for case in cases for group in case.groups]
+@dataclass(frozen=True)
+class Panel:
+    """Readings of one meter. Without curves, it shows its note."""
+
+    title: Sequence[str]  # lines
+    meter: str = ""
+    curves: Mapping[str, Sequence[Sequence[Point]]] = field(default_factory=dict)  # by variant
+    peaks: Mapping[str, float] = field(default_factory=dict)  # which lie between the readings
+    events: Mapping[datetime, str] = field(default_factory=dict)
+    gaps: Sequence[datetime] = ()  # when a run measured nothing
+    note: str = ""
+
+
+def image(panels: Sequence[Panel | None], columns: int, image_format: str) -> bytes:
+    """A grid, in which None leaves a place empty."""
     if len(panels) > MOST_PANELS:
         raise UsageError(
             f"a plot has at most {MOST_PANELS} panels, and these records need {len(panels)}: "
-            "name fewer, or use --format html"
+            "name fewer, or use `leakbench report --format html`"
         )
-    columns = min(len(panels), 2 if len(panels) == 4 else 3 if len(panels) <= 12 else 5)
     rows = math.ceil(len(panels) / columns)
-    width, height = (6.4, 3.6) if len(panels) == 1 else (3.6, 2.7)
-    image = io.BytesIO()
+    width, height = (6.4, 3.6) if len(panels) == 1 else (3.9, 2.8)
+    output = io.BytesIO()
+    with _own_style():
+        figure = Figure((width * columns, height * rows), layout="constrained")
+        for number, panel in enumerate(panels, 1):
+            if panel:
+                axes = figure.add_subplot(rows, columns, number)
+                lines = (textwrap.fill(clip(plain(it), 130), 46) for it in panel.title)
+                axes.set_title("\n".join(lines), loc="left", fontsize=9)
+                _draw(axes, panel)
+        metadata = _UNDATED_SVG if image_format == "svg" else None
+        figure.savefig(output, format=image_format, dpi=150 if rows <= 4 else 80, metadata=metadata)
+    return output.getvalue()
+
+
+def inline_svg(panel: Panel) -> str:
+    """Without its title, and in the page's colours."""
+    output = io.StringIO()
+    with _own_style():
+        figure = Figure((3.8, 2.3))
+        _draw(figure.add_axes((0.15, 0.18, 0.81, 0.8)), panel)
+        figure.savefig(output, format="svg", transparent=True, metadata=_UNDATED_SVG)
+    svg = "<svg" + output.getvalue().partition("<svg")[2]
+    for name, colour in _COLOURS.items():
+        svg = svg.replace(f": {colour}", f": var(--{name})")
+    svg = svg.replace("<g id=", "<g class=")  # a page may use an id only once
+    return re.sub(r"\s+", " ", re.sub(r"(\.\d\d)\d{4}\b", r"\1", svg))
+
+
+@contextlib.contextmanager
+def _own_style() -> Iterator[None]:
     with matplotlib.rc_context(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         matplotlib.rcdefaults()  # a user's matplotlibrc may hand all text to LaTeX
         matplotlib.rcParams.update(_STYLE)
-        figure = Figure((width * columns, height * rows), layout="constrained")
-        for number, (case, group) in enumerate(panels, 1):
-            _draw(figure.add_subplot(rows, columns, number), case, group)
-        undated = {"Date": None} if image_format == "svg" else None
-        dpi = 150 if len(panels) <= 12 else 80
-        figure.savefig(image, format=image_format, dpi=dpi, metadata=undated)
-    return image.getvalue()
+        yield
 
 
-def _draw(axes: Axes, case: Case, group: Group) -> None:
-    about = textwrap.wrap(clip(plain(f"{case.label(group)}: {group.status}"), 130), 46)
-    axes.set_title("\n".join([clip(plain(case.name), 46), *about]), loc="left", fontsize=9)
-    chart = make_chart(group)
-    if chart is None:
-        reason = textwrap.fill(clip(plain(group.record["reason"] or "no readings"), 240), 44)
-        axes.text(0, 0.9, reason, va="top", color="#555555", transform=axes.transAxes)
+def _draw(axes: Axes, panel: Panel) -> None:
+    points = [point for runs in panel.curves.values() for run in runs for point in run]
+    if not points:
+        note = textwrap.fill(clip(plain(panel.note), 240), 44)
+        axes.text(0, 0.9, note, va="top", transform=axes.transAxes)
         axes.set_axis_off()
         return
-    for line in chart.lines:
-        colour, dashes = _LEAKY if line.variant in ("leaky", "observed") else _OTHER
-        name = clip(plain(line.variant), 20)
-        for number, points in enumerate(line.runs):
-            axes.plot(
-                *zip(*points, strict=True),
-                color=colour,
-                linestyle=dashes,
-                linewidth=1.8 if len(line.runs) == 1 else 1.1,
-                marker="o" if len(points) == 1 else "",
-                label=None if number else name,
-            )
-        if line.peak is not None:
-            axes.axhline(line.peak, color=colour, linestyle="dotted", linewidth=1)
-            place = axes.get_yaxis_transform()
-            x, side = (0.01, "left") if line.variant == "leaky" else (0.99, "right")
-            axes.text(x, line.peak, f"{name} peak", transform=place, ha=side, va="bottom", size=8)
-    margin = 0.04 * (chart.top - chart.bottom)
-    axes.set_ylim(chart.bottom - margin, chart.top + 3 * margin)
-    axes.set_xlim(0, chart.last_step)
-    axes.set(xlabel="step", ylabel=clip(plain(chart.axis_title), 40))
-    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
-    axes.yaxis.set_major_locator(MaxNLocator(5, integer=not chart.unit))
-    axes.grid(axis="y", color="#e5e5e5")
+    first, last = min(x for x, _ in points), max(x for x, _ in points)
+    over_time, counts = isinstance(first, datetime), is_count(panel.meter)
+    values = [0, *panel.peaks.values(), *(value for _, value in points)]
+    bottom, top = min(values), max(*values, LEAST_RANGE_COUNT if counts else LEAST_RANGE_BYTES)
+    unit, size = ("", 1) if counts else _unit(max(top, -bottom))
+    for variant, runs in panel.curves.items():
+        is_leaky, name = variant in ("leaky", "observed"), clip(plain(variant), 20)
+        colour = _COLOURS["leaky" if is_leaky else "other"]
+        # One line for all runs, which a point that is not a number breaks between them.
+        joined = [(x, y / size) for run in runs for x, y in (*run, (run[-1][0], math.nan))]
+        axes.plot(
+            *zip(*joined, strict=True),
+            color=colour,
+            linestyle="solid" if is_leaky else "dashed",  # for print, and the colour-blind
+            linewidth=1.8 if len(runs) == 1 and not over_time else 1.1,
+            marker="." if over_time or len(runs[0]) == 1 else "",
+            label=name,
+            gid="curve leaky" if is_leaky else "curve other",
+        )
+        if variant in panel.peaks:
+            peak, place = panel.peaks[variant] / size, axes.get_yaxis_transform()
+            axes.axhline(peak, color=colour, linestyle="dotted", linewidth=1)
+            x, side = (0.01, "left") if is_leaky else (0.99, "right")
+            axes.text(x, peak, f"{name} peak", transform=place, ha=side, va="bottom", size=8)
+    margin = 0.04 * (top - bottom)
+    axes.set_ylim((bottom - margin) / size, (top + 3 * margin) / size)
+    axes.set_ylabel(clip(plain(label_of(panel.meter)), 32) + unit)
+    axes.yaxis.set_major_locator(MaxNLocator(5, integer=counts, steps=[1, 2, 5, 10]))
+    axes.grid(axis="y", color=_COLOURS["rule"])
+    if over_time:
+        _mark_time(axes, panel, [first, last, *panel.gaps])
+    else:
+        axes.set(xlim=(0, max(last, 1)), xlabel="step")
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
     axes.legend(frameon=False)
+
+
+def _mark_time(axes: Any, panel: Panel, times: Sequence[datetime]) -> None:
+    margin = max((max(times) - min(times)) / 25, timedelta(seconds=5))
+    axes.set_xlim(min(times) - margin, max(times) + margin)
+    axes.xaxis.get_major_locator().minticks = 3
+    place = axes.get_xaxis_transform()
+    if panel.gaps:
+        style = {"color": "black", "label": "failed or skipped", "clip_on": False}
+        axes.plot(panel.gaps, [0] * len(panel.gaps), "x", transform=place, **style)
+    for time, text in panel.events.items():
+        axes.axvline(time, color=_COLOURS["aside"], linewidth=0.8, linestyle="dotted")
+        axes.text(time, 0.5, plain(text), transform=place, rotation=90, ha="right", va="center")
+
+
+def _unit(largest: float) -> tuple[str, int]:
+    units = ((", GiB", GIB), (", MiB", MIB))
+    return next((it for it in units if largest >= 2 * it[1]), (", KiB", KIB))

@@ -1,23 +1,37 @@
-"""The command that makes a record again."""
+"""How to make a record again: the command, and a script that needs no leakbench."""
 
 import re
 import shlex
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from .._base.text import plain
 from .._records.record import Record
 from .groups import Case, Group
 
 
+class Script(NamedTuple):
+    note: str  # what it is, or why there is none
+    code: str = ""
+
+
+# Exporting is a layer above reports, so the command passes this in.
+ScriptFinder = Callable[[Record], Script | None]
+
+
 def repeat_commands(case: Case) -> list[str]:
     """A line for a shell for each group, without doubles."""
-    return list(dict.fromkeys(_command(case, group) for group in case.groups))
+    releases = {(it.record["backend"], it.torch) for it in case.groups if it.torch != "unknown"}
+    counts = Counter(backend for backend, _ in releases)
+    lines = (_command(it, name_torch=counts[it.record["backend"]] > 1) for it in case.groups)
+    return list(dict.fromkeys(lines))
 
 
-def _command(case: Case, group: Group) -> str:
+def _command(group: Group, name_torch: bool) -> str:
     record = group.record
     if record["origin"] == "run":
-        return _shell_line(record, ["leakbench", "run", *_run_arguments(case, group)])
+        return _shell_line(record, ["leakbench", "run", *_run_arguments(group, name_torch)])
     name = re.sub(r"_rank\d+$", "", record["scenario"])
     if record["origin"] == "watch" and (record["file"] or name != "loop"):  # a notebook's has none
         target = [_as_file(record["file"])] if record["file"] else ["-m", name]
@@ -28,19 +42,14 @@ def _command(case: Case, group: Group) -> str:
     return plain(f"# Run the code that calls leakbench.{record['origin']}(){where} again.")
 
 
-def _run_arguments(case: Case, group: Group) -> list[str]:
+def _run_arguments(group: Group, name_torch: bool) -> list[str]:
     record, settings = group.record, group.record["settings"]
     arguments = [_as_file(record["file"] or record["scenario"]), "--backend", record["backend"]]
-    releases = {
-        it.torch
-        for it in case.groups
-        if it.record["backend"] == record["backend"] and it.record["environment"].get("torch")
-    }
-    if len(releases) > 1 and group.torch in releases:
+    if name_torch and group.torch != "unknown":
         arguments += ["--torch", group.torch.partition("+")[0]]
     arguments += ["--size", settings["size"], "--steps", str(settings["steps"])]
     arguments += ["--seed", str(settings["seed"])]
-    for name, value in settings["given"].items():
+    for name, value in sorted(settings["given"].items()):
         arguments += ["--set", f"{name}={value}"]
     if len(group.records) > 1:
         arguments += ["--repeat", str(len(group.records))]

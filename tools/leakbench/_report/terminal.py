@@ -1,6 +1,7 @@
 """A record in the terminal: leaky beside fixed, with curves."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
 
 from rich.console import Console
 from rich.padding import Padding
@@ -11,9 +12,10 @@ from .._base.text import plain
 from .._base.units import KIB, format_bytes
 from .._lines.rows import LineMemory
 from .._lines.table import format_lines
-from .._records.record import METER_NAMES, Record, VariantRecord, backend_label, is_as_expected
-from .._worker.protocol import COUNTS
-from .text import NATIVE, figure_text, status_text
+from .._meters.table import label_of
+from .._records.record import Record, VariantRecord, backend_label, figure_text, is_as_expected
+from .groups import as_shown
+from .text import ending_text, growing_counts, holder_remarks, status_text
 
 CURVE_WIDTH = 16
 _COLUMNS = {
@@ -22,29 +24,19 @@ _COLUMNS = {
     "kept_bytes": "kept",
     "resident_peak_bytes": "resident peak",
 }
-_SHORT_METERS = {
-    "heap_at_steps": "step heap",
-    "python_heap": "Python heap",
-    "resident": "RSS",
-    "tree": "tree PSS",
-    "cuda_allocated": "CUDA",
-    "xla_allocated": "XLA",
-}
 
 
 def print_record(console: Console, record: Record, *, release: bool = False) -> None:
     """With `release`, the heading also names the torch release."""
-    where = backend_label(record)
+    record, where = as_shown(record), backend_label(record)
     if release:
         where += f", torch {record['environment'].get('torch')}"
     style = "dim" if record["status"] == "skipped" else "green" if is_as_expected(record) else "red"
     heading = (plain(record["scenario"]), "bold"), plain(f" on {where}: ")
     console.print(Text.assemble(*heading, (status_text(record), f"bold {style}")))
     measured = {name: it for name, it in record["variants"].items() if it["verdict"]}
-    if measured:
-        console.print(
-            Padding(_figures(measured, console.options.ascii_only), (0, 0, 0, 2), expand=False)
-        )
+    for table in _figures(measured, console.options.ascii_only):
+        console.print(Padding(table, (0, 0, 0, 2), expand=False))
     remarks = Table.grid(padding=(0, 1))
     remarks.add_column(style="dim", no_wrap=True)
     remarks.add_column(overflow="fold")
@@ -59,29 +51,30 @@ def print_record(console: Console, record: Record, *, release: bool = False) -> 
     console.print()
 
 
-def _figures(variants: dict[str, VariantRecord], ascii_only: bool) -> Table:
-    table = Table(box=None, padding=(0, 1), pad_edge=False, header_style="dim")
-    table.add_column(min_width=7)
-    for figure, title in _COLUMNS.items():
-        meters = {it["meters"][figure]: None for it in variants.values() if figure in it["meters"]}
-        names = " / ".join(_SHORT_METERS.get(meter, meter) for meter in meters)
-        table.add_column(
-            Text(f"{title}\n{plain(names)}"), justify="right", min_width=10, overflow="fold"
-        )
-    # The curve is that of the memory kept, on the first variant's meter and one scale for all.
-    meter = next(iter(variants.values()))["meters"].get("kept_bytes", "")
-    series = [
-        it["traces"][meter]["values"] if meter in it["traces"] else [] for it in variants.values()
-    ]
-    steps = max(it["steps"] for it in variants.values())
-    table.add_column(
-        Text(f"{steps} steps\n{plain(_SHORT_METERS.get(meter, meter))}"), overflow="crop"
-    )
-    top = max([64 * KIB, *(value for values in series for value in values)])
-    for (name, variant), values in zip(variants.items(), series, strict=True):
-        cells = (plain(name), *(figure_text(variant, figure) for figure in _COLUMNS))
-        table.add_row(*map(Text, cells), Text(curve(values, top, ascii_only)))
-    return table
+def _figures(variants: dict[str, VariantRecord], ascii_only: bool) -> Iterator[Table]:
+    """A variant that was read on other meters than the one above it gets a heading of its own."""
+    kept = {
+        name: it["traces"].get(it["meters"].get("kept_bytes", "")) for name, it in variants.items()
+    }
+    top = max([64 * KIB, *(value for it in kept.values() if it for value in it["values"])])
+    steps = max((it["steps"] for it in variants.values()), default=0)
+    by_meters = {
+        name: [it["meters"].get(key, "") for key in _COLUMNS] for name, it in variants.items()
+    }
+    for meters, names in groupby(variants, by_meters.__getitem__):
+        table = Table(box=None, padding=(0, 1), pad_edge=False, header_style="dim")
+        table.add_column(min_width=7)
+        labels = dict(zip(_COLUMNS, (plain(label_of(it)) for it in meters), strict=True))
+        for figure, title in _COLUMNS.items():
+            heading = Text(f"{title}\n{labels[figure]}")
+            table.add_column(heading, justify="right", min_width=10, max_width=14, overflow="fold")
+        heading = Text(f"{steps} steps\n{labels['kept_bytes']}")
+        table.add_column(heading, max_width=CURVE_WIDTH, overflow="crop")
+        for name in names:
+            cells = (plain(name), *(figure_text(variants[name], figure) for figure in _COLUMNS))
+            bars = curve(trace["values"], top, ascii_only) if (trace := kept[name]) else ""
+            table.add_row(*map(Text, cells), Text(bars))
+        yield table
 
 
 def curve(values: Sequence[float], top: float, ascii_only: bool = False) -> str:
@@ -95,19 +88,16 @@ def curve(values: Sequence[float], top: float, ascii_only: bool = False) -> str:
 
 
 def _remarks(record: Record, variants: dict[str, VariantRecord]) -> Iterable[tuple[str, str]]:
+    if ending := ending_text(record):
+        yield "ending", ending
     if record["reason"]:
         yield "reason", record["reason"]
     for name, variant in variants.items():
         whose = "" if name == "leaky" or len(variants) == 1 else f"in {name}, "
-        if counts := [
-            f"{METER_NAMES.get(meter, meter)} +{rate:.3g} a step"
-            for meter, rate in variant["growing"].items()
-            if meter in COUNTS
-        ]:
+        if counts := growing_counts(variant):
             yield "counts", whose + ", ".join(counts)
-        if variant["holders"] is not None:
-            found = [f"{holder['path']}: {holder['gain']}" for holder in variant["holders"][:3]]
-            yield from (("holder", whose + text) for text in found or [NATIVE])
+        for it in holder_remarks(variant):
+            yield it.label.lower(), whose + ": ".join(filter(None, (it.place, it.code, it.text)))
         smallest = variant["smallest_leak_bytes_per_step"]
         if smallest and record["status"] == "clean" and record["kind"] == "growth" and not whose:
             yield "limit", f"a leak of under {format_bytes(smallest)} a step would not have shown"

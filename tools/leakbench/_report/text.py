@@ -1,13 +1,38 @@
-"""Words and figures that every kind of report shares."""
+"""Words and figures that every kind of report shares. Watched jobs and asv import this too."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from .._base.units import format_bytes
-from .._records.record import Record, VariantRecord, get_figure
+from .._meters.table import is_count, label_of
+from .._records.record import Record, VariantRecord
 
-NATIVE = "nothing that Python can see grows, so the memory is native"
+LONGEST_TEXT = 600
+HOLDERS_SHOWN, HOLDINGS_SHOWN = 3, 8
+NO_HOLDER = "none found among the Python objects that the search reached"
+NATIVE = NO_HOLDER
+_ENDINGS = {
+    "running": "The job did not end by itself: it was killed, or is still running.",
+    "signal": "The job was stopped by a signal.",
+    "error": "The job ended with an error.",
+    "out_of_memory": "The job ran out of memory.",
+}
 
 
-def figure_text(variant: VariantRecord, figure: str) -> str:
-    value = get_figure(variant, figure)
+class Remark(NamedTuple):
+    """Shown as `label: place: code: text`, without the parts that are empty."""
+
+    label: str
+    text: str = ""
+    code: str = ""  # a piece of the user's program
+    place: str = ""
+
+
+def clip(text: str, longest: int = LONGEST_TEXT) -> str:
+    return text if len(text) <= longest else text[: longest - 1] + "…"
+
+
+def size_text(value: float | None, figure: str) -> str:
     return "skipped" if value is None else format_bytes(value, signed="per_step" in figure)
 
 
@@ -17,3 +42,27 @@ def status_text(record: Record) -> str:
     if status in (expected, "skipped", "failed") or record["origin"] != "run":
         return status
     return f"{status} (expected {expected})" if expected else f"{status} (no expectation here)"
+
+
+def ending_text(record: Record) -> str:
+    """Empty for a job that finished, and for a scenario."""
+    return _ENDINGS.get(record.get("ending", ""), "")
+
+
+def growing_counts(variant: VariantRecord) -> list[str]:
+    """Threads, descriptors and the like that grow, which may be all that a leak shows."""
+    counts = ((meter, rate) for meter, rate in variant["growing"].items() if is_count(meter))
+    return [f"{label_of(meter)} {rate:+.3g} a step" for meter, rate in counts]
+
+
+def holder_remarks(variant: VariantRecord) -> Iterator[Remark]:
+    """What grows and which line keeps it, then what was held when memory ran out."""
+    for holder in (variant["holders"] or ())[:HOLDERS_SHOWN]:
+        yield Remark("Holder", holder["gain"], holder["path"])
+        for depth, line in enumerate(holder.get("kept_at", ())[:2]):
+            place = f"{line['file']}:{line['number']}"
+            yield Remark("Called at" if depth else "Kept at", "", line["text"].strip(), place)
+    if variant["holders"] == []:
+        yield Remark("Holder", NO_HOLDER)
+    for it in variant.get("holdings", ())[:HOLDINGS_SHOWN]:
+        yield Remark("Held", f"{format_bytes(it['bytes'])} on {it['device']}", it["path"])

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from .._records.record import Record
+from .._records.series import same_series, same_work
 from .changes import Pair, is_measured
 from .index import Index
-from .pairing import latest_records, partner, same_hardware, same_work
+from .pairing import latest_records, partner
 
 
 def pair_with_earlier(
@@ -23,7 +24,9 @@ def pair_with_earlier(
         if not waiting:
             break
         wanted = {(record["scenario"], record["backend"]) for record in waiting}
-        entries = [it for it in index.scan([night]) if (it.scenario, it.backend) in wanted]
+        entries = [
+            it for it in index.scan([night]) if (it.series.scenario, it.series.backend) in wanted
+        ]
         earlier = latest_records(entries, index)
         for record in list(waiting):
             if found := partner(record, [it for it in earlier if _comparable(it, record)]):
@@ -34,7 +37,5 @@ def pair_with_earlier(
 
 def _comparable(earlier: Record, record: Record) -> bool:
     if is_measured(record):
-        return (
-            is_measured(earlier) and same_work(earlier, record) and same_hardware(earlier, record)
-        )
+        return is_measured(earlier) and same_work(earlier, record) and same_series(earlier, record)
     return earlier["status"] != "failed"

@@ -3,20 +3,23 @@
 import functools
 import os
 import re
-import subprocess
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from .._base.errors import UsageError
+from .._base.git import find_commit, repository_of
+from .._records.changes import Pair
+from .._records.index import Entry, RecordIndex
 from .._records.record import Record
+from .._report.comparison import bullets, comparison_blocks, series_name
 from .._scenario.catalogue import CHECKOUT
-from .index import Entry, Index
 from .pairing import latest_records, pair_up, partner
-from .tables import bullets, comparison_blocks, series_name
 
 
-def compare(before: str, after: str, stores: Sequence[Path], index: Index) -> str:
-    """Markdown. A commit's records are looked for in `stores`."""
+def compare(
+    before: str, after: str, stores: Sequence[Path], index: RecordIndex
+) -> tuple[str, bool]:
+    """Markdown, and whether anything got worse. A commit's records are looked for in `stores`."""
     stored = functools.cache(lambda: index.scan(stores))
     old, new = (_side(name, stores, stored, index) for name in (before, after))
     pairs = pair_up(old, new)
@@ -27,24 +30,32 @@ def compare(before: str, after: str, stores: Sequence[Path], index: Index) -> st
         for name, records, others in ((before, old, new), (after, new, old))
         if (names := [series_name(it) for it in records if not partner(it, others)])
     ]
-    return "\n\n".join(filter(None, [*comparison_blocks(pairs), bullets(alone)]))
+    text = "\n\n".join(filter(None, [*comparison_blocks(pairs), bullets(alone)]))
+    return text, any(map(_is_worse, pairs))
+
+
+def _is_worse(pair: Pair) -> bool:
+    """Unlike a night, this takes a leak that has gone for good news."""
+    old, new = (
+        {name for name, it in record["variants"].items() if it["verdict"] == "leak"}
+        for record in (pair.before, pair.after)
+    )
+    findings = {change.finding for change in pair.changes}
+    has_new_leak = "changed verdict" in findings and bool(new - old)
+    return has_new_leak or bool(findings & {"regression", "no longer runs"})
 
 
 def _side(
-    name: str, stores: Sequence[Path], stored: Callable[[], list[Entry]], index: Index
+    name: str, stores: Sequence[Path], stored: Callable[[], list[Entry]], index: RecordIndex
 ) -> list[Record]:
     known_problems = len(index.problems)
     if os.path.lexists(name):
         entries = index.scan([Path(name)])
-    else:
-        commit = _full_hash(name)
-        entries = [entry for entry in stored() if entry.commit.startswith(commit)]
-        if len({entry.commit for entry in entries}) > 1:
-            raise UsageError(f"{name} is the start of more than one commit: give more of it")
-        if not entries:
-            index.refuse_newer_formats()
-            where = ", ".join(map(str, stores)) or ".leakbench"
-            raise UsageError(f"no records of commit {commit[:8]} in {where} (see --records)")
+    elif not (entries := _of_commit(commit := _full_hash(name), stored())):
+        index.refuse_newer_formats()
+        where = ", ".join(map(str, stores)) or ".leakbench"
+        named = commit[:8] if commit.startswith(name.lower()) else f"{commit[:8]} ({name})"
+        raise UsageError(f"no records of commit {named} in {where} (see --records)")
     records = latest_records(entries, index)
     index.refuse_newer_formats()
     if not records:
@@ -53,13 +64,24 @@ def _side(
     return records
 
 
+def _of_commit(start: str, entries: Sequence[Entry]) -> list[Entry]:
+    """Runs with uncommitted edits are often the next commit's, so they count only if alone."""
+    found = [(entry, it) for entry in entries for it in entry.commits if it.hash.startswith(start)]
+    if len({commit.hash for _, commit in found}) > 1:
+        raise UsageError(f"{start} is the start of more than one commit: give more of it")
+    unedited = {entry.series.without_device for entry, it in found if not it.is_edited}
+    return [
+        entry
+        for entry, it in found
+        if not it.is_edited or entry.series.without_device not in unedited
+    ]
+
+
 def _full_hash(name: str) -> str:
     """A hash needs no repository: another machine's records may be of commits unknown here."""
-    command = ["git", "rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}"]
-    try:
-        done = subprocess.run(command, cwd=CHECKOUT, capture_output=True, text=True, check=True)
-    except (OSError, ValueError, subprocess.CalledProcessError):
-        if re.fullmatch(r"[0-9a-fA-F]{4,64}", name):
-            return name.lower()
-        raise UsageError(f"{name}: no such file, folder or commit") from None
-    return done.stdout.strip()
+    repository = repository_of(Path.cwd()) or CHECKOUT
+    if commit := repository and find_commit(repository, name):
+        return commit
+    if re.fullmatch(r"[0-9a-fA-F]{4,64}", name):
+        return name.lower()
+    raise UsageError(f"{name}: no such file, folder or commit")

@@ -5,8 +5,8 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
+from .._records.index import RecordIndex
 from .._records.validation import NotARecordError
-from .index import Index
 
 _ASV_KEYS = {"machine.json": ("machine",), "benchmarks.json": ()}
 _ASV_RESULT_KEYS = (
@@ -15,7 +15,7 @@ _ASV_RESULT_KEYS = (
 )
 
 
-def set_aside_records(index: Index) -> Iterator[str]:
+def set_aside_records(index: RecordIndex) -> Iterator[str]:
     """Yields a line for each file that the index could not open."""
     for path, problem in index.problems.items():
         if isinstance(problem, NotARecordError):

@@ -1,12 +1,12 @@
 """`leakbench compare`"""
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from ..._base.text import plain
+from ..._records.index import RecordIndex
+from ..._report.destination import say
 
 Before = Annotated[str, Argument(metavar="A", help="Before: a record file, a folder or a commit.")]
 After = Annotated[str, Argument(metavar="B", help="After: a record file, a folder or a commit.")]
@@ -18,20 +18,31 @@ Stores = Annotated[
         help="Look for a commit's records here, not under .leakbench/. Repeatable.",
     ),
 ]
+Fail = Annotated[
+    bool,
+    Option(
+        "--fail-on-regression",
+        help="Exit with 1 if a figure rose beyond noise, a leak is new, or a run broke.",
+    ),
+]
 
 
-def command(before: Before, after: After, stores: Stores = None) -> None:
+def command(
+    before: Before, after: After, stores: Stores = None, fail_on_regression: Fail = False
+) -> int:
     """Print what changed beyond noise from A to B, and what differs in the environment.
 
-    Of several runs in a folder or of a commit, the newest counts.
+    Of several runs in a folder or of a commit, the newest counts. A commit is one of the
+    repository that you are in.
 
     Example: leakbench compare HEAD~1 HEAD
     """
     from ..._tracking.compare import compare
-    from ..._tracking.index import Index
     from ..._tracking.nights import record_stores
 
-    index = Index()
-    print(compare(before, after, record_stores(stores or ()), index))
+    index = RecordIndex()
+    text, is_worse = compare(before, after, record_stores(stores or ()), index)
+    print(text, flush=True)
     for problem in index.problems.values():
-        print(plain(f"Left out: {problem}"), file=sys.stderr)
+        say(f"Left out: {problem}")
+    return int(fail_on_regression and is_worse)

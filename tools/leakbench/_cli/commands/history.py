@@ -1,6 +1,6 @@
 """`leakbench history`"""
 
-import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -8,8 +8,9 @@ from typer import Argument, Option
 
 from ..._base.errors import UsageError, unknown
 from ..._base.files import check_writable, make_ignored_folder, write_atomically
-from ..._base.text import plain
+from ..._records.index import RecordIndex
 from ..._records.store import HOME, file_prefix
+from ..._report.destination import say
 from ..._scenario.facts import BACKENDS
 
 Name = Annotated[str, Argument(metavar="NAME|FILE", help="A scenario, or a file of your own.")]
@@ -39,9 +40,7 @@ def command(
 
     Example: leakbench history hidden_state --backend cpu
     """
-    from ..._tracking.changes import is_measured
-    from ..._tracking.history import find_series, history_markdown
-    from ..._tracking.index import Index
+    from ..._report.history import history_markdown, make_timelines
     from ..._tracking.nights import record_stores
 
     for backend in backends or ():
@@ -52,20 +51,35 @@ def command(
             raise UsageError(f"--plot {plot}: the name must end in .png, .svg or .pdf")
         check_writable(plot.parent)
     scenario = Path(name).stem if name.endswith(".py") else name
-    chosen = backends if backends and "all" not in backends else ()
-    index = Index()
-    series = find_series(scenario, record_stores(stores or ()), chosen, index)
-    print(history_markdown(series), flush=True)
+    stores, index = record_stores(stores or ()), RecordIndex()
+    found = index.scan(stores, scenario)
+    chosen = [it for it in found if {"all", it.series.backend} & set(backends or ["all"])]
+    timelines = make_timelines(index.open(chosen))
+    index.refuse_newer_formats()
+    if found and not chosen:
+        raise UsageError(f"no records of {scenario} on {', '.join(backends or ())}")
+    if not timelines:
+        raise _why_none(scenario, stores, index)
+    print(history_markdown(timelines), flush=True)
     for problem in index.problems.values():
-        print(plain(f"Left out: {problem}"), file=sys.stderr)
-    if not any(is_measured(record) for records in series.values() for record in records):
-        print("No plot: nothing was measured.", file=sys.stderr)
+        say(f"Left out: {problem}")
+    if not any(it.columns for it in timelines):
+        say("No plot: nothing was measured.")
         return
     try:
-        from ..._tracking.plot import history_plot
+        from ..._report.curves import history_image
     except ImportError as error:
         raise UsageError(f"the plot needs matplotlib: {error}") from None
 
     plot = plot or make_ignored_folder(HOME) / "history" / f"{file_prefix(scenario)}png"
-    write_atomically(plot, history_plot(series, plot.suffix[1:].lower()))
-    print(plain(f"Plot: {plot}"), file=sys.stderr)
+    write_atomically(plot, history_image(timelines, plot.suffix[1:].lower()))
+    say(f"Plot: {plot}")
+
+
+def _why_none(scenario: str, stores: Sequence[Path], index: RecordIndex) -> UsageError:
+    if index.problems:
+        return next(iter(index.problems.values()))
+    if known := {entry.series.scenario for entry in index.scan(stores)}:
+        return UsageError(f"no records: {unknown('scenario', scenario, known)}")
+    where = ", ".join(map(str, stores)) or ".leakbench"
+    return UsageError(f"no records in {where}: name a folder, or try `leakbench nightly`")

@@ -11,10 +11,12 @@ from typer import Argument, Option
 
 from ..._base.errors import UsageError, unknown
 from ..._base.files import check_writable
+from ..._records.index import RecordIndex
 from ..._records.record import Record, is_as_expected
 from ..._records.store import latest_run_folder, load_records, new_run_folder, record_files
 from ..._records.validation import NewerFormatError
 from ..._report.destination import check_destination, deliver, is_stream, say
+from ..._report.groups import split
 from ..._runner.options import Options
 from ..._runner.run import make_plans
 from ..._scenario.catalogue import FOLDER, select_scenarios
@@ -81,7 +83,7 @@ def command(
     if index_url is not None and not releases:
         raise UsageError("--index-url says where --torch comes from: give a release with --torch")
     to_read = paths if sources else [latest_run_folder()]
-    files = [file for path in to_read for file in record_files(path)]
+    files = [Path(file) for path in to_read for file in record_files(path)]
     check_destination(output, [*files, *map(Path, names)])
     records = _read(to_read)
     fresh = _run(names, options, releases or (), index_url) if names else []
@@ -89,13 +91,11 @@ def command(
 
     from ..._report.formats import render
     from ..._report.markdown import ISSUE_LIMIT
+    from ..scripts import script_for
 
     # Records that were named may be somebody else's, so only this folder's runs get its history.
     earlier = _earlier(records) if format_name == "html" and not paths else []
-    try:
-        report = render(records, format_name, earlier)
-    except OverflowError:
-        raise UsageError("a record holds a number too large to be a reading") from None
+    report = render(records, format_name, earlier, lambda it: script_for(it, [*map(Path, names)]))
     deliver(report, output)
     if format_name == "markdown" and len(report) > ISSUE_LIMIT:
         say(f"Its rows alone pass the {ISSUE_LIMIT:,} characters of an issue: name fewer records.")
@@ -111,8 +111,8 @@ def _choose_format(name: str | None, output: Path | None) -> str:
         raise unknown("format", name, FORMATS)
     if name == "png" and is_stream(output) and sys.stdout.isatty():
         raise UsageError("a PNG cannot be shown in the terminal: give -o FILE")
-    if name in ("png", "svg") and importlib.util.find_spec("matplotlib") is None:
-        raise UsageError(f"--format {name} needs matplotlib: install it, or use --format html")
+    if name in ("png", "svg", "html") and importlib.util.find_spec("matplotlib") is None:
+        raise UsageError(f"--format {name} needs matplotlib: install it, or use Markdown")
     return name
 
 
@@ -165,13 +165,9 @@ def _run(
 
 
 def _earlier(records: Sequence[Record]) -> list[Record]:
-    from ..._tracking.index import Index
     from ..._tracking.nights import record_stores
 
-    index = Index()
-    entries = index.scan(record_stores(()))
-    return [
-        record
-        for name in {record["scenario"] for record in records}
-        for record in index.open([it for it in entries if it.scenario == name][-HISTORY_RECORDS:])
-    ]
+    index, names = RecordIndex(), {record["scenario"] for record in records}
+    by_name = split(index.scan(record_stores(())), lambda it: it.series.scenario)
+    wanted = (it for it in by_name if it[0].series.scenario in names)
+    return list(index.open(entry for entries in wanted for entry in entries[-HISTORY_RECORDS:]))

@@ -1,0 +1,66 @@
+"""The exported script that goes into the report of one scenario."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from .._base.errors import UsageError
+from .._base.files import source_hash
+from .._export.script import export_script, neighbours
+from .._records.environment import suite_commit
+from .._records.privacy import scrub
+from .._records.record import Record
+from .._report.repeat import Script
+from .._runner.options import Options
+from .._runner.plan import Plan
+from .._runner.run import make_plans
+from .._scenario.catalogue import FOLDER, Scenario, read_scenario
+
+
+def script_for(record: Record, named_files: Sequence[Path]) -> Script | None:
+    """Only a script that does what the record measured; otherwise, why there is none."""
+    if record["origin"] != "run":
+        return None
+    try:
+        plan = _plan(record, _scenario(record, named_files))
+        code = export_script(plan)
+        # Scrubbing could change what the code does. The settings are already scrubbed.
+        if not plan.scenario.built_in and scrub(code) != code:
+            raise UsageError(
+                "the file holds something private, which `leakbench export` points out"
+            )
+    except UsageError as error:
+        return Script(scrub(f"No script is included: {str(error).rstrip('.')}."))
+    needs = f". It imports {', '.join(files)}" if (files := neighbours(plan)) else ""
+    return Script(f"A script that repeats it without leakbench{needs}", code)
+
+
+def _scenario(record: Record, named_files: Sequence[Path]) -> Scenario:
+    name = Path(record["file"] or f"{record['scenario']}.py").name
+    places = [*named_files, Path(name)] if record["file"] else [FOLDER / name]
+    path = next((it for it in places if it.name == name and it.is_file()), None)
+    if path is None:
+        raise UsageError(f"{name} is not in {'this folder' if record['file'] else 'the catalogue'}")
+    scenario, environment = read_scenario(path), record["environment"]
+    if "scenario_hash" not in record:  # release 0.1.0 kept none
+        made_by = environment.get("commit"), environment.get("dirty")
+        if record["file"] or not made_by[0] or made_by[1] or made_by != suite_commit():
+            raise UsageError(f"the record does not show that {name} is unchanged since it was made")
+    elif record["scenario_hash"] != source_hash(path):
+        raise UsageError(f"{name} has changed since the record was made")
+    return scenario
+
+
+def _plan(record: Record, scenario: Scenario) -> Plan:
+    settings = record["settings"]
+    options = Options(
+        backends=[record["backend"]],
+        size=settings["size"],
+        steps=settings["steps"],
+        seed=settings["seed"],
+        settings={name: str(value) for name, value in settings["given"].items()},
+    )
+    (plan,) = make_plans([scenario], options)
+    is_scrubbed = any(mark in str(settings["given"]) for mark in ("<secret>", "<user>", "<host>"))
+    if is_scrubbed or plan.settings["values"] != settings["values"]:
+        raise UsageError("the record's settings cannot be restored")
+    return plan
