@@ -32,7 +32,7 @@ def descend(run: Run, model: nn.Module, params: Params) -> tuple[Params, float]:
     """The parameters after one step, and its loss."""
 
     def loss_of(params: Params, x: Tensor) -> Tensor:
-        return (torch.func.functional_call(model, params, x).tanh() - x).square().mean()
+        return nn.functional.mse_loss(torch.func.functional_call(model, params, x).tanh(), x)
 
     x = torch.randn(run.settings["batch"], run.settings["width"]).to(run.device)
     grads, loss = torch.func.grad_and_value(loss_of)(params, x)

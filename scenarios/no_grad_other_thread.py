@@ -33,7 +33,7 @@ class Stream:
 
     def feed(self, chunk: Tensor) -> float:
         self.state = (self.layer(self.state) + chunk.to(self.state.device)).tanh()
-        return self.state.abs().mean().item()
+        return float(self.state.abs().mean().item())
 
 
 def chunks(run: Run) -> Iterator[Tensor]:

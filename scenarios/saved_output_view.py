@@ -26,6 +26,7 @@ SCENARIO = {
     "seen": [
         {"torch": "2.13.0", "backend": "cpu", "status": "reproduced"},
         {"torch": "2.9.0", "backend": "cpu", "status": "reproduced"},
+        {"torch": "2.9.0", "backend": "xla", "status": "reproduced"},
     ],
 }
 

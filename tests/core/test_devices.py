@@ -1,4 +1,6 @@
-"""Every scenario on the real XLA runtime and on a real GPU."""
+"""The scenarios on the real XLA runtime and on a real GPU."""
+
+import os
 
 import pytest
 
@@ -12,20 +14,28 @@ def claiming(backend):
     return [it.name for it in catalogue() if backend in it.facts.backends]
 
 
-def run_all(backend):
+# Each variant on XLA starts an interpreter of its own, so all of them would take minutes. These are
+# the core, XLA's own, and one each of a hook, a torch bug, a cycle, a leak in jumps and a control.
+FEW = "hook_not_removed mark_dirty_view create_graph_cycle stale_optimizer_state epoch_outputs"
+ALWAYS = {it.name for it in select_scenarios(FEW.split(), tags=["core", "xla"])}
+ON_XLA = [name for name in claiming("xla") if name in ALWAYS or os.environ.get("LEAKBENCH_ALL_XLA")]
+NIGHTLY = pytest.mark.skip(reason="the nightly runs it on XLA, and so does LEAKBENCH_ALL_XLA=1")
+
+
+def run_all(names, backend):
     options = Options(backends=[backend], holders=False)  # the search would compile it all again
-    plans = make_plans(select_scenarios(claiming(backend)), options)
+    plans = make_plans(select_scenarios(names), options)
     return {record["scenario"]: record for record in run_plans(plans, options)}
 
 
 @pytest.fixture(scope="module")
 def on_xla():
-    return run_all("xla")
+    return run_all(ON_XLA, "xla")
 
 
 @pytest.fixture(scope="module")
 def on_cuda():
-    return run_all("cuda")
+    return run_all(claiming("cuda"), "cuda")
 
 
 def assert_as_expected(record):
@@ -38,7 +48,9 @@ def assert_as_expected(record):
 
 
 @pytest.mark.xla
-@pytest.mark.parametrize("name", claiming("xla"))
+@pytest.mark.parametrize(
+    "name", [it if it in ON_XLA else pytest.param(it, marks=NIGHTLY) for it in claiming("xla")]
+)
 def test_xla_scenario(on_xla, name):
     assert_as_expected(on_xla[name])
     assert on_xla[name]["environment"]["torch_xla"]

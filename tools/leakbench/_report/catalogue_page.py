@@ -69,7 +69,7 @@ def render_page(scenarios: Sequence[Scenario]) -> str:
 def backends_text(facts: Facts) -> str:
     """Such as `cpu, xla; never run on cuda`."""
     tried = ", ".join(name for name in facts.backends if name not in facts.untried)
-    untried = facts.untried and f"never run on {', '.join(facts.untried)}"
+    untried = f"never run on {', '.join(facts.untried)}" if facts.untried else ""
     return "; ".join(part for part in (tried, untried) if part)
 
 
