@@ -1,9 +1,11 @@
 PYTHON ?= python3
-TORCH := torch==2.13.0
-# torch_xla works only with the torch release of the same number.
-XLA := torch==2.9.0 torch_xla==2.9.0
+# A release of torch, as in `make run TORCH=2.11.0`. Without it, `run` takes the torch that
+# $(PYTHON) has, and the tests take the pin in tools/leakbench/_base/wheels.py.
+TORCH :=
+INSTALL := $(PYTHON) tools/install.py leakbench $(if $(TORCH),--torch "$(TORCH)")
+XLA_STAMP := .venv-xla/.installed$(if $(filter TPU,$(PJRT_DEVICE)),-tpu)
 
-.PHONY: run test test-slow lint install xla jittor nightly
+.PHONY: run test test-slow test-cuda lint install xla jittor nightly other-torch
 
 run: install
 	.venv/bin/leakbench run
@@ -13,6 +15,9 @@ test: .venv/.dev
 
 test-slow: .venv/.dev
 	.venv/bin/pytest -n 2 --dist loadfile -m "slow or xla or jittor"
+
+test-cuda: $(if $(TORCH),other-torch)
+	@.ci/cuda $(INSTALL) --extras dev,cuda
 
 lint: .venv/.dev
 	.venv/bin/ruff check .
@@ -24,30 +29,33 @@ nightly: install
 
 install: .venv/.installed
 
-xla: .venv-xla/.installed
+xla: $(XLA_STAMP)
 
 jittor: .venv-jittor/.installed
 
 # Each stamp is written last, so an interrupted install is taken up again.
-.venv/.installed: pyproject.toml
-	$(PYTHON) -m venv .venv
-	.venv/bin/python -m pip install --quiet $(TORCH) --editable ".[asv]"
+.venv/.installed: pyproject.toml $(if $(TORCH),other-torch)
+	$(INSTALL)
 	touch $@
 
-.venv/.dev: .venv/.installed
-	.venv/bin/python -m pip install --quiet $(TORCH) --editable ".[dev]"
-	touch $@
+.venv/.dev: pyproject.toml $(if $(TORCH),other-torch)
+	$(INSTALL) --extras dev --pinned
+	touch .venv/.installed $(if $(TORCH),,$@)
 
-.venv-xla/.installed:
-	$(PYTHON) -m venv .venv-xla
-	.venv-xla/bin/python -m pip install --quiet --no-compile $(XLA) numpy psutil
-	PJRT_DEVICE=CPU .venv-xla/bin/python -c "import torch_xla"
+# The next `make test` goes back to the pin.
+other-torch:
+	rm -f .venv/.dev
+
+# The import also compiles the part of torch that workers load; pip would compile all of it.
+$(XLA_STAMP):
+	$(PYTHON) tools/install.py xla
+	PJRT_DEVICE=CPU PYTHONDONTWRITEBYTECODE= .venv-xla/bin/python -c "import torch_xla, torch._dynamo"
 	touch $@
 
 # Jittor compiles itself with g++, which takes minutes, into the environment's own home folder.
 .venv-jittor/.installed:
 	$(PYTHON) -m venv .venv-jittor
-	.venv-jittor/bin/python -m pip install --quiet jittor==1.3.11 "numpy<2" psutil
+	.venv-jittor/bin/python -m pip install jittor==1.3.11 "numpy<2" psutil
 	mkdir -p .venv-jittor/home
 	.venv-jittor/bin/python tools/leakbench/_worker/boot.py frameworks.jittor
 	touch $@

@@ -1,4 +1,4 @@
-"""An asv plugin that tells `asv continuous` and `asv compare` the noise of resident figures.
+"""An asv plugin: environments that fit this machine, and the noise of resident figures.
 
 asv flags any figure that rises by a tenth, unless its intervals overlap. One run gives no
 interval, and resident memory differs by more than that between runs of the same code. So those
@@ -7,29 +7,35 @@ figures get their meter's noise as an interval while they are compared. Nothing 
 
 import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
+
+from leakbench._tracking import asv_hooks
+from leakbench._tracking.matrix import fit_asv_to_machine
+
+Rows = Iterator[tuple[Any, ...]]
 
 
 def setup() -> None:
-    from asv.commands import compare  # asv also imports this module where asv is not installed
+    fit_asv_to_machine()
+    asv_hooks.wrap(asv_hooks.COMPARED_RESULTS, _with_noise)
 
-    unroll = compare.unroll_result
 
-    def unroll_with_noise(*arguments: Any) -> Iterator[tuple[Any, ...]]:
+def _with_noise(unroll: Callable[..., Rows]) -> Callable[..., Rows]:
+    def unroll_with_noise(*arguments: Any) -> Rows:
         for name, value, stats, samples in unroll(*arguments):
             if value and value > 0 and not stats and _is_resident(name):
                 stats = _interval(value)
             yield name, value, stats, samples
 
-    compare.unroll_result = unroll_with_noise
+    return unroll_with_noise
 
 
 def _interval(value: float) -> dict[str, float]:
-    from leakbench._tracking.noise import RESIDENT_NOISE
+    from leakbench._records.drift import RESIDENT_DRIFT  # `asv run` alone needs no psutil
 
     # Two such intervals overlap while the higher figure is within the noise of the lower.
-    half = value * RESIDENT_NOISE.relative / (2 + RESIDENT_NOISE.relative)
+    half = value * RESIDENT_DRIFT.relative / (2 + RESIDENT_DRIFT.relative)
     low, high = value - half, value + half
     return {"ci_99_a": low, "ci_99_b": high, "q_25": low, "q_75": high}
 

@@ -39,28 +39,28 @@ jobs:
           echo "run=$(sort found | tail -n 1 | cut -d ' ' -f 2)" >> "$GITHUB_OUTPUT"
 
   measure:
-    name: ${{ matrix.backend }}
+    name: ${{ matrix.job }}
     needs: history
     strategy:
       fail-fast: false
       matrix:
         # Set the repository variable GPU_RUNNER to the label of a self-hosted runner with a GPU.
-        backend: ${{ fromJSON(vars.GPU_RUNNER && '["cpu", "xla", "cuda"]' || '["cpu", "xla"]') }}
-    runs-on: ${{ matrix.backend == 'cuda' && vars.GPU_RUNNER || 'ubuntu-24.04' }}
+        job: ${{ fromJSON(vars.GPU_RUNNER && '["cpu", "xla", "newest-torch", "cuda"]' || '["cpu", "xla", "newest-torch"]') }}
+    runs-on: ${{ matrix.job == 'cuda' && vars.GPU_RUNNER || 'ubuntu-24.04' }}
     timeout-minutes: 120
     env:
-      BACKEND: ${{ matrix.backend }}
+      JOB: ${{ matrix.job }}
       PIP_NO_CACHE_DIR: "1"
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           fetch-depth: 0 # asv places results by commit
           persist-credentials: false
-      - uses: actions/setup-python@v5
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.11"
       - if: needs.history.outputs.run
-        uses: actions/download-artifact@v4
+        uses: actions/download-artifact@v8
         with:
           name: history
           run-id: ${{ needs.history.outputs.run }}
@@ -68,28 +68,41 @@ jobs:
       - name: Install leakbench and asv, but no torch beside the one that asv installs
         run: |
           python -m venv .venv
+          python - > "$RUNNER_TEMP/requirements.txt" <<'END'
+          import pathlib, tomllib
+          project = tomllib.loads(pathlib.Path("pyproject.toml").read_text())["project"]
+          needed = project["dependencies"] + project["optional-dependencies"]["asv"]
+          print(*(it for it in needed if not it.startswith("torch")), sep="\n")
+          END
+          .venv/bin/pip install --requirement "$RUNNER_TEMP/requirements.txt"
           .venv/bin/pip install --no-deps --editable .
-          .venv/bin/pip install "asv>=0.6.6,<0.7" virtualenv packaging psutil rich typer
-      - name: Run the night
+      - name: Run the core five on the pinned torch
+        if: matrix.job != 'newest-torch'
         run: |
-          .venv/bin/leakbench nightly --backend "$BACKEND" --machine "github-$BACKEND" \
+          .venv/bin/leakbench nightly --backend "$JOB" --machine "github-$JOB" \
             | tee -a "$GITHUB_STEP_SUMMARY"
+      - name: Run the whole catalogue on the newest torch, where a new leak would appear
+        if: matrix.job == 'newest-torch'
+        run: |
+          python -m venv .venv-newest
+          .venv-newest/bin/pip install torch numpy psutil
+          .venv/bin/leakbench nightly --all --backend cpu --python .venv-newest \
+            --machine "github-$JOB" | tee -a "$GITHUB_STEP_SUMMARY"
+      # The artifact has a folder of its own inside, so that it unpacks to the same place
+      # whether or not it is the only one.
       - name: Keep this machine's folders, after an alarm too
         if: ${{ !cancelled() }}
         run: |
-          mkdir -p kept/.leakbench/nightly kept/results/asv
-          for folder in .leakbench/nightly results/asv; do
-            if [ -d "$folder/github-$BACKEND" ]; then
-              cp -R "$folder/github-$BACKEND" "kept/$folder/"
+          for path in ".leakbench/nightly/github-$JOB" "results/asv/github-$JOB" results/asv/benchmarks.json; do
+            if [ -e "$path" ]; then
+              mkdir -p "kept/$JOB"
+              cp -R --parents "$path" "kept/$JOB"
             fi
           done
-          if [ -f results/asv/benchmarks.json ]; then
-            cp results/asv/benchmarks.json kept/results/asv/
-          fi
       - if: ${{ !cancelled() }}
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v7
         with:
-          name: night-${{ matrix.backend }}
+          name: night-${{ matrix.job }}
           path: kept/
           include-hidden-files: true
           overwrite: true
@@ -101,30 +114,31 @@ jobs:
     if: ${{ !cancelled() && needs.history.result == 'success' }}
     runs-on: ubuntu-24.04
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           fetch-depth: 0
           persist-credentials: false
-      - uses: actions/setup-python@v5
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.11"
       - if: needs.history.outputs.run
-        uses: actions/download-artifact@v4
+        uses: actions/download-artifact@v8
         with:
           name: history
           run-id: ${{ needs.history.outputs.run }}
           github-token: ${{ github.token }}
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
           pattern: night-*
+          merge-multiple: true
           path: ${{ runner.temp }}/nights
       - name: Merge the machines by copying their folders
         run: |
           shopt -s nullglob
-          for night in "$RUNNER_TEMP"/nights/night-*; do
+          for night in "$RUNNER_TEMP"/nights/*; do
             cp -R "$night/." .
           done
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: history
           path: |
@@ -134,9 +148,9 @@ jobs:
           overwrite: true
       - name: Build the site
         run: |
-          pip install "asv>=0.6.6,<0.7"
+          pip install "asv>=0.6.6,<0.7" psutil
           asv publish
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: site
           path: .asv/html/

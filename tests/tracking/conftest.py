@@ -83,6 +83,7 @@ class Clone:
 
     def start(self, module, *arguments, variables=(), **options):
         own = {"PYTHONPATH": str(self.root / "tools"), "CUDA_VISIBLE_DEVICES": ""}
+        own["PYTHONDONTWRITEBYTECODE"] = ""  # or each of asv's processes compiles all it imports
         return subprocess.Popen(
             [sys.executable, "-m", module, *map(str, arguments)],
             cwd=self.root,

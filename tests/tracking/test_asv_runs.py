@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import subprocess
 import sys
 from pathlib import Path
 
@@ -16,6 +17,7 @@ pytest.importorskip("asv")
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 CPU = ("-E", f"virtualenv-py{PYTHON}-numpy-psutil-torch2.13.0")
 MIB = 2**20
+FIRST_RELEASE = "e6a9c7e"
 
 
 @pytest.fixture(scope="module")
@@ -96,21 +98,39 @@ def test_a_broken_build_costs_a_night_only_its_own_environment(built):
     assert records["cpu"]["variants"]["leaky"]["holders"][0]["path"].startswith("kept")
 
 
-@pytest.mark.xla
-def test_the_xla_environment_tracks_xla_alone(clone, tmp_path):
+def run_in_existing(clone, python, tools, folder):
+    """What asv stores when this interpreter has the leakbench that is in `tools`."""
     import asv_runner
 
-    (tmp_path / "asv_runner").symlink_to(Path(asv_runner.__file__).parent)
-    python = ROOT / ".venv-xla" / "bin" / "python"
+    (folder / "asv_runner").symlink_to(Path(asv_runner.__file__).parent)
     commit = clone.git("rev-parse", "HEAD")
     assert clone.asv("machine", "--yes").returncode == 0
     done = clone.asv(
-        *("run", "--show-stderr", "--set-commit-hash", commit),
-        *("-E", f"existing:{python if python.exists() else sys.executable}"),
-        PYTHONPATH=os.pathsep.join(map(str, (clone.root / "tools", tmp_path))),
+        *("run", "--show-stderr", "--set-commit-hash", commit, "-E", f"existing:{python}"),
+        PYTHONPATH=os.pathsep.join(map(str, (tools, folder))),
     )
     assert done.returncode == 0, done.stdout
-    results = clone.asv_results(commit)
+    return clone.asv_results(commit)
+
+
+def test_todays_benchmarks_measure_the_first_release(clone, tmp_path):
+    command = ["git", "archive", FIRST_RELEASE, "tools"]
+    archive = subprocess.run(command, cwd=ROOT, capture_output=True)
+    if archive.returncode:
+        pytest.skip("this clone lacks that commit")
+    subprocess.run(["tar", "-x"], cwd=tmp_path, input=archive.stdout, check=True)
+    (tmp_path / "scenarios").mkdir()
+    (tmp_path / "scenarios/tiny.py").write_bytes((clone.root / "scenarios/tiny.py").read_bytes())
+    clone.edit("scenarios/tiny.py", ":4096", ":8192")  # so the figure tells whose code ran
+    results = run_in_existing(clone, sys.executable, tmp_path / "tools", tmp_path)
+    assert results["scenarios.tiny.track_growth"][0] == pytest.approx(4096 * 4, rel=0.1)
+
+
+@pytest.mark.xla
+def test_the_xla_environment_tracks_xla_alone(clone, tmp_path):
+    python = ROOT / ".venv-xla" / "bin" / "python"
+    python = python if python.exists() else sys.executable
+    results = run_in_existing(clone, python, clone.root / "tools", tmp_path)
     assert results["scenarios.tiny.track_status"][2] == 1
     for figure in ("peak", "growth", "kept"):
         values = results[f"scenarios.tiny.track_{figure}"]

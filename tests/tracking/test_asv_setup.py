@@ -2,16 +2,20 @@
 
 import json
 import re
+import subprocess
+import sys
 
 import pytest
 
+from leakbench._base import wheels
+from leakbench._tracking import asv_hooks
 from leakbench._tracking.damage import set_aside_asv_files
-from support import ROOT
+from support import ROOT, environ
 
 pytest.importorskip("asv")
 
 
-def test_there_are_two_environments_with_the_makefiles_pins():
+def test_there_are_two_environments_with_the_installers_pins():
     import asv.plugin_manager  # noqa: F401
     from asv.config import Config
     from asv.environment import get_environments
@@ -21,8 +25,44 @@ def test_there_are_two_environments_with_the_makefiles_pins():
         " ".join(f"{name}=={pin}" for name, pin in it.requirements.items() if pin)
         for it in environments
     ]
-    makefile = dict(re.findall(r"^(TORCH|XLA) := (.+)", (ROOT / "Makefile").read_text(), re.M))
-    assert pins == [makefile["TORCH"], makefile["XLA"]]
+    assert pins[0] == f"torch=={wheels.TORCH}"
+    assert pins[1:] == [f"torch=={wheels.XLA} torch_xla=={wheels.XLA}"]
+
+
+def test_asv_has_every_private_part_that_we_wrap_and_a_lost_one_is_named(monkeypatch, capsys):
+    assert asv_hooks.notes_on_missing_hooks() == []
+    monkeypatch.delattr(asv_hooks.WRITE_JSON)
+    asv_hooks.wrap(asv_hooks.WRITE_JSON, pytest.fail)
+    (note,) = asv_hooks.notes_on_missing_hooks()
+    assert "no asv.util.write_json, so a kill" in note
+    assert note in capsys.readouterr().err
+
+
+def test_what_asvs_environments_import_needs_no_library_but_psutil():
+    code = (
+        "import sys; before = set(sys.modules)\n"
+        "import leakbench._tracking.measure, leakbench._tracking.benchmarks\n"
+        "print(*{name.partition('.')[0] for name in set(sys.modules) - before})"
+    )
+    imported = subprocess.check_output([sys.executable, "-c", code], env=environ(), text=True)
+    libraries = set(imported.split()) - sys.stdlib_module_names
+    assert {name for name in libraries if name[0] != "_"} <= {"leakbench", "psutil"}
+
+
+@pytest.mark.parametrize(
+    ("backends", "code", "status"), [([], 0, "skipped"), (["--backend", "xla"], 1, "failed")]
+)
+def test_without_a_wheel_xla_is_skipped_unless_it_is_named(clone, backends, code, status):
+    clone.edit("scenarios/tiny.py", '"cpu", "cuda", "xla"', '"xla"')
+    (clone.root / "on_arm.py").write_text(
+        "import platform\nplatform.machine = lambda: 'aarch64'\n"
+        "from leakbench._cli.app import main\nmain()\n"
+    )
+    done = clone.run("on_arm", "nightly", "tiny", *backends)
+    assert done.returncode == code, done.stderr
+    line = f"tiny on xla: {status}: torch_xla {wheels.XLA} has no wheel for"
+    assert line in done.stdout.replace("\\", "")
+    assert not (clone.root / ".asv/env").exists()
 
 
 def test_each_scenario_has_cells_for_its_backends_and_they_import_nothing_heavy(clone):
@@ -32,7 +72,7 @@ def test_each_scenario_has_cells_for_its_backends_and_they_import_nothing_heavy(
     arguments = ("discover", clone.root / "benchmarks", found)
     done = clone.run("asv.benchmark", *arguments, variables={"PYTHONPROFILEIMPORTTIME": "1"})
     assert done.returncode == 0, done.stderr
-    assert "leakbench._tracking.noise" in done.stderr
+    assert "leakbench._tracking.cells" in done.stderr
     assert not re.search(r"\| +(torch|pandas|rich|typer)$", done.stderr, re.M)
     benchmarks = {it["name"]: it for it in json.loads(found.read_text())}
     assert len(benchmarks) == 8

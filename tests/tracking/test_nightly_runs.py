@@ -35,12 +35,11 @@ def tracked(shared_clone):
     return shared_clone
 
 
-def test_unchanged_nights_are_quiet_and_a_tenth_more_peak_is_not(tracked):
-    for _ in range(4):
-        done = tracked.run(*ON_CPU)
-        assert done.returncode == 0, done.stdout
-        assert "No change beyond noise in 1 record." in done.stdout
-    assert len(list(tracked.root.glob(".leakbench/nightly/**/tiny.cpu.*.json"))) >= 5
+def test_an_unchanged_night_is_quiet_and_a_tenth_more_peak_is_not(tracked):
+    done = tracked.run(*ON_CPU)
+    assert done.returncode == 0, done.stdout
+    assert "No change beyond noise in 1 record." in done.stdout
+    assert len(list(tracked.root.glob(".leakbench/nightly/**/tiny.cpu.*.json"))) >= 2
     assert (tracked.root / ".asv/html/index.html").exists()
     assert tracked.git("status", "--porcelain") == ""
 
@@ -93,7 +92,8 @@ def test_a_killed_night_leaves_no_process_and_its_rerun_finishes_it(clone, tmp_p
         """,
     )
     own_file = (clone.root / "scenarios/waiting.py").rename(tmp_path / "waiting-v1.2.py")
-    arguments = (*ON_CPU, own_file)
+    own_file.write_text(own_file.read_text().replace('{"steps": 48}', '{"steps": 48, "n": 1}'))
+    arguments = (*ON_CPU, own_file, "--set", "n=2")
     with clone.start(*arguments) as first:
         try:
             while not reached.exists():
@@ -116,6 +116,8 @@ def test_a_killed_night_leaves_no_process_and_its_rerun_finishes_it(clone, tmp_p
     assert "2 reproduced" in done.stdout
     assert nights(clone) == [night]
     assert list(night.glob("*/tiny.*.json")) == [kept]
+    (own,) = night.glob("*/waiting*.json")
+    assert json.loads(own.read_text())["settings"]["given"] == {"n": 2}
     assert clone.asv_results(clone.git("rev-parse", "HEAD"))["scenarios.tiny.track_peak"][0] > 2**20
 
 

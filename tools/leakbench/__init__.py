@@ -15,11 +15,13 @@ if TYPE_CHECKING:
     from ._detect.watching import watch
     from ._records.frame import load
     from ._scenario.contract import Run
+    from ._tracking.benchmarks import add_asv_benchmarks
 
-__all__ = ["Run", "assert_no_leak", "check", "load", "main", "watch"]
+__all__ = ["Run", "add_asv_benchmarks", "assert_no_leak", "check", "load", "main", "watch"]
 
 _HOMES = {
     "Run": "._scenario.contract",
+    "add_asv_benchmarks": "._tracking.benchmarks",
     "assert_no_leak": "._detect.checking",
     "check": "._detect.checking",
     "load": "._records.frame",

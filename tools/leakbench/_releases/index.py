@@ -1,5 +1,6 @@
 """Where torch comes from, and which releases are there."""
 
+import contextlib
 import importlib.util
 import os
 import re
@@ -13,6 +14,7 @@ from pathlib import Path
 from packaging.version import InvalidVersion, Version
 
 from .._base.errors import UsageError
+from .._base.wheels import listed_versions
 from .commands import BuildError, run_command
 from .versions import LATEST, newest, parse_release
 
@@ -58,12 +60,9 @@ class PackageIndex:
         except BuildError as error:
             raise UsageError(f"cannot list torch's releases on {self.label}: {error}") from None
         found = set()
-        for line in re.findall(r"^Available versions: (.*)", output, re.MULTILINE):
-            for text in line.split(","):
-                try:
-                    found.add(Version(Version(text).public))
-                except InvalidVersion:
-                    continue
+        for text in listed_versions(output):
+            with contextlib.suppress(InvalidVersion):
+                found.add(Version(Version(text).public))
         if not found:
             raise UsageError(f"pip lists no release of torch on {self.label}")
         return sorted(found)

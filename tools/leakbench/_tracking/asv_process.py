@@ -10,26 +10,27 @@ import os
 import signal
 import sys
 import threading
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
 import psutil
-from asv import util
-from asv.machine import MachineCollection
 from asv.main import main
 
 from .._base.children import when_parent_ends
+from . import asv_hooks
 
-_write_in_place = util.write_json
 
+def _replacing_whole(write_in_place: Callable[..., None]) -> Callable[..., None]:
+    def write(path: str, *arguments: Any, **options: Any) -> None:
+        partial = Path(path).with_name(f".{os.getpid()}.partial")
+        try:
+            write_in_place(str(partial), *arguments, **options)
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
 
-def _write_whole(path: str, *arguments: Any, **options: Any) -> None:
-    partial = Path(path).with_name(f".{os.getpid()}.partial")
-    try:
-        _write_in_place(str(partial), *arguments, **options)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    return write
 
 
 def _stop(*_: object) -> NoReturn:
@@ -45,8 +46,8 @@ def _stop(*_: object) -> NoReturn:
 
 if __name__ == "__main__":
     machine_file = sys.argv.pop(1)
-    MachineCollection.get_machine_file_path = staticmethod(lambda: machine_file)
-    util.write_json = _write_whole
+    asv_hooks.wrap(asv_hooks.MACHINE_FILE, lambda _: staticmethod(lambda: machine_file))
+    asv_hooks.wrap(asv_hooks.WRITE_JSON, _replacing_whole)
     signal.signal(signal.SIGHUP, _stop)
     # The main thread does the stopping, so that asv itself goes no further meanwhile.
     main_thread = threading.get_ident()

@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from .._records.changes import Pair, is_measured
+from .._records.index import RecordIndex
 from .._records.record import Record
 from .._records.series import same_series, same_work
-from .changes import Pair, is_measured
-from .index import Index
 from .pairing import latest_records, partner
 
 
 def pair_with_earlier(
-    records: Sequence[Record], nights: Sequence[Path], index: Index
+    records: Sequence[Record], nights: Sequence[Path], index: RecordIndex
 ) -> list[Pair]:
     """Each record with the newest one of the same work on the same hardware, under any torch.
 

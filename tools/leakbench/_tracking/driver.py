@@ -12,9 +12,10 @@ from pathlib import Path
 from .._base.children import run_child
 from .._base.errors import UsageError
 from .._base.files import make_ignored_folder
-from .._scenario.catalogue import CHECKOUT, PACKAGE
+from .._scenario.catalogue import PACKAGE
 from .._scenario.facts import BACKENDS
 from .machine import register_machine
+from .matrix import fit_asv_to_machine
 from .request import VARIABLE, AsvRequest, backends_of_environment, class_name
 
 CONFIG = "asv.conf.json"
@@ -28,17 +29,15 @@ class AsvEnvironment:
     python: str | None = None  # an interpreter of the user's, instead of one that asv builds
 
 
-def find_checkout() -> Path:
-    if importlib.util.find_spec("asv") is None:
-        raise UsageError("nightly needs asv: run `make nightly`, or pip install 'leakbench[asv]'")
-    root = CHECKOUT or Path.cwd()
-    if not all((root / name).exists() for name in (CONFIG, ".git", "benchmarks/scenarios.py")):
-        raise UsageError("nightly tracks commits, so it needs a git clone of leakbench to run in")
-    return root
+def is_leakbench_clone(folder: Path) -> bool:
+    names = CONFIG, ".git", "benchmarks/scenarios.py", "tools/leakbench"
+    return all((folder / name).exists() for name in names)
 
 
 class Asv:
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, machine: str, python: str | None) -> None:
+        if importlib.util.find_spec("asv") is None:
+            raise UsageError("nightly needs asv: run `make nightly`, or pip install '.[asv]'")
         from asv.config import Config
         from asv.util import UserError
 
@@ -50,22 +49,23 @@ class Asv:
         self.results: Path = root / self._config.results_dir
         self.site: Path = root / self._config.html_dir
         self.locks: list[int] = []  # asv holds them too, until it has cleaned up
-        self._machine = ""
+        self.environments = self._find_environments(python)
+        self._machine = machine
 
-    def environments(self, python: str | None) -> list[AsvEnvironment]:
+    def _find_environments(self, python: str | None) -> list[AsvEnvironment]:
         import asv.plugin_manager  # noqa: F401  (it registers the kinds of environment)
         from asv.environment import get_environments
 
         if python:
             return [AsvEnvironment("python", BACKENDS, python)]
+        fit_asv_to_machine()
         return [
             AsvEnvironment(it.name, backends_of_environment(has_xla="torch_xla" in it.requirements))
             for it in get_environments(self._config, None, verbose=False)
         ]
 
-    def register(self, machine: str) -> None:
-        self._machine = machine
-        register_machine(machine, self.work / "machine.json")
+    def register(self) -> None:
+        register_machine(self._machine, self.work / "machine.json")
 
     def run(
         self,

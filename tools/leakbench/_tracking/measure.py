@@ -4,6 +4,7 @@ It prints one record, or null for a scenario that this commit lacks on that back
 commits' benchmarks call it too, so its arguments must stay as they are.
 """
 
+import contextlib
 import json
 import os
 import sys
@@ -11,10 +12,11 @@ from pathlib import Path
 
 from .._base.children import when_parent_ends
 from .._records.record import Record
-from .._records.store import file_prefix, load_records, save_record
+from .._records.store import file_prefix, save_record
 from .._runner.options import Options
 from .._runner.run import make_plans, run_plans
 from .._scenario.catalogue import FOLDER, read_scenario
+from .._scenario.settings import declared_settings
 from .request import AsvRequest
 
 
@@ -23,11 +25,13 @@ def measure(name: str, backend: str, request: AsvRequest) -> Record | None:
     if not path.exists() or backend not in (scenario := read_scenario(path)).facts.backends:
         return None
     folder = Path(request.records) if request.records else None
-    if folder and (record := _already_measured(name, backend, folder)):
+    if folder and (record := already_measured(name, backend, folder)):
         return record
+    declared = declared_settings(scenario.facts, "small")
     options = Options(
         backends=[backend],
         optional=request.optional,
+        settings={key: text for key, text in request.settings.items() if key in declared},
         resident=request.resident,
         holders=folder is not None,  # asv alone has no place for them
         jobs=request.jobs,
@@ -40,12 +44,14 @@ def measure(name: str, backend: str, request: AsvRequest) -> Record | None:
     return record
 
 
-def _already_measured(name: str, backend: str, folder: Path) -> Record | None:
+def already_measured(name: str, backend: str, folder: Path) -> Record | None:
     """What an interrupted night has measured is not measured again. Its failures are."""
-    records, _ = load_records(folder.glob(f"{file_prefix(name)}{backend}.*.json"))
-    for record in records:
-        if record["scenario"] == name and record["status"] not in ("failed", "skipped"):
-            return record
+    # Not through the record reader, which needs a library that asv's environments lack.
+    for file in folder.glob(f"{file_prefix(name)}{backend}.*.json"):
+        with contextlib.suppress(ValueError, KeyError, TypeError):
+            record: Record = json.loads(file.read_bytes())
+            if record["scenario"] == name and record["status"] not in ("failed", "skipped"):
+                return record
     return None
 
 

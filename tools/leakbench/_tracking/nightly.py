@@ -1,71 +1,62 @@
-"""One night: asv in each environment, the records kept, the site, and what changed."""
+"""One night: the measuring, the records kept, and what changed since the last."""
 
+import contextlib
 import hashlib
 import os
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from .._base.errors import UsageError
 from .._base.files import check_writable, make_ignored_folder, write_atomically
-from .._base.git import git
-from .._base.text import plain
-from .._records.environment import machine_environment
+from .._base.git import find_commit, git, repository_of
+from .._cli.progress import run_with_progress
+from .._records.index import RecordIndex
 from .._records.record import Record
-from .._records.store import HOME, save_record
-from .._runner.assemble import unmeasured_record
+from .._records.store import HOME
 from .._runner.options import Options
 from .._runner.plan import Plan
+from .._scenario.catalogue import CHECKOUT
+from .asv_night import check_environments, measure_under_asv
 from .baseline import pair_with_earlier
-from .damage import set_aside_asv_files, set_aside_records
-from .driver import Asv, AsvEnvironment, find_checkout
-from .index import Index
-from .nights import NIGHTS, SUMMARY, finished_nights, locked, open_night
-from .pairing import latest_records
-from .request import AsvRequest, never_started
+from .damage import set_aside_records
+from .driver import Asv, is_leakbench_clone
+from .measure import already_measured
+from .nights import NIGHTS, SUMMARY, finished_nights, locked, open_night, say
 from .summary import Summary
-
-_LOG = "asv.log"
 
 
 def run_night(plans: Sequence[Plan], options: Options, machine: str, store: Path | None) -> Summary:
     """Prints the summary, and only then marks the night finished, so that no alarm is lost."""
-    root = find_checkout()
-    commit = git(root, "rev-parse", "--verify", "HEAD")
+    root = _tracked_repository(plans)
+    commit = find_commit(root)
+    if commit is None:
+        raise UsageError(f"nightly tracks commits, and git finds none in {root}")
     check_writable(store or root)
     store = store.absolute() if store else make_ignored_folder(root / HOME).parent / NIGHTS
-    asv, index = Asv(root), Index(check_ends=True)
-    environments = asv.environments(options.python)
-    if lacking := {it.backend for it in plans} - {b for it in environments for b in it.backends}:
-        raise UsageError(
-            f"asv.conf.json gives no environment here for {', '.join(sorted(lacking))}"
-        )
-    with locked(asv.work) as environments_lock, locked(store / machine) as nights_lock:
-        asv.locks = [environments_lock, nights_lock]
+    asv = Asv(root, machine, options.python) if is_leakbench_clone(root) else None
+    if asv:
+        check_environments(asv.environments, plans)
+    # asv's own environments hold the commit. Any other interpreter sees the work tree.
+    edits = git(root, "diff", "--no-ext-diff", "HEAD", "--") if options.python or not asv else ""
+    with contextlib.ExitStack() as stack:
+        folders = [asv.work, store / machine] if asv else [store / machine]
+        locks = [stack.enter_context(locked(folder)) for folder in folders]
+        index = RecordIndex(check_ends=True)
         index.scan([store / machine])
         index.refuse_newer_formats()
         index.scan(path for path in store.iterdir() if path.is_dir() and path.name != machine)
-        night, resumed = open_night(store / machine, commit, _purpose(plans, options, commit))
-        _say(f"{'Finishing the interrupted night' if resumed else 'Records'}: {night}")
+        purpose = _purpose(plans, options, commit, edits)
+        night, resumed = open_night(store / machine, commit, purpose)
+        say(f"{'Finishing the interrupted night' if resumed else 'Records'}: {night}")
         summary = Summary(f"leakbench nightly on {machine}, commit {commit[:8]}")
-        summary.notes += set_aside_asv_files(asv.results)
-        if not options.python and git(root, "status", "--porcelain", "tools", "scenarios"):
-            summary.notes.append("asv measures the commit, so uncommitted edits were not measured.")
-        asv.register(machine)
-        for environment in environments:
-            if own := [plan for plan in plans if plan.backend in environment.backends]:
-                folder = night / environment.name
-                _say(
-                    f"Running asv in {environment.python or environment.name}; log: {folder / _LOG}"
-                )
-                request = _request(own, options, environment, folder)
-                names = sorted({plan.scenario.name for plan in own})
-                problem = asv.run(environment, names, request, commit, folder / _LOG)
-                summary.add(_collect(own, folder, commit, problem, index), problem)
-        if (asv.results / "benchmarks.json").exists():  # not if nothing was ever built
-            problem = asv.publish(night / _LOG)
-            summary.failures += [f"publishing: {problem}"] if problem else []
-            _say(f"Log: {night / _LOG}" if problem else f"Site: {asv.site}")
+        if edits:
+            summary.notes.append("The work tree was measured, with its uncommitted edits.")
+        if asv:
+            asv.locks = locks
+            asv.register()
+            measure_under_asv(asv, plans, options, night, commit, index, summary)
+        else:
+            summary.records += _measure_work_tree(plans, options, night / "python")
         summary.pairs = pair_with_earlier(summary.records, finished_nights(night.parent), index)
         summary.notes += set_aside_records(index)
         print(summary.markdown(), end="", flush=True)
@@ -73,57 +64,38 @@ def run_night(plans: Sequence[Plan], options: Options, machine: str, store: Path
     return summary
 
 
-def _say(text: str) -> None:
-    print(plain(text), file=sys.stderr, flush=True)
-
-
-def _purpose(plans: Sequence[Plan], options: Options, commit: str) -> str:
-    """Equal for two runs when the second may keep what the first has measured."""
-    work = sorted((it.scenario.name, it.backend, it.scenario.path.read_bytes()) for it in plans)
-    setting = commit, options.python, options.optional, os.environ.get("PJRT_DEVICE")
-    return hashlib.sha256(repr((work, setting)).encode()).hexdigest()
-
-
-def _request(
-    plans: Sequence[Plan], options: Options, environment: AsvEnvironment, folder: Path
-) -> AsvRequest:
-    return AsvRequest(
-        backends=sorted({plan.backend for plan in plans}),
-        # An environment that was built for XLA and cannot run it is broken.
-        optional=[it for it in options.optional if environment.python or it != "xla"],
-        files={it.scenario.name: str(it.scenario.path) for it in plans if not it.scenario.built_in},
-        records=str(folder),
-        resident=options.resident,
-        jobs=options.jobs,
-        timeout=options.timeout,
-        memory_cap=options.memory_cap,
+def _tracked_repository(plans: Sequence[Plan]) -> Path:
+    """Ours when run in a clone of leakbench, else the one that holds the user's files."""
+    here = repository_of(Path.cwd())
+    if here and is_leakbench_clone(here):
+        return CHECKOUT or here
+    files = {plan.scenario.path for plan in plans if not plan.scenario.built_in}
+    theirs = {root for root in map(repository_of, files) if root}
+    if len(theirs) > 1:
+        raise UsageError(f"a night tracks one repository, and these files are in {len(theirs)}")
+    if theirs:
+        return theirs.pop()
+    if CHECKOUT and is_leakbench_clone(CHECKOUT):
+        return CHECKOUT
+    raise UsageError(
+        "nightly tracks commits: name scenario files that are in a git repository of yours, "
+        "or run it in a git clone of leakbench"
     )
 
 
-def _collect(
-    plans: Sequence[Plan], folder: Path, commit: str, problem: str | None, index: Index
-) -> list[Record]:
-    """A record for every plan. asv exits with 0 where it ran nothing, so none is taken on trust."""
-    saved = {
-        (it["scenario"], it["backend"]): it for it in latest_records(index.scan([folder]), index)
-    }
-    absent = {
-        (plan.backend, plan.scenario.facts.framework): record
-        for plan in plans
-        if (record := saved.get((plan.scenario.name, plan.backend))) and never_started(record)
-    }
-    records = []
-    for plan in plans:
-        record = saved.get((plan.scenario.name, plan.backend))
-        if record is None:
-            if like := absent.get((plan.backend, plan.scenario.facts.framework)):
-                record = unmeasured_record(
-                    plan, like["environment"], like["status"], like["reason"]
-                )
-            else:
-                environment = machine_environment() | {"commit": commit, "dirty": False}
-                reason = problem or f"commit {commit[:8]} has no such scenario for this backend"
-                record = unmeasured_record(plan, environment, "failed", reason)
-            save_record(record, folder)
-        records.append(record)
-    return records
+def _purpose(plans: Sequence[Plan], options: Options, commit: str, edits: str) -> str:
+    """Equal for two runs when the second may keep what the first has measured."""
+    work = sorted(
+        (it.scenario.name, it.backend, it.python, it.scenario.path.read_bytes(), repr(it.settings))
+        for it in plans
+    )
+    setting = commit, edits, options.python, options.optional, os.environ.get("PJRT_DEVICE")
+    return hashlib.sha256(repr((work, setting)).encode()).hexdigest()
+
+
+def _measure_work_tree(plans: Sequence[Plan], options: Options, folder: Path) -> list[Record]:
+    """Without asv, which would have to be told how to build the user's project."""
+    earlier = [already_measured(plan.scenario.name, plan.backend, folder) for plan in plans]
+    missing = [plan for plan, record in zip(plans, earlier, strict=True) if record is None]
+    with contextlib.closing(run_with_progress(missing, options, folder)) as measured:
+        return [*filter(None, earlier), *measured]

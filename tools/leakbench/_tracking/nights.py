@@ -6,6 +6,7 @@ No name is used twice and no record is rewritten, so machines' folders merge by 
 import contextlib
 import fcntl
 import secrets
+import sys
 import time
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta, timezone
@@ -13,6 +14,8 @@ from pathlib import Path
 
 from .._base.errors import UsageError
 from .._base.files import write_atomically
+from .._base.git import repository_of
+from .._base.text import plain
 from .._records.store import HOME
 from .._scenario.catalogue import CHECKOUT
 
@@ -24,14 +27,20 @@ _RESUMABLE = timedelta(hours=18)  # so that tomorrow's run does not take up toni
 _LOCK_PATIENCE = 5  # seconds, in which the processes of a nightly that was just killed are gone
 
 
+def say(text: str) -> None:
+    """Progress goes to stderr, so that the output is the summary alone."""
+    print(plain(text), file=sys.stderr, flush=True)
+
+
 def record_stores(given: Sequence[Path]) -> list[Path]:
-    """The folders given, or else this folder's runs and nights, and the checkout's nights."""
+    """The folders given, or else this folder's records, its repository's nights, and ours."""
     for path in given:
         if not path.exists():
             raise UsageError(f"{path}: no such file or folder")
     if given:
         return list(given)
-    elsewhere = [CHECKOUT / NIGHTS] if CHECKOUT and Path.cwd() != CHECKOUT else []
+    roots = dict.fromkeys(filter(None, (repository_of(Path.cwd()), CHECKOUT)))
+    elsewhere = [root / NIGHTS for root in roots if root != Path.cwd()]
     return [path for path in (HOME, *elsewhere) if path.is_dir()]
 
 

@@ -20,6 +20,7 @@ class AsvRequest:
     optional: Sequence[str] = ()
     files: Mapping[str, str] = field(default_factory=dict)  # the user's own scenarios, by name
     records: str | None = None  # the folder to keep records in
+    settings: Mapping[str, str] = field(default_factory=dict)  # from --set
     resident: bool = False
     jobs: int | None = None
     timeout: float | None = None

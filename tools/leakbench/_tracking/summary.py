@@ -4,12 +4,12 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from .._records.changes import ALARMS, Pair, is_measured
 from .._records.privacy import scrub
 from .._records.record import Record, backend_label, is_as_expected
+from .._report.comparison import bullets, comparison_blocks, series_name
 from .._report.escape import markdown_table, markdown_text
 from .._report.text import status_text
-from .changes import ALARMS, Pair, is_measured
-from .tables import bullets, comparison_blocks, series_name
 
 
 @dataclass

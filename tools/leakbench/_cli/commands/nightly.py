@@ -37,15 +37,17 @@ def command(
     backends: flags.Backends = None,
     python: Python = None,
     machine: Machine = None,
+    sets: flags.Sets = None,
     resident: flags.Resident = None,
     jobs: flags.Jobs = None,
     timeout: flags.Timeout = None,
     memory_cap: flags.MemoryCap = None,
     output: Store = None,
 ) -> int:
-    """Run asv, keep the records, and print what changed since the last comparable night.
+    """Measure, keep the records, and print what changed since the last comparable night.
 
-    By default the core five, on all backends that are there. Exits with 1 on a regression, a
+    In a clone of leakbench it runs asv: by default the core five, on all backends that are there.
+    In your own repository it measures the files that you name. Exits with 1 on a regression, a
     changed verdict, a failure, or a required backend that did not run.
 
     Example: leakbench nightly --backend cpu
@@ -55,11 +57,12 @@ def command(
 
     scenarios = select_scenarios(names or (), tags or (), kinds or (), everything)
     options = flags.make_options(
-        backends or ["all"], python, jobs=jobs, timeout=timeout, memory_cap=memory_cap
+        backends or ["all"], python, sets=sets, jobs=jobs, timeout=timeout, memory_cap=memory_cap
     )
     options = replace(options, resident=not everything if resident is None else resident)
     plans = [plan for plan in make_plans(scenarios, options) if not plan.unsupported]
     for backend in backends or ():
         if backend != "all" and all(plan.backend != backend for plan in plans):
             raise UsageError(f"none of the chosen scenarios runs on {backend}")
-    return 1 if run_night(plans, options, machine_name(machine), output).alarms else 0
+    name = machine_name(machine, options.settings)
+    return 1 if run_night(plans, options, name, output).alarms else 0
