@@ -1,85 +1,74 @@
-"""Time `leakbench history` and `leakbench compare` on a year of nights.
+"""Do `report`, `history` and `compare` grow linearly with the number of records?
 
     python perf/history_speed.py [RECORDS]
 
-The nights are copies of the real records in RECORDS (by default, of a fresh run of hidden_state),
-renamed and redated. They fill up to 2 GB of a temporary folder, which is removed at the end.
+It makes stores of RECORDS / 10 and RECORDS (by default 10,000) copies of the reference record of
+hidden_state, five to a commit, in a temporary folder. It exits with 1 if ten times the records
+cost more than 15 times the CPU time or the memory.
 """
 
 import json
-import resource
-import statistics
+import os
 import subprocess
 import sys
 import tempfile
-import time
 from datetime import datetime, timedelta
 from pathlib import Path
+from subprocess import DEVNULL
 
-from leakbench._records.store import load_records
-
-NIGHTS, RECORDS_A_NIGHT, RUNS = 365, 100, 3
-TARGET_SECONDS = 5
-LEAKBENCH = [sys.executable, "-m", "leakbench"]
+REFERENCE = Path(__file__).resolve().parents[1] / "results" / "records"
+RECORDS_A_COMMIT, LARGEST_RATIO = 5, 15
 
 
-def commit_of(night: int) -> str:
-    return f"{night + 0x1000:x}" * 10
+def commit_of(number: int) -> str:
+    return f"{number // RECORDS_A_COMMIT:08x}" * 5
 
 
-def write_year(source: Path, store: Path) -> list[Path]:
-    templates = []
-    for record in load_records([source])[0]:
-        record["scenario"], record["created"] = "@scenario", "@created"
-        record["environment"]["commit"] = "@commit"
-        templates.append((record["backend"], json.dumps(record, separators=(",", ":"))))
-    if not templates:
-        sys.exit(f"no records in {source}")
-    folders = []
-    for night in range(NIGHTS):
-        day = datetime(2025, 1, 1, 3) + timedelta(days=night)
-        folders.append(store / "machine" / f"{day:%Y%m%dT%H%M%SZ}-{commit_of(night)[:8]}-0000")
-        (folders[-1] / "python").mkdir(parents=True)
-        for number in range(RECORDS_A_NIGHT):
-            backend, text = templates[number % len(templates)]
-            text = text.replace("@scenario", f"s{number}").replace("@commit", commit_of(night))
-            name = f"s{number}.{backend}.{day:%Y%m%dT%H%M%S}000Z-000000.json"
-            text = text.replace("@created", f"{day:%Y-%m-%dT%H:%M:%S}.000Z")
-            (folders[-1] / "python" / name).write_text(text)
-    return folders
+def write_store(folder: Path, count: int) -> None:
+    record = json.loads(max(REFERENCE.glob("hidden_state.cpu.*.json")).read_bytes())
+    folder.mkdir()
+    for number in range(count):
+        time = datetime(2025, 1, 1) + timedelta(hours=number)
+        record["created"] = f"{time:%Y-%m-%dT%H:%M:%S}.000Z"
+        record["environment"]["commit"] = commit_of(number)
+        name = f"hidden_state.cpu.{time:%Y%m%dT%H%M%S}000Z-000000.json"
+        (folder / name).write_text(json.dumps(record, separators=(",", ":")))
 
 
-def seconds(arguments: list[str], folder: Path) -> tuple[float, float]:
-    """On the clock, and on the CPU."""
-    started, used = time.perf_counter(), sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-    subprocess.run([*LEAKBENCH, *arguments], cwd=folder, check=True, capture_output=True)
-    on_cpu = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - used
-    return time.perf_counter() - started, on_cpu
+def cost(arguments: list[str], folder: str) -> tuple[float, float]:
+    """Seconds of CPU time, and the peak in MiB (on Linux)."""
+    command = [sys.executable, "-m", "leakbench", *arguments]
+    process = subprocess.Popen(command, cwd=folder, stdout=DEVNULL, stderr=DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"leakbench {' '.join(arguments)} failed")
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
 
 
 def main() -> int:
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        source = Path(sys.argv[1]) if sys.argv[1:] else folder / "source"
-        if not sys.argv[1:]:
-            subprocess.run([*LEAKBENCH, "run", "hidden_state", "-o", str(source)], check=True)
-        store = folder / ".leakbench" / "nightly"
-        nights = write_year(source, store)
-        size = sum(path.stat().st_size for path in nights[0].rglob("*.json")) / RECORDS_A_NIGHT
-        print(f"{NIGHTS} x {RECORDS_A_NIGHT} records of {size / 1000:.0f} KB; median of {RUNS}")
-        commands = {
-            "history, with its plot": ["history", "s0"],
-            "compare two nights": ["compare", str(nights[0]), str(nights[-1])],
-            "compare two commits": ["compare", commit_of(0), commit_of(NIGHTS - 1)],
-            "compare a night with the year": ["compare", str(nights[0]), str(store)],
-        }
-        slowest = 0.0
-        for title, arguments in commands.items():
-            runs = [seconds(arguments, folder) for _ in range(RUNS)]
-            clock, cpu = map(statistics.median, zip(*runs, strict=True))
-            print(f"{title:32}{clock:5.1f} s ({cpu:.1f} s of CPU)")
-            slowest = max(slowest, clock)
-    return int(slowest > TARGET_SECONDS)
+    most = int(sys.argv[1]) if sys.argv[1:] else 10_000
+    counts, worst = (most // 10, most), 0.0
+    commands = {
+        "report": "report {store}",
+        "report, as a page": "report {store} --format html",
+        "history, with its plot": "history hidden_state {store}",
+        "compare two commits": "compare {first} {last} --records {store}",
+    }
+    print(f"{'records':24}{counts[0]:18,}{counts[1]:18,}   ratio of times")
+    with tempfile.TemporaryDirectory() as folder:
+        for count in counts:
+            write_store(Path(folder, str(count)), count)
+        for title, line in commands.items():
+            small, large = (
+                cost(
+                    line.format(store=n, first=commit_of(0), last=commit_of(n - 1)).split(), folder
+                )
+                for n in counts
+            )
+            cells = "".join(f"{seconds:7.1f} s{peak:5.0f} MiB" for seconds, peak in (small, large))
+            print(f"{title:24}{cells}{large[0] / small[0]:8.1f}", flush=True)
+            worst = max(worst, large[0] / small[0], large[1] / small[1])
+    return int(worst > LARGEST_RATIO)
 
 
 if __name__ == "__main__":

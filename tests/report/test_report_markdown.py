@@ -144,7 +144,7 @@ def test_the_overview_has_a_row_a_scenario_and_says_what_made_each_column(report
     core = {"scenario": "hidden_state", "file": None}
     records = sample(**core), sample(**core, backend="cuda", environment=gpu), control
     text = report(*records, sample("broken"), sample("elsewhere")).text
-    (first,), (broken, elsewhere), (last,), made_by, (skip,) = tables(text)[:5]
+    made_by, (first,), (broken, elsewhere), (last,), (skip,) = tables(text)[:5]
     assert list(first) == ["scenario", "cpu", "cuda"]
     assert re.fullmatch(r"reproduced: \+\S+ KiB vs \S+ B a step \(heap in use\)", first["cuda"])
     assert (first["scenario"], last["scenario"], last["cuda"]) == (
@@ -216,12 +216,14 @@ def test_the_whole_catalogue_fits_an_issue_with_every_row(report, sample):
     ]
     text = report(*records).text
     assert len(text) <= 65_536
-    assert len(tables(text)[0]) == len(catalogue())
+    assert len(tables(text)[1]) == len(catalogue())
     assert "Left out to fit an issue" in text
 
 
 def test_a_long_history_gives_way_to_the_newest_commit(report, sample):
-    text = report(*(sample(environment={"commit": f"{n:08}"}) for n in range(100))).text
+    failed = sample("broken", scenario="hoard", file="hoard.py", environment={"device": None})
+    text = report(failed, *(sample(environment={"commit": f"{n:08}"}) for n in range(100))).text
+    assert "failed" not in text
     assert len(tables(text)[0]) == 2
     assert "00000099" in text
     assert "Left out to fit an issue: earlier commits." in text
@@ -265,7 +267,7 @@ def test_checked_loops_are_cases_of_their_own_and_watched_ranks_share_a_table(re
         return record | {"variants": {"observed": record["variants"]["leaky"]}}
 
     checks = report(*(observed("check", scenario="step", file=None) for _ in range(2))).text
-    assert [row["scenario"] for row in tables(checks)[0]] == ["step (1)", "step (2)"]
+    assert [row["scenario"] for row in tables(checks)[1]] == ["step (1)", "step (2)"]
     ranks = (observed("watch", file="train.py", settings={"values": {"rank": n}}) for n in (0, 1))
     watched = report(*ranks).text
     assert [row["backend"] for row in tables(watched)[0]] == ["cpu, rank=0", "cpu, rank=1"]

@@ -82,7 +82,8 @@ def _check_size(value: Any, field: str, depth: int, largest: float = LARGEST_REA
         raise ValueError(f"{field[:40]} is nested too deeply")
     if isinstance(value, dict):
         for name, item in value.items():
-            _check_size(item, name, depth + 1, largest)
+            if not isinstance(item, str):
+                _check_size(item, name, depth + 1, largest)
     elif isinstance(value, list):
         is_trace = set(map(type, value)) == {int}
         for item in (min(value), max(value)) if is_trace else value:

@@ -125,6 +125,13 @@ class Case:
         """Without the groups that a later commit, or a later edit of the scenario, has replaced."""
         by_age = sorted(self.groups, key=lambda it: it.records[-1]["created"])
         newest = set({_set_up(it.record): id(it) for it in by_age}.values())
+        # A run that failed early knows little of its environment, so its machine has to do.
+        last = {series_of(it.record).without_device: commits_of(it.record) for it in by_age}
+        newest -= {
+            id(it)
+            for it in by_age
+            if not it.figures and commits_of(it.record) != last[series_of(it.record).without_device]
+        }
         return Case(self.name, [it for it in self.groups if id(it) in newest])
 
 

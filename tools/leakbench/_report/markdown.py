@@ -72,12 +72,11 @@ def _overview(cases: Sequence[Case]) -> list[str]:
         texts = [": ".join(filter(None, (it.name, it.group.status, it.details))) for it in outcomes]
         return "; ".join(texts + [f"and {more} older"] * bool(more)) or "not run"
 
-    blocks = [overview.LEGEND]
+    made_by = view.provenance()
+    blocks = [markdown_table(*made_by), overview.LEGEND] if made_by.rows else []
     for title, section in view.sections():
         rows = [[case.name, *(cell(case, it) for it in view.backends)] for case in section]
         blocks += [f"**{title}**", markdown_table(["scenario", *view.backends], rows)]
-    if (provenance := view.provenance()).rows:
-        blocks += ["**What made each column**", markdown_table(*provenance)]
     if (skips := view.skips()).rows:
         blocks += _folded("Why some were skipped", [markdown_table(*skips)])
     return blocks

@@ -86,7 +86,7 @@ def inline_svg(panel: Panel) -> str:
     output = io.StringIO()
     with _own_style():
         figure = Figure((3.8, 2.3))
-        _draw(figure.add_axes((0.15, 0.18, 0.81, 0.8)), panel)
+        _draw(figure.add_axes((0.15, 0.2, 0.81, 0.78)), panel)
         figure.savefig(output, format="svg", transparent=True, metadata=_UNDATED_SVG)
     svg = "<svg" + output.getvalue().partition("<svg")[2]
     for name, colour in _COLOURS.items():
@@ -138,18 +138,20 @@ def _draw(axes: Axes, panel: Panel) -> None:
     margin = 0.04 * (top - bottom)
     axes.set_ylim((bottom - margin) / size, (top + 3 * margin) / size)
     axes.set_ylabel(clip(plain(label_of(panel.meter)), 32) + unit)
-    axes.yaxis.set_major_locator(MaxNLocator(5, integer=counts, steps=[1, 2, 5, 10]))
+    axes.yaxis.set_major_locator(MaxNLocator(6, integer=counts, steps=[1, 2, 5, 10]))
     axes.grid(axis="y", color=_COLOURS["rule"])
     if over_time:
         _mark_time(axes, panel, [first, last, *panel.gaps])
     else:
-        axes.set(xlim=(0, max(last, 1)), xlabel="step")
+        axes.set_xlim(0, max(last, 1))
+        axes.set_xlabel("step", loc="left")
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
-    axes.legend(frameon=False)
+    below = (1.03, -0.2 if over_time else -0.1)  # where it hides no curve
+    axes.legend(frameon=False, ncols=3, loc="upper right", bbox_to_anchor=below, columnspacing=1)
 
 
 def _mark_time(axes: Any, panel: Panel, times: Sequence[datetime]) -> None:
-    margin = max((max(times) - min(times)) / 25, timedelta(seconds=5))
+    margin = (max(times) - min(times)) / 25 or timedelta(days=2)
     axes.set_xlim(min(times) - margin, max(times) + margin)
     axes.xaxis.get_major_locator().minticks = 3
     place = axes.get_xaxis_transform()
