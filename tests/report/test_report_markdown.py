@@ -83,7 +83,7 @@ def test_repeats_are_one_row_with_their_median_and_range(report, sample):
         ({"settings": {"seed": 7}}, "seed 7"),
         ({"settings": {"values": {"width": 3}}}, "width=3"),
         ({"scenario_version": 2}, "version 2"),
-        ({"diff": "-edited"}, "2026-01-01T00:00:01"),
+        ({"diff": "-edited"}, "2026-01-01 00:00:01"),
     ],
 )
 def test_runs_that_differ_are_never_pooled_and_say_how_they_differ(report, sample, change, mark):

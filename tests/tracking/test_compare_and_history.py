@@ -119,7 +119,7 @@ def test_settings_lone_records_and_markup_are_named(made_up, tmp_path):
     made_up(tmp_path / "b", 1, scenario="new_one")
     table = compared(tmp_path / "a", tmp_path / "b")
     assert "| 7 | all |" in table
-    assert r"| MALLOC_ARENA_MAX | none | \<b\>\| | all |" in table
+    assert r"| allocator | default | MALLOC_ARENA_MAX=\<b\>\| | all |" in table
     assert table.endswith("new_one on cpu")
 
 

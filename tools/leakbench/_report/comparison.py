@@ -3,11 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from .._base.units import format_bytes
 from .._records.changes import ALARMS, Pair
 from .._records.record import Record, backend_label
-from .._records.series import commits_of
 from .escape import markdown_table, markdown_text
+from .tables import environment_facts
 
 
 def series_name(record: Record) -> str:
@@ -70,17 +69,10 @@ def _differences(pairs: Sequence[Pair]) -> str:
 
 def _circumstances(record: Record) -> dict[str, str]:
     settings = record["settings"]
-    facts = {**record["environment"], "scenario version": record["scenario_version"]}
-    facts |= {"size": settings["size"], "steps": settings["steps"], "seed": settings["seed"]}
+    facts = {"scenario version": record["scenario_version"], "size": settings["size"]}
+    facts |= {"steps": settings["steps"], "seed": settings["seed"]}
     facts |= {f"setting {name}": value for name, value in settings["values"].items()}
-    if isinstance(facts.get("allocator"), dict):
-        facts |= facts.pop("allocator")
-    if isinstance(facts.get("memory_bytes"), int):
-        facts["memory"] = format_bytes(facts.pop("memory_bytes"))
-    for whose, commit in zip(("", "project_"), reversed(commits_of(record)), strict=False):
-        facts[f"{whose}commit"] = str(commit) or None
-        facts.pop(f"{whose}dirty", None)
-    return {key: str(value) for key, value in facts.items() if value is not None}
+    return environment_facts(record) | {key: str(value) for key, value in facts.items()}
 
 
 def _whose(records: Sequence[Record], pairs: Sequence[Pair]) -> str:

@@ -109,7 +109,7 @@ def remarks(group: Group) -> list[Remark]:
     """The answers to what a maintainer asks next."""
     reasons = dict.fromkeys(it["reason"] for it in group.records)
     found = [Remark("Reason", reason) for reason in reasons if reason]
-    skips = {}  # why a cell of the table says "skipped"
+    skips: dict[Remark, None] = {}  # why a cell of the table says "skipped"
     for name, variant in group.measured.items():
         if name != "fixed" or variant["verdict"] != "clean":
             whose = " (fixed)" if name == "fixed" else ""

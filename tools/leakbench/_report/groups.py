@@ -110,7 +110,7 @@ class Case:
         marks = [it for key, it in group.marks.items() if peers[key, it] < peers["all"]]
         # An edited file, or a script that was watched twice, differ in nothing but their time.
         has_twin = peers[frozenset(group.marks.items())] > 1
-        return marks + [group.record["created"]] * has_twin
+        return marks + [group.record["created"][:19].replace("T", " ")] * has_twin
 
     @cached_property
     def _peers(self) -> dict[Hashable, Counter[Hashable]]:

@@ -79,7 +79,8 @@ class Timeline:
 def make_timelines(oldest_first: Iterable[Record]) -> list[Timeline]:
     """One for each series. Of the records, only the last of each series and settings is kept."""
     rows: dict[Series, list[Row]] = defaultdict(list)
-    titles, latest = {}, {}
+    latest: dict[tuple[Series, str], Record] = {}
+    titles = {}
     for record in map(as_shown, oldest_first):
         series, work = series_of(record), work_of(record)
         name = series.file or series.scenario

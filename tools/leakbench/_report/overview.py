@@ -15,7 +15,7 @@ LEGEND = "A cell has the status, then leaky vs fixed on the figure that is judge
 _SECTIONS = ("Core scenarios", "Scenarios", "Controls")
 
 
-class Outcome(NamedTuple):
+class CellPart(NamedTuple):
     """What one group shows in its cell."""
 
     group: Group
@@ -41,7 +41,7 @@ class Overview:
         found = {title(cases[0]): cases for cases in split(self._cases, title)}
         return [(it, found[it]) for it in _SECTIONS if it in found]
 
-    def cell(self, case: Case, backend: str) -> tuple[list[Outcome], int]:
+    def cell(self, case: Case, backend: str) -> tuple[list[CellPart], int]:
         """The newest groups on a backend, and how many more there are."""
         groups = [it for it in case.groups if it.backend == backend]
         newest = sorted(groups, key=lambda it: it.record["created"])[-MOST_IN_A_CELL:]
@@ -49,7 +49,7 @@ class Overview:
         outcomes = []
         for group in sorted(newest, key=lambda it: it.place):
             name = [f"torch {group.torch}"] * (len(releases) > 1) + case.marks(group)
-            outcomes.append(Outcome(group, clip(", ".join(name), 200), _details(group)))
+            outcomes.append(CellPart(group, clip(", ".join(name), 200), _details(group)))
         return outcomes, len(groups) - len(newest)
 
     def provenance(self) -> Table:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from .._base.units import format_bytes
 from .._meters.table import label_of
 from .._records.record import Record
+from .._records.series import commits_of
 from .groups import Case, Group, split, tally
 from .text import clip, size_text
 
@@ -128,7 +129,7 @@ def lines_table(lines: Sequence[Mapping[str, Any]], most: int = 8) -> Table:
 def environment_table(cases: Sequence[Case]) -> Table:
     """A column for each environment, and a row for each fact that any of them has."""
     records = {it.environment: it.record for case in cases for it in case.groups}
-    columns = {number: _environment_facts(records[number]) for number in sorted(records)}
+    columns = {number: environment_facts(records[number]) for number in sorted(records)}
     known = {name for facts in columns.values() for name in facts}
     names = dict.fromkeys(it for it in (*_FIRST_FACTS, *sorted(known)) if it in known)
     return Table(
@@ -137,16 +138,12 @@ def environment_table(cases: Sequence[Case]) -> Table:
     )
 
 
-def _environment_facts(record: Record) -> dict[str, str]:
-    facts, environment = {}, record["environment"]
-    for name, value in environment.items():
-        if name.endswith("_bytes") and isinstance(value, int):
-            name, value = name.removesuffix("_bytes"), format_bytes(value)
-        elif name == "allocator" and isinstance(value, dict):
-            value = " ".join(f"{key}={it}" for key, it in sorted(value.items())) or "default"
-        elif name.endswith("commit") and value:
-            is_edited = environment.get(name.replace("commit", "dirty"))
-            value = str(value)[:12] + (", edited" if is_edited else "")
-        if value is not None and not name.endswith("dirty"):
-            facts[clip(name, 60)] = clip(str(value), 200)
-    return facts
+def environment_facts(record: Record) -> dict[str, str]:
+    facts = {key: it for key, it in record["environment"].items() if not key.endswith("dirty")}
+    for name, commit in zip(("commit", "project_commit"), commits_of(record)[::-1], strict=False):
+        facts[name] = str(commit) or None
+    if isinstance(facts.get("memory_bytes"), int):
+        facts["memory"] = format_bytes(facts.pop("memory_bytes"))
+    if isinstance(allocator := facts.get("allocator"), dict):
+        facts["allocator"] = " ".join(f"{k}={v}" for k, v in sorted(allocator.items())) or "default"
+    return {clip(key, 60): clip(str(it), 200) for key, it in facts.items() if it is not None}

@@ -17,7 +17,7 @@ from .._records.record import Record, VariantRecord, backend_label, figure_text,
 from .groups import as_shown
 from .text import ending_text, growing_counts, holder_remarks, status_text
 
-CURVE_WIDTH = 16
+CURVE_WIDTH = 15
 _COLUMNS = {
     "peak_bytes": "peak",
     "growth_bytes_per_step": "growth/step",
@@ -69,7 +69,7 @@ def _figures(variants: dict[str, VariantRecord], ascii_only: bool) -> Iterator[T
             heading = Text(f"{title}\n{labels[figure]}")
             table.add_column(heading, justify="right", min_width=10, max_width=14, overflow="fold")
         heading = Text(f"{steps} steps\n{labels['kept_bytes']}")
-        table.add_column(heading, max_width=CURVE_WIDTH, overflow="crop")
+        table.add_column(heading, width=CURVE_WIDTH, overflow="fold")
         for name in names:
             cells = (plain(name), *(figure_text(variants[name], figure) for figure in _COLUMNS))
             bars = curve(trace["values"], top, ascii_only) if (trace := kept[name]) else ""
