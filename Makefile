@@ -4,6 +4,8 @@ PYTHON ?= python3
 TORCH :=
 INSTALL := $(PYTHON) tools/install.py leakbench $(if $(TORCH),--torch "$(TORCH)")
 XLA_STAMP := .venv-xla/.installed$(if $(filter TPU,$(PJRT_DEVICE)),-tpu)
+# Many container images set this, and every worker then compiles all that it imports.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run test test-slow test-cuda lint install xla jittor nightly other-torch
 
@@ -49,7 +51,7 @@ other-torch:
 # The import also compiles the part of torch that workers load; pip would compile all of it.
 $(XLA_STAMP):
 	$(PYTHON) tools/install.py xla
-	PJRT_DEVICE=CPU PYTHONDONTWRITEBYTECODE= .venv-xla/bin/python -c "import torch_xla, torch._dynamo"
+	PJRT_DEVICE=CPU .venv-xla/bin/python -c "import torch_xla, torch._dynamo"
 	touch $@
 
 # Jittor compiles itself with g++, which takes minutes, into the environment's own home folder.

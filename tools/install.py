@@ -93,6 +93,7 @@ def download_size(python: str, requirements: list[str]) -> int | None:
 
 def announce_download(python: str, requirements: list[str], advice: str = "") -> None:
     what = " ".join(requirements)
+    say(f"Asking the package index about {what}")
     size = download_size(python, requirements)
     if size is None:
         say(f"The index gives no size for {what}; with CUDA it is several GiB.{advice}")
