@@ -2,12 +2,13 @@
 
 import pytest
 
+from leakbench._judge.kinds import GROWTH
+from leakbench._records.changes import Pair
+from leakbench._records.drift import tracked_value
+from leakbench._records.index import RecordIndex
 from leakbench._records.record import set_figure
 from leakbench._tracking.baseline import pair_with_earlier
-from leakbench._tracking.changes import Pair
-from leakbench._tracking.index import Index
 from leakbench._tracking.nights import SUMMARY, finished_nights, open_night
-from leakbench._tracking.noise import GROWTH, tracked_value
 from leakbench._tracking.summary import Summary
 
 KIB, MIB = 2**10, 2**20
@@ -72,7 +73,7 @@ def night_after(made_up, tmp_path):
             if finished:
                 (tmp_path / f"{day:03}" / SUMMARY).touch()
         records = [made_up(day=len(nights), **nights[-1])]
-        pairs = pair_with_earlier(records, finished_nights(tmp_path), Index())
+        pairs = pair_with_earlier(records, finished_nights(tmp_path), RecordIndex())
         return Summary("night", records, pairs)
 
     return summarise

@@ -3,7 +3,6 @@
 import hashlib
 import importlib.util
 import os
-import secrets
 from pathlib import Path
 
 from .errors import UsageError
@@ -11,7 +10,7 @@ from .errors import UsageError
 
 def write_atomically(path: Path, content: str | bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{secrets.token_hex(6)}.partial")
+    partial = path.with_name(f".{os.urandom(6).hex()}.partial")
     try:
         with partial.open("xb") as file:
             file.write(content.encode() if isinstance(content, str) else content)

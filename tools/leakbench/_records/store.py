@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import secrets
 from collections.abc import Iterable, Iterator
 from datetime import datetime, timezone
 from pathlib import Path
@@ -24,7 +23,7 @@ def now() -> str:
 
 
 def _unique_stamp(time: str) -> str:
-    return f"{re.sub(r'[-:.]', '', time)}-{secrets.token_hex(3)}"
+    return f"{re.sub(r'[-:.]', '', time)}-{os.urandom(3).hex()}"
 
 
 def new_run_folder() -> Path:
