@@ -45,13 +45,14 @@ def installed_torch(python: str) -> str | None:
 
 
 def choose_torch(python: str, given: str, pinned: bool) -> str:
-    """The release given; else, unless pinned, one that is here already; else the pin."""
+    """Unless pinned, a torch that is here already; else the release given; else the pin."""
     if not (given or pinned) and (kept := installed_torch(python)):
         return kept
     BORROWED.unlink(missing_ok=True)
-    theirs = installed_torch(sys.executable) if BORROWED.parent.is_dir() else None
-    if theirs and (given in (theirs, theirs.partition("+")[0]) or not (given or pinned)):
+    theirs = installed_torch(sys.executable) if BORROWED.parent.is_dir() and not pinned else None
+    if theirs and given in ("", theirs, theirs.partition("+")[0]):
         folders = [it for it in sys.path if Path(it).name in ("site-packages", "dist-packages")]
+        folders.insert(0, str(Path(__file__).resolve().parent))  # before any leakbench of theirs
         BORROWED.write_text("".join(f"import site; site.addsitedir({it!a})\n" for it in folders))
         say(f"Using the torch {theirs} of {sys.executable}, whose packages stay as they are.")
         return theirs

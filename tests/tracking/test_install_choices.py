@@ -6,6 +6,7 @@ import platform
 import shutil
 import subprocess
 import sys
+import sysconfig
 import threading
 
 import pytest
@@ -81,6 +82,8 @@ def test_the_users_torch_is_used_except_for_development(tmp_path, monkeypatch):
     assert install.installed_torch(python) is None
     assert install.choose_torch(python, "", pinned=False) == theirs
     assert install.installed_torch(python) == theirs
+    path = subprocess.check_output([python, "-I", "-c", "import sys; print(*sys.path)"], text=True)
+    assert path.index(str(ROOT / "tools")) < path.index(sysconfig.get_path("purelib"))
     assert install.choose_torch(python, "", pinned=True) == wheels.TORCH
     assert install.installed_torch(python) is None
     assert install.choose_torch(python, "9.9.9", pinned=False) == "9.9.9"
