@@ -32,7 +32,7 @@ def _with_noise(unroll: Callable[..., Rows]) -> Callable[..., Rows]:
 
 
 def _interval(value: float) -> dict[str, float]:
-    from leakbench._records.drift import RESIDENT_DRIFT  # `asv run` alone needs no psutil
+    from leakbench._judge.limits import RESIDENT_DRIFT
 
     # Two such intervals overlap while the higher figure is within the noise of the lower.
     half = value * RESIDENT_DRIFT.relative / (2 + RESIDENT_DRIFT.relative)
