@@ -47,7 +47,7 @@ jobs:
         # Set the repository variable GPU_RUNNER to the label of a self-hosted runner with a GPU.
         job: ${{ fromJSON(vars.GPU_RUNNER && '["cpu", "xla", "newest-torch", "cuda"]' || '["cpu", "xla", "newest-torch"]') }}
     runs-on: ${{ matrix.job == 'cuda' && vars.GPU_RUNNER || 'ubuntu-24.04' }}
-    timeout-minutes: 120
+    timeout-minutes: 180
     env:
       JOB: ${{ matrix.job }}
       PIP_NO_CACHE_DIR: "1"
@@ -76,12 +76,12 @@ jobs:
           END
           .venv/bin/pip install --requirement "$RUNNER_TEMP/requirements.txt"
           .venv/bin/pip install --no-deps --editable .
-      - name: Run the core five on the pinned torch
+      - name: Run the catalogue on the pinned torch
         if: matrix.job != 'newest-torch'
         run: |
-          .venv/bin/leakbench nightly --backend "$JOB" --machine "github-$JOB" \
+          .venv/bin/leakbench nightly --all --backend "$JOB" --machine "github-$JOB" \
             | tee -a "$GITHUB_STEP_SUMMARY"
-      - name: Run the whole catalogue on the newest torch, where a new leak would appear
+      - name: Run it on the newest torch, where a new leak would appear
         if: matrix.job == 'newest-torch'
         run: |
           python -m venv .venv-newest
