@@ -20,7 +20,7 @@ SCENARIO = {
         "cuda": "the transitions are kept on the host",
         "xla": "the transitions are kept on the host",
     },
-    "tags": ["control", "data"],
+    "tags": ["control", "data", "still-filling"],
     "memory": "host",
     "symptom": "An agent's memory climbs for thousands of steps, while its replay buffer fills.",
     "fix": "Multiply the capacity by the size of a transition, and check that this much fits.",

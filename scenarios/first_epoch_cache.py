@@ -20,7 +20,7 @@ SCENARIO = {
         "cuda": "the cache of samples is on the host",
         "xla": "the cache of samples is on the host",
     },
-    "tags": ["control", "cache", "data"],
+    "tags": ["control", "cache", "data", "still-filling"],
     "memory": "host",
     "symptom": "Host memory climbs through the first epoch, and no further.",
     "fix": "Multiply the samples by their decoded size, and by the number of workers.",
