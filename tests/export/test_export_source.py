@@ -1,17 +1,19 @@
 """What an exported script is made of. Nothing here imports torch."""
 
 import ast
-import builtins
+import re
+import subprocess
 import sys
+from unittest import mock
 
 import pytest
 
 from leakbench._base.errors import UsageError
-from leakbench._export.scopes import bound_names, global_uses
 from leakbench._export.script import export_script
 from leakbench._runner.options import Options
 from leakbench._runner.run import make_plans
 from leakbench._scenario.catalogue import catalogue, read_scenario
+from leakbench._scenario.facts import BACKENDS, KINDS
 from support import leakbench, write_scenario
 
 IDLE = "def leaky(run):\n    yield\n"
@@ -35,28 +37,82 @@ def load(script, monkeypatch):
         patch.setattr(sys, "excepthook", sys.excepthook)
         patch.setitem(sys.modules, "leakbench", None)
         patch.setitem(sys.modules, "exported", module)
+        patch.setitem(sys.modules, "torch", mock.Mock())
         exec(compile(script, "repro.py", "exec"), vars(module))
     return module
 
 
-@pytest.mark.parametrize("scenario", catalogue(), ids=lambda it: it.name)
-def test_every_scenario_exports_whole_or_says_why_not(scenario):
-    if scenario.facts.framework != "torch" or "ranks" in scenario.facts.sizes["small"]:
-        with pytest.raises(UsageError, match=r"cannot be exported: it (uses|runs in several)"):
-            export(scenario, scenario.facts.backends[0])
-        return
-    backend = scenario.facts.backends[-1]
+def added_lines(scenario, script):
+    """Every line of the script, blank ones too, beyond what is left of the scenario's file."""
+    ours = r"(?ms)^from leakbench [^\n]*\n\n|\n\n^if __name__.*"
+    ours += r"|^SCENARIO = \{(?:[^\n]*\}\n|.*?^\}\n\n)"
+    return script.count("\n") - re.sub(ours, "", scenario.path.read_text()).count("\n")
+
+
+def ruff(*arguments):
+    done = subprocess.run(
+        [sys.executable, "-m", "ruff", *arguments], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_every_scenario_exports_short_and_tidy_or_says_why_not(tmp_path):
+    for scenario in catalogue():
+        facts = scenario.facts
+        for backend in facts.backends:
+            in_ranks = "ranks" in facts.sizes["small"]
+            if facts.framework != "torch" or in_ranks or "still-filling" in facts.tags:
+                with pytest.raises(UsageError, match="cannot be exported: it "):
+                    export(scenario, backend)
+                continue
+            script = export(scenario, backend)
+            assert added_lines(scenario, script) <= (100 if facts.kind == "growth" else 150)
+            assert "SCENARIO" not in script
+            tree = ast.parse(script)
+            assert ast.get_docstring(tree).startswith(scenario.summary[:40])
+            allowed = {"torch", *sys.stdlib_module_names, *["torch_xla"] * (backend == "xla")}
+            assert imported(script) <= imported(scenario.path.read_text()) - {"leakbench"} | allowed
+            (tmp_path / f"{scenario.name}_{backend}.py").write_text(script)
+    ruff("format", "--no-cache", "--isolated", "--line-length=100", "--diff", tmp_path)
+    ruff("check", "--no-cache", "--isolated", "--line-length=100", "--select=F,E501", tmp_path)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_users_file_exports_as_short_for_every_kind_and_backend(tmp_path, kind, backend):
+    scenario = read_scenario(write_scenario(tmp_path, "mine", IDLE, kind=kind, backends=[backend]))
     script = export(scenario, backend)
-    compile(script, "repro.py", "exec")
-    tree = ast.parse(script)
-    defined = {*bound_names(tree), *dir(builtins), "__file__"}
-    assert {use.name.id for use in global_uses(tree)} <= defined
-    assert ast.get_docstring(tree) == ast.get_docstring(ast.parse(scenario.path.read_text()))
-    assert script.index(f"def {scenario.variants[-1]}(") < script.index("def malloc_bytes(")
-    # psutil is imported only where there is no /proc.
-    allowed = {"torch", "psutil", *sys.stdlib_module_names, *["torch_xla"] * (backend == "xla")}
-    assert imported(script) <= (imported(scenario.path.read_text()) - {"leakbench"}) | allowed
-    assert len(script) < 65_536
+    assert added_lines(scenario, script) <= (100 if kind == "growth" else 150)
+    (tmp_path / "repro.py").write_text(script)
+    ruff("check", "--no-cache", "--isolated", "--select=F", tmp_path / "repro.py")
+
+
+def test_a_users_file_has_its_workers_read(tmp_path):
+    path = write_scenario(tmp_path, "mine", f"import my_loader\n{IDLE}")
+    script = export(read_scenario(path))
+    assert "def workers" in script
+    assert added_lines(read_scenario(path), script) <= 100
+
+
+def test_a_users_text_stays_text_whatever_the_encoding(tmp_path):
+    note = 'it\'s "é" {{ 1 + 1 }} \\ \n\U0001f600'
+    source = f"SCENARIO = {{'sizes': {{'small': {{'note': {note!r}}}}}}}  # é\nimport torch\n"
+    source += "def healthy(run):\n    yield  # {% raw %}\n"
+    scripts = set()
+    for encoding, newline in (("utf-8", "\n"), ("utf-8-sig", "\r\n")):
+        path = tmp_path / "coding: rot13\nraise.py"
+        path.write_text(source, encoding=encoding, newline=newline)
+        scripts.add(export(read_scenario(path)))
+    (script,) = scripts
+    assert "yield  # {% raw %}\n" in script
+    assignments = [it for it in ast.parse(script.encode()).body if isinstance(it, ast.Assign)]
+    (settings,) = (it for it in assignments if ast.unparse(it).startswith("RUN.settings"))
+    assert ast.literal_eval(settings.value) == {"note": note}
+
+
+def test_the_table_stays_where_the_code_reads_it(tmp_path):
+    path = write_scenario(tmp_path, "mine", f"KIND = SCENARIO['kind']\n{IDLE}", kind="growth")
+    assert "SCENARIO = {'kind': 'growth'}" in export(read_scenario(path))
 
 
 @pytest.mark.parametrize(
@@ -99,6 +155,6 @@ def test_the_user_hears_of_neighbours_and_of_private_text(tmp_path):
     (tmp_path / "my_model.py").touch()
     write_scenario(tmp_path, "mine", f"import my_model\nDATA = '/home/someone/data'\n{IDLE}")
     done = leakbench("export", "mine.py", "--steps", 77, cwd=tmp_path)
-    assert "'steps': 77" in done.stdout
+    assert "steps=77" in done.stdout
     assert "imports my_model.py from its folder" in done.stderr
     assert "private in: DATA = '~/data'" in done.stderr

@@ -1,1 +1,1 @@
-"""A scenario as one script that needs no leakbench, made from the library's own source."""
+"""A scenario as one script that needs no leakbench."""
