@@ -127,11 +127,10 @@ class Case:
         newest = set({_set_up(it.record): id(it) for it in by_age}.values())
         # A run that failed early knows little of its environment, so its machine has to do.
         last = {series_of(it.record).without_device: commits_of(it.record) for it in by_age}
-        newest -= {
-            id(it)
-            for it in by_age
-            if not it.figures and commits_of(it.record) != last[series_of(it.record).without_device]
-        }
+        for group in by_age:
+            is_outdated = commits_of(group.record) != last[series_of(group.record).without_device]
+            if is_outdated and not is_measured(group.record):
+                newest.discard(id(group))
         return Case(self.name, [it for it in self.groups if id(it) in newest])
 
 
