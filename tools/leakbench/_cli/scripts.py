@@ -24,7 +24,8 @@ def script_for(record: Record, named_files: Sequence[Path]) -> Script | None:
         plan = _plan(record, _scenario(record, named_files))
         code = export_script(plan)
         # Scrubbing could change what the code does. The settings are already scrubbed.
-        if not plan.scenario.built_in and scrub(code) != code:
+        own = "" if plan.scenario.built_in else plan.scenario.path.read_text("utf-8", "replace")
+        if scrub(own) != own:
             raise UsageError(
                 "the file holds something private, which `leakbench export` points out"
             )
