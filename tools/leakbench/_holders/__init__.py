@@ -2,6 +2,7 @@
 
 from .diff import find_holders
 from .holder import Bound, Holder, Holding, SourceLine
+from .holdings import largest_holdings
 from .instances import count_instances
 from .roots import roots_of
 from .searcher import Searcher, take_snapshot
@@ -18,6 +19,7 @@ __all__ = [
     "count_instances",
     "explains",
     "find_holders",
+    "largest_holdings",
     "roots_of",
     "take_snapshot",
 ]

@@ -21,11 +21,11 @@ _CHAIN_DEPTH = 24
 _MEAN_SIZE_NOISE = 1.1
 
 
-def find_fills(walk: Walk, piles: list[Pile]) -> dict[str, Fill]:
+def find_fills(walk: Walk, piles: list[Pile], guarded: dict[str, Fill]) -> dict[str, Fill]:
     """The piles in containers that have a capacity, and whose items are freed when they leave."""
     fills = {}
     for pile in piles:
-        if fill := _fill(walk, pile):
+        if fill := _fill(walk, pile) or guarded.get(pile.owner):
             fills[pile.owner] = fill
     others = [pile.owner for pile in piles if pile.items > 0 and pile.owner not in fills]
     return {path: fill for path, fill in fills.items() if _items_stand_alone(walk, path, others)}
@@ -38,6 +38,8 @@ def bound_of(pile: Pile, before: Snapshot, after: Snapshot, steps: int) -> Bound
     then, now = before.at(path), after.at(path)
     gained = now.filled - then.filled if fill.in_slots else now.items - then.items
     if gained <= 0 or now.objects > max(then.objects, 1):
+        return None
+    if before.fills.get(path, fill).capacity != fill.capacity:
         return None
     if fill.in_slots and now.items != then.items:
         return None

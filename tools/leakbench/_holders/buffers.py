@@ -1,6 +1,7 @@
 """Count the data behind tensors, storages and NumPy arrays, each buffer once."""
 
 import sys
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -39,6 +40,8 @@ class Buffers:
         self._seen = seen
         self._counted: set[int] = set()
         self._pending: list[Any] = []
+        # The part of a usage's data that is not the host's, by the usage's id.
+        self.device_bytes: defaultdict[int, Counter[str]] = defaultdict(Counter)
 
     def count_pending(self, usage: Usage) -> None:
         """Count the operations that the lazy tensors met since the last call are waiting for."""
@@ -66,10 +69,10 @@ class Buffers:
             return
         self._counted.add(id(storage))
         self._seen[id(storage)] = storage
-        device = base.device.__get__(storage).type
+        device = str(base.device.__get__(storage))
         if device == "meta" or not _has_memory(storage):
             return
-        usage.data_bytes += base.nbytes(storage)
+        self._add_data(usage, base.nbytes(storage), device)
         if device == "cpu" and base.is_shared(storage):
             with suppress(RuntimeError):  # shared by file name, which keeps no descriptor
                 base._get_shared_fd(storage)
@@ -87,8 +90,13 @@ class Buffers:
                 self._pending.append(tensor)
                 return
         size = _dense_bytes(tensor)
-        usage.data_bytes += size
+        self._add_data(usage, size, str(tensor_field(tensor, "device")))
         usage.visible_bytes += size
+
+    def _add_data(self, usage: Usage, size: int, device: str) -> None:
+        usage.data_bytes += size
+        if device != "cpu":
+            self.device_bytes[id(usage)][device] += size
 
     def count_array(self, array: Any, usage: Usage) -> list[Any]:
         """Count an array, and return what it refers to: its base, or its Python elements."""

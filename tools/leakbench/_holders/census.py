@@ -13,11 +13,10 @@ from .buffers import tensor_field
 from .definitions import is_definition
 from .layout import Shape
 from .origin import is_own_class, is_own_file
+from .paths import UNROOTED_PREFIX
 from .raw import class_name, class_namespace, module_namespace, named_items
 from .scopes import local_variables, thread_frames
 from .walk import Walk
-
-UNROOTED_PREFIX = "<unrooted "
 
 _MUTABLE = frozenset(map(id, (list, set, deque)))
 _CONTAINERS = _MUTABLE | {id(tuple), id(dict), id(array)}

@@ -3,26 +3,23 @@
 import re
 
 from . import paths
+from .piles import Pile
 from .process import LAST_ERROR, THREAD_PREFIX
 from .snapshot import Snapshot
-from .usage import Usage
 
 # torch's own names for them, which are not the user's to choose.
 _HOOK_TABLE = re.compile(
     r"\._(global_)?(forward|backward|post_accumulate_grad|(load_)?state_dict|optimizer_\w+)"
-    r"(_pre|_post)?_hooks\0"
+    r"(_pre|_post)?_hooks\0$"
 )
 
 
 def evidence_for(
-    path: str, gain: Usage, before: Snapshot, after: Snapshot, *, is_chain: bool
+    path: str, pile: Pile, before: Snapshot, after: Snapshot, *, is_chain: bool
 ) -> str:
     """The first match wins: where the memory is kept says more than what it is made of."""
-    roles, ancestor = {after.roles.get(paths.extend(path, paths.ITEM))}, path
-    while ancestor:
-        roles.add(after.roles.get(ancestor))
-        ancestor = paths.parent(ancestor)
-    root = path.partition(paths.END)[0]
+    roles = set(map(after.roles.get, paths.lineage(paths.extend(path, paths.ITEM))))
+    gain, root = pile.gain, path.partition(paths.END)[0]
     has_more_roots = after.at(paths.root(root)).objects > before.at(paths.root(root)).objects
     matches = {
         "test-capture": "test-capture" in roles,
@@ -30,8 +27,8 @@ def evidence_for(
         "traceback": "traceback" in roles or root.removeprefix("sys.") in LAST_ERROR,
         "threads": gain.threads > 0 or (root.startswith(THREAD_PREFIX) and has_more_roots),
         "descriptors": gain.descriptors > 0,
-        "hooks": _HOOK_TABLE.search(path) is not None,
-        "optimizer": "optimizer" in roles,
+        "hooks": _HOOK_TABLE.search(pile.owner) is not None,
+        "optimizer": "optimizer" in roles and max(pile.items, pile.objects) > 0,
         "graph-chain": gain.nodes > 0 and is_chain,
         "cache": "cache" in roles,
         "graph-list": gain.nodes > 0,

@@ -1,9 +1,12 @@
 """A holder: the path to something that grows, and what it gains."""
 
-from dataclasses import dataclass, field
+import re
+from dataclasses import dataclass, field, replace
 
 from .._base.units import format_bytes
 from .usage import Usage
+
+_SIZE = re.compile(r"\+[\d.]+ \w*B(?P<period> a step| in (?P<steps>[\d,]+) steps)")
 
 
 @dataclass(frozen=True)
@@ -41,11 +44,25 @@ class Holder:
     bound: Bound | None = None
     # The statement that keeps the memory; then, if that is a library's, the user's call.
     kept_at: tuple[SourceLine, ...] = ()
-    # For `explains` alone, never a figure: what its nodes, threads and descriptors may hold.
-    unweighed_per_step: float = field(default=0, repr=False, compare=False)
+    # With what the search cannot weigh, at a generous guess. It is compared, and never shown.
+    most_bytes_per_step: float = field(default=0, repr=False, compare=False)
 
     def __str__(self) -> str:
         return self.path
+
+    def scaled(self, factor: float) -> "Holder":
+        """With its bytes multiplied. What was counted stays as it was counted."""
+        if self.bytes_per_step is None:
+            return self
+        size = self.bytes_per_step * factor
+
+        def resized(match: re.Match[str]) -> str:
+            steps = int((match["steps"] or "1").replace(",", ""))
+            return format_bytes(size * steps, signed=True) + match["period"]
+
+        gain = _SIZE.sub(resized, self.gain, count=1)
+        most = self.most_bytes_per_step * factor
+        return replace(self, bytes_per_step=size, gain=gain, most_bytes_per_step=most)
 
     def describe(self) -> str:
         return f"{self.path}: {self.gain}"

@@ -3,10 +3,13 @@
 All items of a container share the step `[*]`, so a list of a million tensors is two paths.
 """
 
+from collections.abc import Iterator
+
 END = "\0"
 ITEM = "[*]"
 ATTRIBUTE = ".*"
 GRAPH = " -> grad_fn"
+UNROOTED_PREFIX = "<unrooted "
 
 _MAX_DEPTH = 48
 
@@ -34,6 +37,17 @@ def parent(path: str) -> str:
 
 def last_step(path: str) -> str:
     return path[path.rfind(END, 0, -1) + 1 : -1]
+
+
+def steps(path: str) -> list[str]:
+    return path.split(END)[:-1]
+
+
+def lineage(path: str) -> Iterator[str]:
+    """A path, and each shorter one back to its root."""
+    while path:
+        yield path
+        path = parent(path)
 
 
 def display(path: str) -> str:

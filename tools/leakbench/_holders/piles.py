@@ -1,10 +1,11 @@
 """Compare two snapshots, and find the places where things pile up."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from . import paths
 from .changes import Change, changed_roots, rank
+from .paths import UNROOTED_PREFIX
 from .snapshot import Snapshot
 from .usage import Usage
 
@@ -23,18 +24,23 @@ class Pile:
     inside: list[Change]
     items: int = 0  # gained by the container at this place
     objects: int = 0  # gained at this place itself
+    # If it is one graph that gets deeper: the paths that carry it from step to step.
+    carriers: tuple[str, ...] = ()
+    is_atexit: bool = False
+    is_container: bool = False  # the path is that of what is added to, not of what is added
 
     @property
     def owner(self) -> str:
         """The path of the container, object or variable to which the job adds."""
-        is_part = paths.last_step(self.path) in (paths.ITEM, paths.ATTRIBUTE, paths.GRAPH)
-        return paths.parent(self.path) if is_part else self.path
+        path = self.carriers[0] if self.carriers else self.path
+        is_part = paths.last_step(path) in (paths.ITEM, paths.ATTRIBUTE, paths.GRAPH)
+        return paths.parent(path) if is_part and not self.is_container else path
 
 
 def find_piles(before: Snapshot, after: Snapshot, steps: int) -> list[Pile]:
     """Largest first."""
     piles = [
-        pile
+        _with_cause(pile, before, after)
         for change in changed_roots(before, after)
         for pile in _piles(change)
         if _is_growth(pile.gain, steps)
@@ -60,7 +66,7 @@ def _piles(change: Change) -> Iterator[Pile]:
         return
     is_new = [child.objects_before == 0 or child.own.objects != 0 for child in change.children]
     if own.items <= 0 and (change.objects_before == 0 or sum(is_new) <= _MAX_NEW_NAMES):
-        yield Pile(change.path, own, [])
+        yield Pile(change.path, own, [], is_container=True)
         for child in change.children:
             yield from _piles(child)
         return
@@ -78,7 +84,37 @@ def _piles(change: Change) -> Iterator[Pile]:
         step = paths.ITEM if own.items > 0 else paths.ATTRIBUTE
         yield Pile(f"{change.path}{step}{paths.END}", gain, [], own.items)
     else:
-        yield Pile(change.path, gain, inside, own.items)
+        yield Pile(change.path, gain, inside, own.items, is_container=True)
+
+
+def _with_cause(pile: Pile, before: Snapshot, after: Snapshot) -> Pile:
+    if pile.path.startswith(UNROOTED_PREFIX) and pile.objects > 0:
+        # `atexit` shows only how many callbacks it has. What came with each of them is theirs.
+        return replace(pile, is_atexit=pile.objects == after.exit_callbacks - before.exit_callbacks)
+    if pile.objects <= 0 and _has_deepened(pile.path, before, after):
+        return replace(pile, carriers=tuple(_carriers(pile.path, before, after)))
+    return pile
+
+
+def _has_deepened(path: str, before: Snapshot, after: Snapshot) -> bool:
+    return after.depth(path) > before.depth(path)
+
+
+def _carriers(path: str, before: Snapshot, after: Snapshot) -> list[str]:
+    """Of the variables that reach one growing chain, those that carry it from step to step.
+
+    `logits` reaches all that `state` does, but only the old `state` is a link in the new chain.
+    """
+    carriers = [
+        other
+        for other, graph in after.graphs.items()
+        if graph.group == after.graphs[path].group
+        and other in before.graphs
+        and not other.startswith(UNROOTED_PREFIX)  # a tensor that the chain itself has saved
+        and _has_deepened(other, before, after)
+        and before.graphs[other].newest_edge in after.inner_edges
+    ]
+    return sorted(carriers, key=lambda other: -after.graphs[other].newest_edge) or [path]
 
 
 def _is_growth(gain: Usage, steps: int) -> bool:

@@ -2,7 +2,7 @@
 
 import functools
 import gc
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from types import BuiltinMethodType, FrameType, FunctionType, MethodType
 from typing import Any
 
@@ -21,18 +21,57 @@ from .scopes import (
 _Scope = tuple[str, Mapping[str, Any]]
 
 
+class Roots(dict[str, object]):
+    """Values by name, and the code that they were taken from."""
+
+    subjects: list[Any]
+
+
+def subjects_of(roots: Mapping[str, object]) -> list[Any]:
+    return roots.subjects if isinstance(roots, Roots) else []
+
+
 def roots_of(subject: object) -> dict[str, object]:
     """The names that a callable, a paused generator or a frame can reach, innermost first.
 
     The result holds the present values: ask again for each snapshot, and drop it afterwards.
     """
+    met: dict[int, Any] = {}
     if type(subject) is FrameType:
         scopes = _frame_scopes(subject)
     elif issubclass(type(subject), PAUSABLE):
-        scopes = _generator_scopes(subject)
+        scopes = _generator_scopes(subject, met)
     else:
-        scopes = _callable_scopes(subject, set())
-    roots: dict[str, object] = {}
+        scopes = _callable_scopes(subject, met)
+    roots = _named(scopes)
+    roots.subjects = [subject, *met.values()]
+    return roots
+
+
+def failure_roots(frames: list[FrameType]) -> tuple[Roots, Roots]:
+    """The user's names in and around some frames, outermost first; and libraries' variables."""
+    # A traceback begins where the error was caught. The frames around that are still running.
+    around: dict[int, FrameType] = {}
+    for frame in frames:
+        each: FrameType | None = frame
+        while each is not None and id(each) not in around:
+            around[id(each)], each = each, each.f_back
+    given = set(map(id, frames))
+    users: list[_Scope] = []
+    libraries: list[_Scope] = []
+    for frame in reversed(around.values()):
+        file, function = frame.f_code.co_filename, frame.f_code.co_name
+        if is_user_file(file):
+            users += [_global_scope(frame.f_globals), (function, local_variables(frame))]
+        elif id(frame) in given and not is_own_file(file):
+            function = getattr(frame.f_code, "co_qualname", function)  # new in Python 3.11
+            variables = local_variables(frame).items()
+            libraries.append((function, {f"{function}:{name}": it for name, it in variables}))
+    return _named(users), _named(libraries)
+
+
+def _named(scopes: Iterable[_Scope]) -> Roots:
+    roots = Roots()
     for scope, variables in scopes:
         for name, value in variables.items():
             while roots.setdefault(name, value) is not value:
@@ -60,9 +99,10 @@ def _frame_scopes(innermost: FrameType) -> Iterator[_Scope]:
             yield frame.f_code.co_name, variables
 
 
-def _generator_scopes(generator: Any) -> Iterator[_Scope]:
+def _generator_scopes(generator: Any, visited: dict[int, Any]) -> Iterator[_Scope]:
     chain = []
     while issubclass(type(generator), PAUSABLE):
+        visited[id(generator)] = generator
         frame, delegate = paused_state(generator)
         if frame is not None and not is_own_file(frame.f_code.co_filename):
             chain.append((generator, frame))
@@ -80,10 +120,10 @@ def _generator_scopes(generator: Any) -> Iterator[_Scope]:
                 yield frame.f_code.co_name, {f"<loop over {class_name(cls)}>": value}
 
 
-def _callable_scopes(subject: Any, visited: set[int]) -> Iterator[_Scope]:
+def _callable_scopes(subject: Any, visited: dict[int, Any]) -> Iterator[_Scope]:
     if id(subject) in visited:
         return
-    visited.add(id(subject))
+    visited[id(subject)] = subject
     cls = type(subject)
     if cls is FunctionType:
         yield from _function_scopes(subject, visited)
@@ -95,7 +135,7 @@ def _callable_scopes(subject: Any, visited: set[int]) -> Iterator[_Scope]:
     elif cls is BuiltinMethodType or cls is type(().__iter__):
         owner = subject.__self__
         if issubclass(type(owner), PAUSABLE):
-            yield from _generator_scopes(owner)
+            yield from _generator_scopes(owner, visited)
         else:
             yield "method", {"self": owner}
     else:
@@ -107,7 +147,7 @@ def _callable_scopes(subject: Any, visited: set[int]) -> Iterator[_Scope]:
                     yield from _callable_scopes(method, visited)
 
 
-def _function_scopes(function: FunctionType, visited: set[int]) -> Iterator[_Scope]:
+def _function_scopes(function: FunctionType, visited: dict[int, Any]) -> Iterator[_Scope]:
     file, attributes = function.__code__.co_filename, dict(named_items(function.__dict__))
     if "__wrapped__" in attributes:
         yield from _callable_scopes(attributes["__wrapped__"], visited)
@@ -119,7 +159,7 @@ def _function_scopes(function: FunctionType, visited: set[int]) -> Iterator[_Sco
         yield function.__name__, {function.__name__: function}
 
 
-def _partial_scopes(partial: Any, visited: set[int]) -> Iterator[_Scope]:
+def _partial_scopes(partial: Any, visited: dict[int, Any]) -> Iterator[_Scope]:
     function, arguments, keywords = (
         vars(functools.partial)[field].__get__(partial) for field in ("func", "args", "keywords")
     )

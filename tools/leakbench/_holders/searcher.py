@@ -3,25 +3,23 @@
 import weakref
 from collections.abc import Mapping
 
-from .bounds import find_fills
 from .buffers import torch_overrides_off
 from .census import census_candidates, explore_unrooted
 from .diff import find_holders
-from .holder import Holder
-from .piles import find_piles
+from .examine import examine
+from .holder import Holder, SourceLine
 from .process import count_exit_callbacks, explore_process
 from .raw import collector_paused
+from .roots import subjects_of
 from .snapshot import Snapshot
 from .usage import as_row
 from .walk import Walk
-
-# Of the places that have grown, so many are looked at closely.
-_MAX_EXAMINED = 16
 
 
 class Searcher:
     def __init__(self) -> None:
         self.cut_short = ""  # what a budget left unsearched, as a sentence
+        self._lines: dict[str, tuple[SourceLine, ...]] = {}
         self._taken: list[weakref.ref[Snapshot]] = []
 
     def snapshot(self, roots: Mapping[str, object], *, whole_process: bool = False) -> Snapshot:
@@ -37,11 +35,14 @@ class Searcher:
                     explore_process(walk)
                     explore_unrooted(walk, candidates)
                 snapshot = _summarise(walk, whole_process)
-                self._examine(snapshot, walk)
+                examine(snapshot, self._comparable(snapshot), walk, subjects_of(roots))
             finally:
                 # Freed here, so that they do not count towards the collector's next run.
                 walk.seen.clear()
                 del walk, candidates
+        # The code may be out of sight by now, as after the function with the loop has returned.
+        self._lines |= snapshot.lines
+        snapshot.lines.update(self._lines)
         self._taken = [*(it for it in self._taken if it()), weakref.ref(snapshot)]
         return snapshot
 
@@ -49,16 +50,11 @@ class Searcher:
         """What grew between two of this searcher's snapshots of the same extent, largest first."""
         return find_holders(before, after, steps)
 
-    def _examine(self, snapshot: Snapshot, walk: Walk) -> None:
-        """Look closely at what has grown, while the objects are still at hand."""
+    def _comparable(self, snapshot: Snapshot) -> list[Snapshot]:
+        """The oldest and the newest of those that the caller has kept, and so may compare."""
         alive = [it for taken in self._taken if (it := taken())]
-        earlier = [it for it in alive if it.whole_process == snapshot.whole_process]
-        piles = {
-            pile.path: pile
-            for before in earlier[:1] + earlier[1:][-3:]
-            for pile in find_piles(before, snapshot, 1)[:_MAX_EXAMINED]
-        }
-        snapshot.fills.update(find_fills(walk, list(piles.values())))
+        alike = [it for it in alive if it.whole_process == snapshot.whole_process]
+        return alike[:1] + alike[1:][-3:]
 
 
 def take_snapshot(roots: Mapping[str, object], *, whole_process: bool = False) -> Snapshot:

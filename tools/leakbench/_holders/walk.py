@@ -24,6 +24,7 @@ _SMALL_UP_TO = {
     **dict.fromkeys(map(id, (dict, OrderedDict, list, tuple, set, frozenset, deque)), 0),
 }
 _SCOPES = (Shape.FUNCTION, Shape.GENERATOR, Shape.FRAME, Shape.TRACEBACK)
+_MAX_INSTANCES = 64
 _BASE = "._base"
 _TENSOR_HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
 
@@ -35,12 +36,15 @@ class Walk:
         self.seen: dict[int, Any] = {}
         self.usage: defaultdict[str, Usage] = defaultdict(Usage)
         self.objects: defaultdict[str, list[Any]] = defaultdict(list)
+        self.code: list[Any] = []  # the functions and generators that were met
+        # Some instances of each of the user's classes.
+        self.instances: dict[int, tuple[type, list[Any]]] = {}
         self.own_objects: list[Any] = []  # leakbench's, which the walk does not enter
         self.roles: dict[str, str] = {}
         self.graphs = Graphs() if "_FunctionBase" in loaded_namespace("torch._C") else None
         # Set once the user's own names are done.
         self.skips_definitions = False
-        self._buffers = Buffers(self.seen)
+        self.buffers = Buffers(self.seen)
         self._layouts: dict[int, Layout] = {}
         self._queue: deque[tuple[str, list[Any]]] = deque()
         self._edges: defaultdict[str, list[Edge]] = defaultdict(list)
@@ -106,6 +110,8 @@ class Walk:
             self._note_role(path, batch, layout.role)
         for cls in layout.user_classes:
             self._imply(class_name(cls), cls)
+            _, instances = self.instances.setdefault(id(cls), (cls, []))
+            instances += batch[: _MAX_INSTANCES - len(instances)]
 
         steps: Steps = defaultdict(list)
         # Parts that get no path of their own: attribute tables, and keys that name a step.
@@ -121,6 +127,7 @@ class Walk:
             parts += self._open_native(steps, batch, parts, usage)
         elif shape in _SCOPES:
             add_scopes(steps, batch, shape)
+            self.code += batch[:_MAX_INSTANCES]
             if shape is Shape.FUNCTION:
                 self._imply_globals(batch)
         elif shape is not Shape.PLAIN:
@@ -187,15 +194,15 @@ class Walk:
             if shape is Shape.TENSOR:
                 if not is_base:
                     usage.tensors += 1
-                    self._buffers.count_tensor(each, usage)
+                    self.buffers.count_tensor(each, usage)
                 self._open_tensor(path, steps, each)
             elif shape is Shape.STORAGE:
-                self._buffers.count_storage(each, usage)
+                self.buffers.count_storage(each, usage)
             elif shape is Shape.ARRAY:
-                steps[paths.ITEM] += self._buffers.count_array(each, usage)
+                steps[paths.ITEM] += self.buffers.count_array(each, usage)
             elif shape is Shape.NODE:
                 self._edges[_graph_path(path)].append((each, 0))
-        self._buffers.count_pending(usage)
+        self.buffers.count_pending(usage)
 
     def _open_tensor(self, path: str, steps: Steps, tensor: Any) -> None:
         # torch refuses to give the node of some views whose base has since been modified.
@@ -229,10 +236,10 @@ class Walk:
                 for saved in graphs.saved_by(node):
                     if issubclass(type(saved), tensor_class):
                         self.seen[id(saved)] = saved
-                        self._buffers.count_tensor(saved, usage)
+                        self.buffers.count_tensor(saved, usage)
                     else:
                         packed.append(saved)
-            self._buffers.count_pending(usage)
+            self.buffers.count_pending(usage)
             self._enqueue(path, packed)
 
     def _note_role(self, path: str, batch: list[Any], role: str) -> None:
