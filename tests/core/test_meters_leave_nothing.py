@@ -12,21 +12,22 @@ from support import ROOT, environ
 PROGRAM = """
 import gc, json, sys
 import torch
-from leakbench._meters import device, heap, host, process
+from leakbench._meters import heap, process
+from leakbench._meters.panel import Panel
 
-meters = host.host_meters()[0] | {"tree": process.tree_bytes}
+meters = {"tree": process.tree_bytes}
 if sys.argv[1] == "stand-in GPU":
     import stand_in_gpu
     stand_in_gpu.install()
     meters["torch's own"] = lambda: torch.cuda.memory_allocated(0)
 if sys.argv[1] == "GPU":
     torch.ones(1, device="cuda")
-if "GPU" in sys.argv[1]:
-    meters |= device.cuda_meters() | {f"{k} peak": v for k, v in device.cuda_peaks().items()}
 if sys.argv[1] == "XLA":
     import torch_xla
     torch.ones(1, device=torch_xla.device())
-    meters |= device.xla_meters()
+panel = Panel()
+meters |= panel.readers | {"peaks": panel.peaks, "all together": panel.read}
+meters |= {"looking for more": panel.add_new_meters, "blind": lambda: panel.blind}
 
 def left_by(read):
     for _ in range(100):

@@ -1,35 +1,16 @@
-"""Under torchrun: one folder for the ranks of a machine, and one table when the last has ended."""
+"""One table for the ranks of a machine, printed by the last of them to end."""
 
-import os
 import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass
-from datetime import datetime, timezone
 from pathlib import Path
 
-import psutil
-
 from .._base.files import write_atomically
+from .._base.ranks import Rank, current_rank
 from .._base.text import plain
 from .._records.record import Record, figure_text
 from .._records.store import read_records
 
-
-@dataclass(frozen=True)
-class Rank:
-    number: int
-    on_this_machine: int
-    launch: str  # the same in all of them, and shaped like the name of a run's folder
-
-
-def current_rank() -> Rank | None:
-    try:
-        number, local = int(os.environ["RANK"]), int(os.environ["LOCAL_WORLD_SIZE"])
-    except (KeyError, ValueError):
-        return None
-    launcher = psutil.Process(os.getppid())
-    started = datetime.fromtimestamp(launcher.create_time(), timezone.utc)
-    return Rank(number, local, f"{started:%Y%m%dT%H%M%S}000Z-{launcher.pid:06x}")
+__all__ = ["Rank", "current_rank", "gather", "table"]
 
 
 def gather(rank: Rank, watch: int, saved: Path) -> list[Record]:

@@ -2,7 +2,7 @@
 
 import torch
 
-from .._meters.device import cuda_statistic
+from .._meters.cuda import statistic as cuda_statistic
 
 
 def take_cuda_peaks() -> tuple[int, int]:

@@ -1,1 +1,1 @@
-"""Ways to read memory. They need only the standard library and torch, on Linux."""
+"""Ways to read memory. `table` lists the meters, and `panel` reads those that a process has."""

@@ -8,6 +8,7 @@ from pathlib import Path
 HAS_PROC = Path("/proc/self/status").exists()
 _ANONYMOUS_PSS = re.compile(rb"^Pss_(?:Anon|Shmem): *(\d+)", re.MULTILINE)
 _PSS = re.compile(rb"^Pss: *(\d+)", re.MULTILINE)
+_PRIVATE_DIRTY = re.compile(rb"^Private_Dirty: *(\d+)", re.MULTILINE)
 
 
 def _read(path: str) -> bytes:
@@ -31,6 +32,15 @@ def resident_bytes() -> int:
     import psutil
 
     return int(psutil.Process().memory_info().rss)
+
+
+def mapped_bytes() -> int:
+    """The size of this process's address space."""
+    if HAS_PROC:
+        return _status(b"VmSize") * 1024
+    import psutil
+
+    return int(psutil.Process().memory_info().vms)
 
 
 def shared_bytes() -> int:
@@ -89,6 +99,19 @@ def tree_bytes(pid: int | None = None) -> int:
     pid = pid or os.getpid()
     below = descendants(pid)
     return sum(_share_of(member, alone=not below) for member in (pid, *below))
+
+
+def workers_bytes() -> int | None:
+    """What the processes below this one have written for themselves, or None if there are none."""
+    workers = descendants(os.getpid())
+    return sum(map(_private_bytes, workers)) if workers else None
+
+
+def _private_bytes(pid: int) -> int:
+    try:
+        return sum(map(int, _PRIVATE_DIRTY.findall(_read(f"/proc/{pid}/smaps_rollup")))) * 1024
+    except OSError:
+        return _share_of(pid, alone=False)
 
 
 def _share_of(pid: int, alone: bool) -> int:

@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import Any
 
 from .failures import WorkerError
-from .protocol import Board, Job
+from .protocol import Job, Slots
 from .variant import Variant, prepare
 
 
@@ -21,7 +21,7 @@ def _load(name: str) -> Callable[[Callable[[], object]], Any]:
     return names[function]  # type: ignore[no-any-return]
 
 
-def detect(job: Job, module: ModuleType, board: Board) -> dict[str, Any]:
+def detect(job: Job, module: ModuleType, slots: Slots) -> dict[str, Any]:
     detector = _load(job["detector"])
     variant = Variant(job, module)
     variant.begin(prepare(job, module))

@@ -5,7 +5,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from .protocol import Board, Job
+from .protocol import Job, Slots
 from .subject import Subject
 from .variant import Variant, prepare
 
@@ -14,13 +14,13 @@ MOST_TRACED_STEPS = 100
 MOST_HOLDERS = 5
 
 
-def _advance(variant: Variant, board: Board, until: int) -> int:
-    while board.slots[Board.STEP] < until and variant.step():
-        board.slots[Board.STEP] += 1
-    return board.slots[Board.STEP]
+def _advance(variant: Variant, slots: Slots, until: int) -> int:
+    while slots.values[Slots.STEP] < until and variant.step():
+        slots.values[Slots.STEP] += 1
+    return slots.values[Slots.STEP]
 
 
-def holders(job: Job, module: ModuleType, board: Board) -> dict[str, Any]:
+def holders(job: Job, module: ModuleType, slots: Slots) -> dict[str, Any]:
     """What gained memory in the half of the steps that is judged, and if that explains the growth.
 
     The variant's own names take milliseconds to search, and the whole process takes seconds.
@@ -29,10 +29,10 @@ def holders(job: Job, module: ModuleType, board: Board) -> dict[str, Any]:
 
     variant, steps = Variant(job, module), job["settings"]["steps"]
     variant.begin(prepare(job, module))
-    last = _advance(variant, board, steps // 2)
+    last = _advance(variant, slots, steps // 2)
     for whole_process, until in ((False, steps * 3 // 4), (True, steps)):
         before = take_snapshot(roots_of(variant.generator), whole_process=whole_process)
-        first, last = last, _advance(variant, board, until)
+        first, last = last, _advance(variant, slots, until)
         after = take_snapshot(roots_of(variant.generator), whole_process=whole_process)
         found = find_holders(before, after, last - first)
         if explained := explains(found, job["heap_growth"]):
@@ -40,26 +40,26 @@ def holders(job: Job, module: ModuleType, board: Board) -> dict[str, Any]:
     return {"holders": [asdict(it) for it in found[:MOST_HOLDERS]], "explained": explained}
 
 
-def lines(job: Job, module: ModuleType, board: Board) -> list[dict[str, Any]]:
+def lines(job: Job, module: ModuleType, slots: Slots) -> list[dict[str, Any]]:
     from .._lines import profile_lines
 
     variant = Variant(job, module)
     variant.begin(prepare(job, module))
     steps = min(job["settings"]["steps"], MOST_TRACED_STEPS)
     rows = profile_lines(
-        lambda: _advance(variant, board, steps), [job["path"]], cuda=job["backend"] == "cuda"
+        lambda: _advance(variant, slots, steps), [job["path"]], cuda=job["backend"] == "cuda"
     )
     return [asdict(row) for row in rows]
 
 
-def tensorboard(job: Job, module: ModuleType, board: Board) -> None:
-    from .._detect.board import Board as Scalars
+def tensorboard(job: Job, module: ModuleType, slots: Slots) -> None:
+    from .._records.scalars import ScalarLog
 
     folder = Path(job["tensorboard"], f"{Path(job['path']).stem}.{job['backend']}", job["variant"])
-    scalars = Scalars(folder, job["count"], share=0.25)
+    scalars = ScalarLog(folder, job["count"], share=0.25)
     variant, steps = Variant(job, module), job["settings"]["steps"]
     subject = Subject(job, variant)
     variant.begin(prepare(job, module))
     for step in range(1, steps + 1):
-        _advance(variant, board, step)
+        _advance(variant, slots, step)
         scalars.log(step, subject.read(), last=step == steps)

@@ -13,10 +13,12 @@ from types import ModuleType
 
 from .._base.units import MIB
 from .._meters import process
+from .._meters.panel import Readings
+from .._meters.table import is_count
 from .._meters.trace import Recorder
-from .protocol import COUNTS, Board, Job, Measurement
+from .protocol import Job, Measurement, Slots
 from .ranks import Ranks
-from .subject import Readings, Subject
+from .subject import Subject
 from .variant import Variant, prepare
 
 RESULTS_KEPT = 64
@@ -28,7 +30,7 @@ FEWEST_READINGS = 64
 SETTLE_SECONDS = 0.3
 
 
-def measure(job: Job, module: ModuleType, board: Board, folder: Path) -> Measurement:
+def measure(job: Job, module: ModuleType, slots: Slots, folder: Path) -> Measurement:
     latest: Readings = {}
     gaps = random.Random(0)
     results = array("d", [math.nan]) * RESULTS_KEPT
@@ -53,7 +55,7 @@ def measure(job: Job, module: ModuleType, board: Board, folder: Path) -> Measure
     baseline = read()
     baseline["tree"] -= prepared  # what `prepare` loaded is the variant's, not the ranks' start-up
     kernel_keeps_peak = process.reset_resident_peak()
-    board.slots[Board.TREE_PEAK] = 0
+    slots.values[Slots.TREE_PEAK] = 0
     if not in_ranks:
         variant.begin(prepare(job, module))
 
@@ -64,7 +66,7 @@ def measure(job: Job, module: ModuleType, board: Board, folder: Path) -> Measure
             break
         if done < RESULTS_KEPT and result is not None:
             results[done] = result
-        board.slots[Board.STEP] = done = done + 1
+        slots.values[Slots.STEP] = done = done + 1
         started = time.thread_time()  # by the wall clock, a busy machine would look like cost
         if started >= due or done >= latest_step:
             latest |= read()
@@ -78,11 +80,13 @@ def measure(job: Job, module: ModuleType, board: Board, folder: Path) -> Measure
 
     # A variant that ran out has dropped its locals: what it kept is in its last reading.
     kept = _settled(read) if done == steps else dict(latest)
-    had_children = in_ranks or bool(board.slots[Board.HAD_CHILDREN])
-    peaks = {name: max(value, kept[name]) for name, value in zip(latest, highest, strict=True)}
+    had_children = in_ranks or bool(slots.values[Slots.HAD_CHILDREN])
+    peaks = {
+        name: max(value, kept.get(name, value)) for name, value in zip(latest, highest, strict=True)
+    }
     peaks |= {name: max(value, peaks[name]) for name, value in subject.device_peaks().items()}
-    peaks["tree"] = max(peaks["tree"], board.slots[Board.TREE_PEAK])
-    notes = subject.notes()
+    peaks["tree"] = max(peaks["tree"], slots.values[Slots.TREE_PEAK])
+    notes, blind = subject.notes(), subject.blind()
     if kernel_keeps_peak and "resident" in peaks:
         peaks["resident"] = max(peaks["resident"], process.resident_peak_bytes())
     elif "resident" in peaks:
@@ -99,8 +103,8 @@ def measure(job: Job, module: ModuleType, board: Board, folder: Path) -> Measure
     subject.collect()
     closed = _settled(read)
 
-    zero = {name: value for name, value in baseline.items() if name not in COUNTS}
-    names = [name for name in baseline if name != "tree" or had_children]
+    zero = {name: value for name, value in baseline.items() if not is_count(name)}
+    names = [name for name in closed if name != "tree" or had_children]
 
     def above(readings: Readings) -> Readings:
         return {name: readings[name] - zero.get(name, 0) for name in names if name in readings}
@@ -117,6 +121,7 @@ def measure(job: Job, module: ModuleType, board: Board, folder: Path) -> Measure
         steps=done,
         results=[value if math.isfinite(value) else None for value in results[:done]],
         notes=notes,
+        blind=blind,
         has_dynamo="torch._dynamo" in sys.modules,
     )
 

@@ -16,7 +16,7 @@ from .failures import UnavailableError, describe_exception
 from .frameworks import load_framework
 from .measure import measure
 from .peak import heap_peak
-from .protocol import Board, Job, Outcome
+from .protocol import Job, Outcome, Slots
 from .variant import import_scenario
 
 
@@ -49,10 +49,10 @@ def _first_absent(needs: list[str]) -> str | None:
 
 
 def _run(job: Job, folder: Path) -> Any:
-    board = Board(folder)
+    slots = Slots(folder)
     if job["pass_name"] == "probe":
         return _environment(job)
-    board.slots[Board.STARTED] = 1
+    slots.values[Slots.STARTED] = 1
     module = import_scenario(job["path"])
     others = {
         "peak": heap_peak,
@@ -62,8 +62,8 @@ def _run(job: Job, folder: Path) -> Any:
         "detect": detect,
     }
     if job["pass_name"] in others:
-        return others[job["pass_name"]](job, module, board)
-    return measure(job, module, board, folder)
+        return others[job["pass_name"]](job, module, slots)
+    return measure(job, module, slots, folder)
 
 
 def _environment(job: Job) -> dict[str, Any]:

@@ -4,14 +4,14 @@ import gc
 from types import ModuleType
 
 from .._meters import heap
-from .protocol import Board, Job
+from .protocol import Job, Slots
 from .variant import Variant, prepare
 
 # Python's small objects take a millisecond to read, and change little within a step.
 PYTHON_READINGS = 32
 
 
-def heap_peak(job: Job, module: ModuleType, board: Board) -> int:
+def heap_peak(job: Job, module: ModuleType, slots: Slots) -> int:
     import torch
 
     from .._meters.operators import AfterEachOperator
@@ -38,7 +38,7 @@ def heap_peak(job: Job, module: ModuleType, board: Board) -> int:
             if not variant.step():
                 break
             read_malloc()
-            board.slots[Board.STEP] = step
+            slots.values[Slots.STEP] = step
             if step == steps or step % (steps // PYTHON_READINGS or 1) == 0:
                 peak, highest = max(peak, highest + read_python()), 0
     return max(peak, highest + read_python()) - baseline

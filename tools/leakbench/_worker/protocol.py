@@ -4,12 +4,12 @@ import mmap
 from pathlib import Path
 from typing import Any, Literal, TypedDict
 
+from .._meters.table import METERS
 from .._meters.trace import Trace
 from .._scenario.settings import Settings
 
 BOOT = Path(__file__).with_name("boot.py")
-# Meters that count things. All others read bytes.
-COUNTS = ("python_blocks", "threads", "descriptors", "xla_tensors", "xla_graphs", "jittor_vars")
+COUNTS = tuple(name for name, meter in METERS.items() if meter.is_count)
 
 PassName = Literal["probe", "fresh", "heap", "peak", "holders", "lines", "tensorboard", "detect"]
 
@@ -49,6 +49,7 @@ class Measurement(TypedDict):
     steps: int
     results: list[float | None]
     notes: list[str]
+    blind: list[str]  # a sentence for each kind of memory that no meter saw
     has_dynamo: bool
 
 
@@ -61,7 +62,7 @@ class Outcome(TypedDict, total=False):
     unavailable: str
 
 
-class Board:
+class Slots:
     """A few numbers in a shared mapping, which a worker can update without allocating."""
 
     STARTED = 0  # the framework is imported
@@ -70,6 +71,6 @@ class Board:
     HAD_CHILDREN = 3
 
     def __init__(self, folder: Path) -> None:
-        with (folder / "board").open("a+b") as file:
+        with (folder / "slots").open("a+b") as file:
             file.truncate(mmap.PAGESIZE)
-            self.slots = memoryview(mmap.mmap(file.fileno(), mmap.PAGESIZE)).cast("q")
+            self.values = memoryview(mmap.mmap(file.fileno(), mmap.PAGESIZE)).cast("q")

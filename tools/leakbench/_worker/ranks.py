@@ -8,10 +8,11 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from .._meters.panel import Readings
 from .._scenario.contract import Run
 from .failures import WorkerError, describe_exception, describe_exit
 from .protocol import Job
-from .subject import Readings, Subject
+from .subject import Subject
 from .variant import Variant
 
 
@@ -32,7 +33,7 @@ class Ranks:
                     os._exit(1)
             theirs.close()
             self._pids[ours] = pid
-        self._notes: list[str] = self._ask("notes")[0]
+        self._ask("notes")  # they have started once they answer
 
     def _ask(self, method: str) -> list[Any]:
         for pipe in self._pids:
@@ -58,10 +59,17 @@ class Ranks:
         answers = self._ask(method)
         # These would count a shared page once for each rank. The tree's meter takes their place.
         names = [name for name in answers[0] if name not in ("resident", "shared")]
+        names = [name for name in names if all(name in answer for answer in answers)]
         return {name: sum(answer[name] for answer in answers) for name in names}
 
     def notes(self) -> list[str]:
-        return self._notes
+        return self._sentences("notes")
+
+    def blind(self) -> list[str]:
+        return self._sentences("blind")
+
+    def _sentences(self, method: str) -> list[str]:
+        return list(dict.fromkeys(it for answer in self._ask(method) for it in answer))
 
     def step(self) -> tuple[bool, float | None]:
         answers = self._ask("step")

@@ -2,14 +2,11 @@
 
 import gc
 
-from .._meters import heap
-from .._meters.host import host_meters
+from .._meters import malloc
+from .._meters.panel import Panel, Readings
+from .._meters.table import METERS, Noise
 from .protocol import Job
 from .variant import Variant
-
-Readings = dict[str, int]
-
-HEAP_METERS = ("heap", "python_heap", "python_blocks")
 
 
 class Subject:
@@ -17,30 +14,39 @@ class Subject:
 
     def __init__(self, job: Job, variant: Variant) -> None:
         self._variant = variant
-        meters, self._notes = host_meters()
+        # A scenario's child processes are in `tree`.
+        without = {"workers", *(name for name, meter in METERS.items() if not meter.is_saved)}
         if not job["read_heap"]:
-            meters = {name: read for name, read in meters.items() if name not in HEAP_METERS}
-        self._meters = meters | variant.device.meters
-        self.read()  # a meter's first reading sets it up
+            without |= {name for name, meter in METERS.items() if meter.noise is Noise.HEAP}
+        self._panel = Panel(without)
 
     def notes(self) -> list[str]:
-        return self._notes
+        return self._panel.notes
+
+    def blind(self) -> list[str]:
+        """A device that the variant starts by itself has no baseline, and so no trace."""
+        late = Panel(without=[name for name, meter in METERS.items() if not meter.is_device]).read()
+        return self._panel.blind + [
+            f"{METERS[name].label} was not read: that device is not the backend."
+            for name, used in late.items()
+            if used and name not in self._panel.readers
+        ]
 
     def step(self) -> tuple[bool, float | None]:
         """Whether there was another step, and its result."""
         return self._variant.step(), self._variant.result
 
     def read(self) -> Readings:
-        return {name: read() for name, read in self._meters.items()}
+        return self._panel.read()
 
     def device_peaks(self) -> Readings:
-        return {name: read() for name, read in self._variant.device.peaks.items()}
+        return self._panel.peaks()
 
     def collect(self) -> None:
         gc.collect()
 
     def trim(self) -> None:
-        heap.trim()
+        malloc.trim()
 
     def close(self) -> None:
         self._variant.close()

@@ -22,7 +22,7 @@ from . import passes
 from .failures import describe_exit
 from .frameworks import load_framework
 from .guard import Guard
-from .protocol import BOOT, Board, Job, Outcome
+from .protocol import BOOT, Job, Outcome, Slots
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 
@@ -70,19 +70,19 @@ def _run(job: Job, send: Send, messages: int) -> Outcome:
     with _sigterm_put_off() as stopped, tempfile.TemporaryDirectory(prefix="leakbench-") as name:
         folder = Path(name)
         (folder / "job").write_text(json.dumps(job))
-        board = Board(folder)
+        slots = Slots(folder)
         worker = os.fork()
         if not worker:
             os.close(messages)
             _become_worker(job, folder)
         try:
-            ending = _watch(worker, job, board, send, stopped)
+            ending = _watch(worker, job, slots, send, stopped)
         finally:
             _kill_descendants(worker)
         if (folder / "outcome").exists():
             outcome: Outcome = json.loads((folder / "outcome").read_text())
             return outcome
-        return {"error": f"{ending} after step {board.slots[Board.STEP]}{_last_words(folder)}"}
+        return {"error": f"{ending} after step {slots.values[Slots.STEP]}{_last_words(folder)}"}
 
 
 def _become_worker(job: Job, folder: Path) -> NoReturn:
@@ -105,9 +105,9 @@ def _become_worker(job: Job, folder: Path) -> NoReturn:
         os._exit(1)
 
 
-def _watch(worker: int, job: Job, board: Board, send: Send, stopped: list[int]) -> str:
+def _watch(worker: int, job: Job, slots: Slots, send: Send, stopped: list[int]) -> str:
     """Wait until the worker ends or must be stopped, and say which."""
-    guard = Guard(worker, board, job["memory_cap"], job["timeout"])
+    guard = Guard(worker, slots, job["memory_cap"], job["timeout"])
     while True:
         if select.select([0], [], [], guard.pause)[0] or stopped:
             sys.exit(1)  # no job is sent during another, so the runner has gone

@@ -2,10 +2,8 @@
 
 import importlib
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Protocol, cast
-
-from ..._meters.host import Meters
 
 # Set for a worker whose scenario is not expected to need torch._dynamo, which is slow to import.
 WITHOUT_DYNAMO = "LEAKBENCH_WITHOUT_DYNAMO"
@@ -17,8 +15,6 @@ class Device:
 
     handle: Any  # becomes `run.device`
     end_step: Callable[[], object] = lambda: None
-    meters: Meters = field(default_factory=dict)
-    peaks: Meters = field(default_factory=dict)  # the device's own high-water marks
 
 
 class Framework(Protocol):

@@ -57,9 +57,8 @@ def start(backend: str, rank: int, world_size: int, rendezvous: str) -> Device:
     # One training step, so that what Jittor sets up once for a process is in the baseline.
     weight = jittor.ones(8)
     jittor.grad((weight * weight).sum(), weight).sync()
-    meters = {"jittor_vars": lambda: int(jittor.liveness_info()["lived_vars"])}
     # Like XLA it defers work, which would pile up behind a variant that reads no result.
-    return Device("cpu", jittor.sync_all, meters)
+    return Device("cpu", jittor.sync_all)
 
 
 def seed(backend: str, seed: int) -> None:

@@ -8,7 +8,7 @@ import random
 import sys
 from typing import Any
 
-from ..._meters import device, heap
+from ..._meters import cuda, heap
 from ..failures import UnavailableError
 from . import WITHOUT_DYNAMO, Device
 
@@ -49,7 +49,7 @@ def describe(backend: str) -> dict[str, Any]:
             why = "no GPU is visible" if torch.version.cuda else "this torch is built without it"
             raise UnavailableError(f"CUDA is not available: {why}")
         _held = torch.ones(1, device="cuda")
-        if not device.cuda_meters()["cuda_allocated"]():
+        if not cuda.total("allocated_bytes"):
             raise UnavailableError("CUDA's meters read 0: torch's caching allocator is turned off")
         facts |= {"device": "GPU", "gpu": torch.cuda.get_device_name()}
     if backend == "xla":
@@ -92,7 +92,7 @@ def _start_cuda(rank: int) -> Device:
     torch.cuda.synchronize()
     for index in range(torch.cuda.device_count()):
         torch.cuda.reset_peak_memory_stats(index)
-    return Device(handle, torch.cuda.synchronize, device.cuda_meters(), device.cuda_peaks())
+    return Device(handle, torch.cuda.synchronize)
 
 
 def _load_cuda_libraries(handle: Any) -> None:
@@ -119,11 +119,7 @@ def _start_xla(rank: int, world_size: int) -> Device:
     handle = torch_xla.device()
     _warm_up(handle)
     end_step()
-    meters = device.xla_meters()
-    if "xla_allocated" not in meters:
-        return Device(handle, end_step, meters)
-    peak = functools.partial(device.xla_memory, "peak_bytes_used")
-    return Device(handle, end_step, meters, {"xla_allocated": peak})
+    return Device(handle, end_step)
 
 
 def _warm_up(handle: Any) -> None:

@@ -1,0 +1,40 @@
+"""Apple's and Intel's GPUs by torch's own counters, and the devices that no meter reads."""
+
+import sys
+
+# Device types that bring a module of their own, `torch.NAME`. A vendor's plug-in names another.
+_OTHER_DEVICES = ("hpu", "mtia", "maia")
+
+
+def xpu_has_started() -> bool:
+    ask = getattr(sys.modules.get("torch.xpu"), "is_initialized", None)
+    return bool(ask and ask())
+
+
+def xpu_bytes() -> int:
+    xpu = sys.modules["torch.xpu"]
+    statistics = map(xpu.memory_stats_as_nested_dict, range(xpu.device_count()))
+    return sum(it["allocated_bytes"]["all"]["current"] for it in statistics)
+
+
+def mps_has_started() -> bool:
+    """torch does not say whether MPS has started, so this waits for its first tensor."""
+    if sys.platform != "darwin" or not hasattr(sys.modules.get("torch.mps"), "Event"):
+        return False
+    return bool(sys.modules["torch"].backends.mps.is_available() and mps_bytes())
+
+
+def mps_bytes() -> int:
+    return int(sys.modules["torch.mps"].current_allocated_memory())
+
+
+def mps_driver_bytes() -> int:
+    return int(sys.modules["torch.mps"].driver_allocated_memory())
+
+
+def unread_devices() -> list[str]:
+    """The device types that this process may have tensors on, and that have no meter."""
+    names = vars(sys.modules["torch"]) if "torch" in sys.modules else {}
+    plug_in = getattr(names.get("_C"), "_get_privateuse1_backend_name", lambda: "privateuseone")
+    modules = {name: names[name] for name in (*_OTHER_DEVICES, plug_in()) if name in names}
+    return [name for name, it in modules.items() if getattr(it, "is_initialized", lambda: True)()]
