@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from .._meters import cuda, heap, malloc, xla
 from .._meters.panel import Panel, Readings
-from .._meters.table import is_count
+from .._meters.table import METERS, is_count
 
 __all__ = ["Readings", "Sensors"]
 
@@ -15,6 +15,8 @@ __all__ = ["Readings", "Sensors"]
 _BLOCKS_MOVED = 24
 # A healthy loop moves it by dozens. With this, a reading can lag until the next one that is afresh.
 _BLOCKS_MOVED_FAR = 384
+_DEVICE_METERS = [name for name, meter in METERS.items() if meter.is_device]
+_QUICK_METERS = [name for name, meter in METERS.items() if not meter.is_slow]
 
 
 class Sensors:
@@ -50,8 +52,13 @@ class Sensors:
             self.has_heap = False
             self._panel.readers.pop("heap", None)
             self._panel.readers["python_blocks"] = sys.getallocatedblocks
-        readings = self._panel.read(slow=workers)
+        readings = self._panel.read(only=METERS if workers else _QUICK_METERS)
         return {name: value - self._own[name] for name, value in readings.items()}
+
+    def glance(self) -> int:
+        """The bytes in use that are cheapest to read: in malloc, and on devices."""
+        used = malloc.malloc_bytes() if malloc.allocator() else 0
+        return used + sum(self._panel.read(only=_DEVICE_METERS).values())
 
     def read_afresh(self) -> Readings:
         self._blocks_when_added = 0

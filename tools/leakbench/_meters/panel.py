@@ -35,11 +35,11 @@ class Panel:
                 self._unreadable[name] = f"reading it raised {error!r}"
         return [name for name in new if name in self.readers]
 
-    def read(self, *, slow: bool = True) -> Readings:
+    def read(self, only: Collection[str] = METERS) -> Readings:
         readings = {}
-        for name, read in tuple(self.readers.items()):
+        for name in only:
             try:
-                if (slow or not METERS[name].is_slow) and (value := read()) is not None:
+                if name in self.readers and (value := self.readers[name]()) is not None:
                     readings[name] = value
             except UnreadableError as error:
                 self._unreadable[name] = str(error)

@@ -86,7 +86,7 @@ def measure(job: Job, module: ModuleType, slots: Slots, folder: Path) -> Measure
     }
     peaks |= {name: max(value, peaks[name]) for name, value in subject.device_peaks().items()}
     peaks["tree"] = max(peaks["tree"], slots.values[Slots.TREE_PEAK])
-    notes, blind = subject.notes(), subject.blind()
+    notes, blind, collector_on = subject.notes(), subject.blind(), subject.collector_on()
     if kernel_keeps_peak and "resident" in peaks:
         peaks["resident"] = max(peaks["resident"], process.resident_peak_bytes())
     elif "resident" in peaks:
@@ -122,6 +122,7 @@ def measure(job: Job, module: ModuleType, slots: Slots, folder: Path) -> Measure
         results=[value if math.isfinite(value) else None for value in results[:done]],
         notes=notes,
         blind=blind,
+        collector_on=collector_on,
         has_dynamo="torch._dynamo" in sys.modules,
     )
 

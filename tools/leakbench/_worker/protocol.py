@@ -50,6 +50,7 @@ class Measurement(TypedDict):
     results: list[float | None]
     notes: list[str]
     blind: list[str]  # a sentence for each kind of memory that no meter saw
+    collector_on: bool  # at the last step
     has_dynamo: bool
 
 

@@ -81,6 +81,9 @@ class Ranks:
     def device_peaks(self) -> Readings:
         return self._sum("device_peaks")
 
+    def collector_on(self) -> bool:
+        return all(self._ask("collector_on"))
+
     def collect(self) -> None:
         self._ask("collect")
 

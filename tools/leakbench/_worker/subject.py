@@ -42,6 +42,9 @@ class Subject:
     def device_peaks(self) -> Readings:
         return self._panel.peaks()
 
+    def collector_on(self) -> bool:
+        return gc.isenabled() and gc.get_threshold()[0] > 0
+
     def collect(self) -> None:
         gc.collect()
 
