@@ -122,7 +122,8 @@ def test_a_headline_never_gives_one_variant_the_figure_of_the_other(report, samp
 
 def test_a_failure_among_repeats_shows(report, sample):
     failed = sample("broken")
-    good = sample(**{key: failed[key] for key in ("scenario", "file", "diff")})
+    code = failed.keys() & {"scenario", "file", "diff", "scenario_hash"}
+    good = sample(**{key: failed[key] for key in code})
     text = report(good, failed).text
     assert tables(text)[0][0]["status"] == "failed in 1 of 2, reproduced in 1 of 2"
     assert "ValueError" in text

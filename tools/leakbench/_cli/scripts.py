@@ -1,5 +1,6 @@
 """The exported script that goes into the report of one scenario."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -61,7 +62,7 @@ def _plan(record: Record, scenario: Scenario) -> Plan:
         settings={name: str(value) for name, value in settings["given"].items()},
     )
     (plan,) = make_plans([scenario], options)
-    is_scrubbed = any(mark in str(settings["given"]) for mark in ("<secret>", "<user>", "<host>"))
+    is_scrubbed = re.search("<secret>|<user>|<host>|~/", str(settings["given"]))
     if is_scrubbed or plan.settings["values"] != settings["values"]:
         raise UsageError("the record's settings cannot be restored")
     return plan
