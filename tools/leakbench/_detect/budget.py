@@ -1,7 +1,8 @@
-"""How far `check` may go: in steps, in time, and in what a leak uses up."""
+"""How far `check` goes: until its patience is spent, and never past its limits."""
 
 import time
 
+from .._base.units import GIB
 from . import headroom
 from .sampler import Sampler
 
@@ -10,6 +11,12 @@ from .sampler import Sampler
 _SHARES = {headroom.DESCRIPTORS: (0.75, "three quarters")}
 _HALF = (0.5, "half")
 
+# A verdict that is there after 600 steps may be wrong about an epoch of 5,000. So cheap steps go
+# on, for two such epochs, or for this much processor time, which a busy machine does not change.
+PATIENCE_STEPS = 12_000
+PATIENCE_SECONDS = 2.0
+PATIENCE_BYTES = 1 * GIB
+
 
 class Budget:
     def __init__(self, max_steps: int, max_seconds: float) -> None:
@@ -17,6 +24,8 @@ class Budget:
         self._started = time.perf_counter()
         self._allowed: dict[str, float] = {}
         self._resources = (0.0, "")
+        self._gained = 0.0
+        self.step_seconds = 0.0  # of processor time, in the user's steps
 
     def weigh(self, sampler: Sampler) -> None:
         """Call after each reading."""
@@ -26,13 +35,22 @@ class Budget:
             share, words = _SHARES.get(name, _HALF)
             if name not in self._allowed:
                 self._allowed[name] = share * (headroom.left(name) + amount)
-            used.append((amount / self._allowed[name], f"stopped at {words} of {name}"))
+            used.append((amount / self._allowed[name], f"it stopped at {words} of {name}"))
         self._resources = max(used, default=(0.0, ""))
+        self._gained = max(taken.values(), default=0)
 
     @property
     def is_tight(self) -> bool:
         """Whether the meters should be read at every step, for safety."""
-        return self._resources[0] > 0.05
+        return self._resources[0] > 0.25
+
+    def patience_used(self, steps: int) -> float:
+        return max(
+            steps / PATIENCE_STEPS,
+            self.step_seconds / PATIENCE_SECONDS,
+            self._gained / PATIENCE_BYTES,
+            2 * self._resources[0],
+        )
 
     def used(self, steps: int) -> tuple[float, str]:
         """The share that is gone of whatever is scarcest, and what to say when all of it is."""
@@ -42,3 +60,10 @@ class Budget:
             (seconds / self._max_seconds, "max_seconds was reached"),
             self._resources,
         )
+
+    def advice(self, steps: int, needed: int) -> str:
+        """Which argument to raise, and to what, for `needed` steps."""
+        seconds = (time.perf_counter() - self._started) / steps * needed
+        changes = [f"max_steps={needed}"] * (needed > self._max_steps)
+        changes += [f"max_seconds={1.25 * seconds + 1:.0f}"] * (seconds > self._max_seconds)
+        return f"For {needed:,} steps, pass {' and '.join(changes)}." if changes else ""

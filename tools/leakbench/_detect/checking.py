@@ -6,59 +6,76 @@ import functools
 import inspect
 import math
 import numbers
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from .._base.errors import UsageError
+from .._judge.decision import Decision
+from .._judge.limits import CLEAN_STEPS, LEAK_STEPS
 from .._judge.verdict import Verdict
+from .._meters.pacing import Pace
 from .budget import Budget
-from .decision import DEFAULT_ALLOW, QUEUE
 from .monitor import Monitor
-from .options import Classes, Folder, allowed_bytes, open_board
-from .pacing import Pace
+from .options import DEFAULT_ALLOW, Classes, Folder, Paths, allowed_bytes, holder_paths, open_board
 from .random_state import random_state_kept
 from .result import Result
 from .sensors import Sensors
 
 if TYPE_CHECKING:
-    from .board import Board
+    from .._records.scalars import ScalarLog
 
 Step = Callable[[], object]
 
-_PACE = Pace(share=0.1, overdraft=math.inf)
+_PACE = Pace(share=0.05, overdraft=math.inf)
 # Once this much of the budget is gone, the search takes its first snapshot, while it still can.
 _NEARLY = 0.6
+# Enough for four epochs of 5,000 steps: the first holds the warm-up, and a leak takes three rises.
+_DEFAULT_MAX_STEPS = 25_000
 
 
 def check(
     step: Step,
     *,
     allow: float | str = DEFAULT_ALLOW,
-    max_steps: int = 4000,
+    max_steps: int | None = None,
     max_seconds: float = 45,
+    min_steps: int = 0,
+    epoch: int = 0,
+    ignore: Paths = (),
     lines: bool = False,
     tensorboard: Folder | None = None,
     count: Classes = (),
 ) -> Result:
     """Call `step()` until it is clear whether it leaks, and name what holds the memory.
 
-    Growth of up to `allow` bytes a step is reported, but is no leak. When `max_steps` or
-    `max_seconds` is reached first, or half of the free memory is gone, the verdict is
-    `inconclusive`. `lines` adds each source line's memory, from one more call. `tensorboard` is a
-    folder for the meters, and for the live instances of tensors and of the classes in `count`.
+    Growth of up to `allow` bytes a step is reported, but is no leak, and nor is that of a holder
+    whose path is in `ignore`. There is no verdict before `min_steps`, or four epochs of `epoch`
+    steps. When `max_steps` or `max_seconds` is reached first, or half of the free memory is gone,
+    the verdict is `inconclusive`. `lines` adds each source line's memory, from one more call.
+    `tensorboard` is a folder for the meters, and for the live instances of tensors and of the
+    classes in `count`.
     """
-    _check_arguments(step, max_steps, max_seconds)
+    _check_arguments(step, max_steps, max_seconds, min_steps, epoch)
+    least = max(min_steps, round(4.25 * epoch))
+    if max_steps and max_steps < least:
+        raise UsageError(f"max_steps is below the {least} steps that min_steps or epoch needs")
     allow = allowed_bytes(allow)
     function = _function_of(step)
     if lines and function is None:
         raise UsageError("lines=True needs a step that is written in Python")
+    exempt = holder_paths(ignore)
     board = open_board(tensorboard, count, share=0.25)
     sensors = Sensors(exact=allow < DEFAULT_ALLOW)
-    monitor = Monitor(sensors, _PACE, functools.partial(_roots, step), allow)
+    roots = functools.partial(_roots, step)
+    monitor = Monitor(sensors, _PACE, roots, allow, exempt=exempt, epoch=epoch)
     try:
         with random_state_kept():
-            result = _run(step, monitor, Budget(max_steps, max_seconds), board)
+            budget = Budget(max_steps or max(_DEFAULT_MAX_STEPS, 2 * least), max_seconds)
+            result = _run(step, monitor, budget, least, board)
+            if board:
+                board.log(monitor.steps, monitor.sampler.latest, last=True)
             if lines:
                 from .lines import with_lines
 
@@ -79,9 +96,14 @@ def assert_no_leak(step: Step, **options: Any) -> Result:
     return result
 
 
-def _run(step: Step, monitor: Monitor, budget: Budget, board: Board | None) -> Result:
+def _run(
+    step: Step, monitor: Monitor, budget: Budget, least: int, board: ScalarLog | None
+) -> Result:
+    def decide() -> Decision:
+        return monitor.decide("finished", least_steps=max(least, CLEAN_STEPS))
+
     _refuse_lazy(step())
-    is_nearly_spent = False
+    is_nearly_spent = has_had_verdict = False
     while True:
         was_read = monitor.step() or (
             budget.is_tight and monitor.sampler.sample(monitor.steps, force=True)
@@ -91,16 +113,48 @@ def _run(step: Step, monitor: Monitor, budget: Budget, board: Board | None) -> R
             if board:
                 board.log(monitor.steps, monitor.sampler.latest)
         used, stopped = budget.used(monitor.steps)
-        is_last = used >= 1
-        if is_last or monitor.look_is_due or (used >= _NEARLY and not is_nearly_spent):
+        if used >= 1 or monitor.look_is_due or (used >= _NEARLY and not is_nearly_spent):
             is_nearly_spent = used >= _NEARLY
-            decision = monitor.look(search=is_nearly_spent or monitor.steps >= QUEUE, last=is_last)
-            is_done = decision.verdict is Verdict.CLEAN or monitor.is_named()
-            if is_last or (decision.settled and is_done):
-                if board:
-                    board.log(monitor.steps, monitor.sampler.latest, last=True)
-                return monitor.result(decision, stopped)
-        step()
+            monitor.look(hurry=is_nearly_spent)
+            decision = decide()
+            has_had_verdict |= decision.verdict is not Verdict.INCONCLUSIVE
+            if used >= 1 or _is_enough(monitor, decision, budget):
+                advice = _advice(decision, budget, monitor.steps, least)
+                return monitor.result(decision, stopped, advice, "finished")
+        started = time.thread_time()
+        try:
+            step()
+        except Exception as error:
+            # Data and schedules run out. Steps beyond a verdict were our wish, not the user's.
+            if not has_had_verdict:
+                raise
+            note = f"Step {monitor.steps + 1:,} raised {type(error).__name__}, so it was the last."
+            return monitor.result(decide(), "the step raised", [note], "finished")
+        budget.step_seconds += time.thread_time() - started
+
+
+def _is_enough(monitor: Monitor, decision: Decision, budget: Budget) -> bool:
+    patience = budget.patience_used(monitor.steps)
+    if decision.verdict is Verdict.INCONCLUSIVE:
+        return False
+    if decision.verdict is Verdict.LEAK:
+        # A cache that slows may yet stop.
+        return monitor.is_named() and patience >= (2 if decision.finding.growth.is_slowing else 1)
+    # Something that has happened once, or only of late, is given time to happen again.
+    is_quiet = all(
+        it.cycle.length < monitor.steps / 2.25
+        and (decision.is_excused or it.lasted > monitor.steps / 2)
+        for it in decision.finding.growths.values()
+    )
+    return patience >= (1 if is_quiet else 2)
+
+
+def _advice(decision: Decision, budget: Budget, steps: int, least: int) -> list[str]:
+    if decision.verdict is not Verdict.INCONCLUSIVE:
+        return []
+    needed = max(least, LEAK_STEPS if decision.finding.rising else CLEAN_STEPS)
+    advice = budget.advice(steps, needed if steps < needed else 2 * steps)
+    return [advice] if advice else []
 
 
 def _roots(step: Step) -> Mapping[str, object]:
@@ -109,14 +163,21 @@ def _roots(step: Step) -> Mapping[str, object]:
     return roots_of(step)
 
 
-def _check_arguments(step: object, max_steps: object, max_seconds: object) -> None:
+def _check_arguments(
+    step: object, max_steps: object, max_seconds: object, min_steps: object, epoch: object
+) -> None:
     if not callable(step):
         raise UsageError(
             f"check needs a function that runs one step, not a {type(step).__name__}: "
             "pass step, not step()"
         )
-    if not isinstance(max_steps, numbers.Integral) or int(max_steps) < 1:
-        raise UsageError(f"max_steps needs a whole number, 1 or more, not {max_steps!r}")
+    for name, steps, least in (
+        ("max_steps", 1 if max_steps is None else max_steps, 1),
+        ("min_steps", min_steps, 0),
+        ("epoch", epoch, 0),
+    ):
+        if not isinstance(steps, numbers.Integral) or int(steps) < least:
+            raise UsageError(f"{name} needs a whole number, {least} or more, not {steps!r}")
     if not isinstance(max_seconds, numbers.Real) or not float(max_seconds) > 0:
         raise UsageError(f"max_seconds needs a number above 0, not {max_seconds!r}")
 

@@ -13,12 +13,25 @@ from typing import TYPE_CHECKING
 from .._base.errors import UsageError
 from .._base.files import check_writable
 from .._base.units import parse_bytes
+from .._judge.limits import DEFAULT_HEAP
 
 if TYPE_CHECKING:
-    from .board import Board
+    from .._records.scalars import ScalarLog
 
 Folder = str | os.PathLike[str]
 Classes = Iterable[str | type] | str | type
+Paths = Iterable[str] | str
+
+DEFAULT_ALLOW = DEFAULT_HEAP.per_step
+
+
+def holder_paths(ignore: Paths) -> tuple[str, ...]:
+    paths = (
+        tuple(ignore) if isinstance(ignore, Iterable) and not isinstance(ignore, str) else (ignore,)
+    )
+    if not all(isinstance(path, str) and path for path in paths):
+        raise UsageError(f"ignore needs holders' paths, such as 'self.history', not {ignore!r}")
+    return paths
 
 
 def allowed_bytes(allow: float | str) -> float:
@@ -51,11 +64,11 @@ def check_board(folder: Folder | None, classes: list[str]) -> None:
     check_writable(Path(folder))
 
 
-def open_board(folder: Folder | None, count: Classes, share: float) -> Board | None:
+def open_board(folder: Folder | None, count: Classes, share: float) -> ScalarLog | None:
     classes = class_names(count)
     check_board(folder, classes)
     if folder is None:
         return None
-    from .board import Board
+    from .._records.scalars import ScalarLog
 
-    return Board(folder, classes, share)
+    return ScalarLog(folder, classes, share)

@@ -1,70 +1,36 @@
-"""What `check` and `watch` answer."""
+"""What `check` and `watch` return."""
 
-from __future__ import annotations
-
+import html
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+import urllib.parse
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from .._judge.verdict import Verdict
-from .._meters.trace import Trace
-from .decision import Decision
-
-if TYPE_CHECKING:
-    from .._holders import Holder
-    from .._lines import LineMemory
+from .._records.store import new_run_folder, save_record
+from .answer import Answer
+from .record import make_record
+from .wording import describe
 
 
 @dataclass(frozen=True)
-class Measured:
-    """What lies behind a result, for its text and its record."""
-
-    decision: Decision
-    unit: str
-    backend: str
-    traces: Mapping[str, Trace]
-    baseline: Mapping[str, int]
-    latest: Mapping[str, int]
-    highest: Mapping[str, int]
-    searched: bool
-    searched_process: bool  # and not only the user's names
-    explained: bool  # the holders account for the growth
-    runs_out: str
-
-
-@dataclass(frozen=True)
-class Result:
-    """docs/check-and-watch.md describes each field. None of them keeps the user's objects alive."""
-
-    verdict: Verdict
-    reason: str
-    steps: int
-    meter: str = "heap"
-    bytes_per_step: float | None = None
-    smallest_leak: float | None = None
-    holders: list[Holder] = field(default_factory=list)
-    collectable_bytes: int | None = None
-    steps_left: int | None = None
-    seconds_left: float | None = None
-    notes: Sequence[str] = ()
-    lines: Sequence[LineMemory] = field(default=(), repr=False)
-    name: str = field(default="step", repr=False)
-    origin: str = field(default="check", repr=False)
-    measured: Measured | None = field(default=None, repr=False)  # None when no step ran
-
+class Result(Answer):
     def __str__(self) -> str:
-        from .wording import describe
-
         return describe(self)
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         printer.text(str(self))
 
+    def _repr_html_(self) -> str | None:
+        """In a notebook: the report, above the curve."""
+        if self.measured is None:
+            return None
+        from .._report.formats import render  # matplotlib, which a job must not pay for
+
+        curve = urllib.parse.quote(render([make_record(self)], "svg"))
+        image = f'<img alt="Memory against steps" src="data:image/svg+xml,{curve}">'
+        return f"<pre>{html.escape(str(self))}</pre>{image}"
+
     def save(self, folder: str | os.PathLike[str] | None = None) -> Path:
         """Write the record into `folder`, or under .leakbench/runs/, and return its path."""
-        from .._records.store import new_run_folder, save_record
-        from .record import make_record
-
         return save_record(make_record(self), new_run_folder() if folder is None else Path(folder))

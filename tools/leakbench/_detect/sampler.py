@@ -2,15 +2,39 @@
 
 import functools
 import time
+from array import array
 
 from .._base.units import KIB
-from .._meters import heap
+from .._judge.limits import SURGE_PER_STEP
+from .._meters.pacing import Pace, Pacer
 from .._meters.trace import Recorder, Trace
-from .pacing import Pace, Pacer
 from .sensors import Readings, Sensors
 
 _CAPACITY = 1024
-_FALL = 16 * KIB
+_RECENT = 25  # the readings that `surges` looks at
+_FALL = 16 * KIB  # less than this is one step's small change
+_GLANCE_OVERDRAFT = 0.05  # seconds: enough for every step of the first few epochs
+
+
+class _Track:
+    """One meter's whole trace, thinned, and its last readings as they were."""
+
+    def __init__(self, name: str, latest: Readings) -> None:
+        self._name, self._latest = name, latest
+        self._recorder = Recorder({name: functools.partial(latest.__getitem__, name)}, _CAPACITY)
+        self._steps, self._values = array("q", [0]) * _RECENT, array("q", [0]) * _RECENT
+
+    def add(self, step: int) -> None:
+        self._recorder.read(step)
+        for column, value in ((self._steps, step), (self._values, self._latest[self._name])):
+            column[:-1], column[-1] = column[1:], value
+
+    def whole(self) -> Trace:
+        return self._recorder.traces()[self._name]
+
+    def recent(self) -> Trace:
+        unused = self._steps.count(0)
+        return Trace(steps=self._steps[unused:].tolist(), values=self._values[unused:].tolist())
 
 
 class Sampler:
@@ -19,20 +43,20 @@ class Sampler:
         self.baseline: Readings = {}  # each meter's first reading
         self.latest: Readings = {}
         self.highest: Readings = {}
-        self._recorders: dict[str, Recorder] = {}
+        self._tracks: dict[str, _Track] = {}
         self._pacer = Pacer(pace, gap=12)
         self._worker_pacer = Pacer(Pace(pace.share / 2, 3 * pace.overdraft), gap=18)
-        self._probe_share = pace.share / 2
-        self._probe_from = 0.0
-        self._malloc = self._read_at = 0
+        self._glance_share = pace.share / 2
+        self._glance_from = time.perf_counter() - _GLANCE_OVERDRAFT / self._glance_share
+        self._read_at = self._glanced = self._glanced_when_read = self._highest_glance = 0
 
     def sample(self, step: int, *, force: bool = False) -> bool:
         """Take a reading if one is due, and say whether it was."""
-        started = time.perf_counter()
-        at_trough = self._has_fallen(started)
         if step == self._read_at:
             return False
-        if not (self._pacer.is_due(step, started, at_trough=at_trough) or force):
+        started = time.perf_counter()
+        is_news = self._glance(started)
+        if not (self._pacer.is_due(step, started) or is_news or force):
             return False
         # Costs are in processor time: a wait for the scheduler is no reason to read less.
         cpu_started = time.thread_time()
@@ -45,29 +69,33 @@ class Sampler:
         self._pacer.spend(step, 0 if "workers" in readings else seconds)
         return True
 
-    def _has_fallen(self, now: float) -> bool:
-        """The judge goes by the lowest readings, and malloc's count alone finds them cheaply."""
-        if not self.sensors.has_heap or now < self._probe_from:
+    def _glance(self, now: float) -> bool:
+        """Whether the cheapest meter shows a trough or a surge, which must not go unread."""
+        if now < self._glance_from:
             return False
         cpu_started = time.thread_time()
-        before, self._malloc = self._malloc, heap.malloc_bytes()
-        self._probe_from = now + (time.thread_time() - cpu_started) / self._probe_share
-        return self._malloc < before - _FALL
+        before, self._glanced = self._glanced, self.sensors.glance()
+        self._glance_from += (time.thread_time() - cpu_started) / self._glance_share
+        has_fallen = self._glanced < min(before, self._glanced_when_read) - _FALL
+        return has_fallen or self._glanced > self._highest_glance + SURGE_PER_STEP / 2
 
     def _store(self, step: int, readings: Readings) -> None:
-        self._read_at = step
+        self._read_at, self._glanced_when_read = step, self._glanced
+        self._highest_glance = max(self._highest_glance, self._glanced)
         self.latest.update(readings)
         for name, value in readings.items():
-            if name not in self._recorders:
-                latest = functools.partial(self.latest.__getitem__, name)
-                self._recorders[name] = Recorder({name: latest}, _CAPACITY)
+            if name not in self._tracks:
+                self._tracks[name] = _Track(name, self.latest)
                 self.baseline[name] = self.highest[name] = value
-            self._recorders[name].read(step)
+            self._tracks[name].add(step)
             self.highest[name] = max(self.highest[name], value)
 
     def rise(self, meter: str) -> int:
         return self.latest.get(meter, 0) - self.baseline.get(meter, 0)
 
+    def recent(self, meter: str) -> Trace:
+        return self._tracks[meter].recent()
+
     def traces(self) -> dict[str, Trace]:
         """As read, with no baseline taken off."""
-        return {name: recorder.traces()[name] for name, recorder in self._recorders.items()}
+        return {name: track.whole() for name, track in self._tracks.items()}

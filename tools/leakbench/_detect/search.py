@@ -1,98 +1,176 @@
-"""The search for holders, spread over a loop's steps: snapshots now and then, and their diffs."""
+"""The search for holders, spread over a loop's steps: when to take a snapshot, and of how much."""
 
-from __future__ import annotations
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
-import gc
-import threading
-from collections import deque
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING
-
+from .._holders import Holder, Searcher, Snapshot
+from .._holders.cause import cause_of, is_excused
+from .._judge.evidence import Cause
+from .._judge.growth import Growth
+from .._judge.verdict import Finding
+from .garbage import Collections, collected_meter, collector_runs
 from .sensors import Sensors
-
-if TYPE_CHECKING:
-    from .._holders import Holder, Snapshot
 
 Roots = Callable[[], Mapping[str, object]]
 
-# The counters of a loop and of its monitor move Python's small objects by less than this.
-_STILL_BYTES = 4096
+
+@dataclass(frozen=True)
+class _Base:
+    """When the snapshot was taken that the next one is compared with, and the reading then."""
+
+    step: int
+    level: int
+
+
+@dataclass(frozen=True)
+class Found:
+    holders: list[Holder]
+    cause: Cause
+    covers_process: bool  # and not only the user's names
+    step: int
+    rate: float  # the growth that the holders were to explain
+    cycle: int
+
+    def is_outdated(self, step: int, rate: float, growth: Growth) -> bool:
+        """Whether what grows now may be something else. Each search waits for twice the steps."""
+        has_filled = 0 < 1.25 * self.cause.steps_to_fill < step - self.step
+        has_changed = (
+            not 0.7 * self.rate <= rate <= (4 if self.cause.open_ended else 1.3) * self.rate
+        )
+        is_beneath_a_cycle = growth.cycle.length > 2 * self.cycle + self.step / 8
+        return is_beneath_a_cycle or has_filled or (has_changed and step >= 2 * self.step)
+
+
+def _has_risen_since(base: _Base, growth: Growth) -> bool:
+    return growth.last_rise is None or growth.last_rise.end > base.step
 
 
 class Search:
-    def __init__(self, sensors: Sensors, roots: Roots) -> None:
-        self.holders: list[Holder] | None = None  # None until two snapshots have been compared
-        self.covers_process = False  # whether `holders` comes from more than the user's names
-        self.collected: int | None = None  # what gc.collect() freed
+    def __init__(self, sensors: Sensors, roots: Roots, exempt: Sequence[str]) -> None:
+        self.found: Found | None = None
+        self.is_done = False  # more snapshots would add nothing
         self.failure = ""
-        self._sensors, self._roots = sensors, roots
-        self._snapshots: deque[tuple[int, Snapshot]] = deque(maxlen=3)
+        self.collections = Collections(sensors)
+        self._sensors, self._roots, self._exempt = sensors, roots, exempt
+        self._searcher = Searcher()
+        self._base: _Base | None = None
+        # Made and freed only where the meters look aside, so nothing else may refer to it.
+        self._before: Snapshot | None = None
         self._whole_process = False
-        self._python_bytes = 0
-
-    def explains(self, bytes_per_step: float) -> bool:
-        from .._holders import explains
-
-        return explains(self.holders or (), bytes_per_step)
 
     @property
-    def is_widening(self) -> bool:
-        return self._whole_process and not self.covers_process and not self.failure
+    def notes(self) -> list[str]:
+        failure = self.failure and f"The search for a holder failed with {self.failure}."
+        return [note for note in (failure, self._searcher.cut_short) if note]
 
-    def advance(self, step: int, widen_for: float | None, *, is_steady: bool) -> None:
-        """Take a snapshot. If the user's names do not explain `widen_for`, go on to the process."""
-        if self.failure or (self._snapshots and self._snapshots[-1][0] == step):
-            return
+    def cause(self, step: int) -> Cause | None:
+        if not self.found:
+            return None
+        to_fill = max(self.found.cause.steps_to_fill - (step - self.found.step), 0)
+        return replace(self.found.cause, steps_to_fill=to_fill)
+
+    def holders(self, bytes_per_step: float) -> list[Holder]:
+        """Those without an excuse first. Together they gain no more than the meters saw."""
+        holders = self.found.holders if self.found else []
+        seen = sum(it.bytes_per_step or 0 for it in holders)
+        if seen > bytes_per_step > 0:
+            holders = [it.scaled(bytes_per_step / seen) for it in holders]
+        return sorted(holders, key=lambda it: is_excused(it, self._exempt))
+
+    def is_due(self, step: int, finding: Finding, meter: str, *, is_sure: bool) -> bool:
+        """Until growth `is_sure`, the user's names are searched once, and nothing else."""
+        growth, found = finding.growths[meter], self.found
+        if self.is_done and found and growth.trend == "growing":
+            self.is_done = not found.is_outdated(step, sum(finding.shares.values()), growth)
+        return not (self.is_done or self.failure) and (is_sure or found is None)
+
+    def advance(
+        self, step: int, finding: Finding, meter: str, level: int, *, is_sure: bool
+    ) -> None:
+        """Compare with the last snapshot, once there is a gain since then to account for."""
+        base, growth = self._base, finding.growths[meter]
+        if base is None or level < base.level:
+            return self.mark(step, level)
+        in_jumps = growth.rhythm or growth.trend == "unclear"
+        if level == base.level or (in_jumps and not _has_risen_since(base, growth)):
+            return None
+        rate = sum(finding.shares.values())
+        found = self._compare(base, step, level, growth, rate)
+        if found is None:
+            return None
+        is_whole = sum(it.most_bytes_per_step for it in found.holders) >= 0.75 * rate
+        if found.covers_process or (found.cause.is_named and is_whole):
+            return self._finish(meter)
+        if not is_sure:
+            return None
+        had_garbage = self.collections.garbage is not None
+        self.collect(step, meter, growth)
+        if self.collections.garbage and not had_garbage:
+            return self._drop_base()  # the next collection shows whether there is more to it
+        if found.cause.is_named and not found.cause.excuses:
+            return self._finish(meter)
+        self._whole_process = True
+        return self.mark(step, level)
+
+    def collect(self, step: int, meter: str, growth: Growth) -> None:
+        if collector_runs() and step != self.collections.step:
+            gained = (growth.per_step or 0) * growth.lasted
+            self.collections.collect(step, collected_meter(meter), gained)
+
+    def mark(self, step: int, level: int) -> None:
+        """Take the snapshot that later growth is compared with."""
         with self._sensors.aside():
-            try:
-                # Growth in jumps may be too few objects to tell by their bytes.
-                may_be_elsewhere = self._may_be_elsewhere() or not is_steady
-                self._compare(step)
-                unexplained = widen_for is not None and not self.explains(widen_for)
-                unexplained = unexplained and may_be_elsewhere
-                if unexplained and self.holders is not None and not self._whole_process:
-                    self._whole_process = True
-                    self._snapshots.clear()
-                    self._compare(step)
-            except Exception as error:  # the verdict stands without a holder
-                self.failure = type(error).__name__
+            self._before = None
+            self._before = self._snapshot()
+            self._base = _Base(step, level) if self._before else None
 
-    def _may_be_elsewhere(self) -> bool:
-        """Beyond the user's names there is little to find unless Python's objects pile up."""
-        before, self._python_bytes = self._python_bytes, self._sensors.python_bytes
-        gained = self._python_bytes - before
-        return not before or gained > _STILL_BYTES or threading.active_count() > 1
+    @property
+    def is_marked(self) -> bool:
+        return self._base is not None
 
-    def _compare(self, step: int) -> None:
-        from .._holders import find_holders, take_snapshot
+    def rest(self, rose_at: int, level: float) -> None:
+        """Nothing grows now. A snapshot since the last rise will show the next one."""
+        base = self._base
+        if base and (base.step < rose_at or self._whole_process or base.level > level):
+            self._drop_base()
+        self.found, self.is_done, self._whole_process = None, False, False
 
-        now = take_snapshot(self._roots(), whole_process=self._whole_process)
-        earlier = list(self._snapshots)
-        self._snapshots.append((step, now))
-        if not earlier:
-            return
-        (first_step, first), (last_step, last) = earlier[0], earlier[-1]
-        holders = find_holders(first, now, step - first_step)
-        if last is not first:
-            # The long stretch gives the truer rate. The short one drops a queue that has filled.
-            growing = {holder.path for holder in find_holders(last, now, step - last_step)}
-            holders = [it for it in holders if it.path in growing] or holders
-        self.holders, self.covers_process = holders, self._whole_process
+    def _compare(
+        self, base: _Base, step: int, level: int, growth: Growth, rate: float
+    ) -> Found | None:
+        if self._whole_process:  # or garbage would be taken for the holder
+            self.collect(step, "heap", growth)
+        steps = step - base.step
+        if growth.rhythm or growth.trend == "unclear":
+            # Snapshots fall anywhere between jumps, so go by the steps that such a gain takes.
+            steps = max(round((level - base.level) / (growth.per_step or 1)), 1)
+        with self._sensors.aside():
+            after = self._snapshot()
+            if after is None or self._before is None:
+                return None
+            holders = self._searcher.holders(self._before, after, steps)
+            sizes = (it.most_bytes_per_step for it in holders if not is_excused(it, self._exempt))
+            distraction = max(sizes, default=0) / 100
+            holders = [it for it in holders if it.most_bytes_per_step >= distraction]
+            cause = cause_of(holders, rate, self._exempt)
+            self.found = Found(holders, cause, self._whole_process, step, rate, growth.cycle.length)
+            self._base, self._before = _Base(step, level), after
+        return self.found
 
-    def collect(self, meter: str) -> None:
-        """Ask what a collection frees. The traces go on as if there had been none."""
-        if self.collected is None:
+    def _snapshot(self) -> Snapshot | None:
+        try:
+            return self._searcher.snapshot(self._roots(), whole_process=self._whole_process)
+        except Exception as error:  # the verdict stands without a holder
+            self.failure = type(error).__name__
+            return None
+
+    def _finish(self, meter: str) -> None:
+        self.is_done = True
+        self._drop_base()
+        if self._whole_process and not collector_runs():
+            self.collections.ask(collected_meter(meter))
+
+    def _drop_base(self) -> None:
+        if self._base:
             with self._sensors.aside():
-                self._snapshots.clear()
-                before = self._sensors.read_afresh()
-                gc.collect()
-                after = self._sensors.read_afresh()
-            self.collected = max(before.get(meter, 0) - after.get(meter, 0), 0)
-
-    def rest(self) -> None:
-        """The growth has stopped: what was found no longer holds."""
-        if self._snapshots:
-            with self._sensors.aside():
-                self._snapshots.clear()
-        self.holders, self.collected = None, None
-        self.covers_process = self._whole_process = False
+                self._base = self._before = None

@@ -1,87 +1,163 @@
-"""A result in words."""
+"""An answer in words."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 from .._base.text import plain
 from .._base.units import format_bytes
-from .._judge.verdict import COUNT_METERS, Verdict
-from .._records.record import METER_NAMES
-from .._report.text import NATIVE
-from .decision import LEVEL_STEPS
-from .matching import Match, matches
-from .result import Measured, Result
+from .._judge.limits import RESIDENT_NOTE
+from .._judge.process import recorder_allowance
+from .._judge.verdict import Verdict, judge_trace
+from .._lines.table import format_lines
+from .._meters.table import METERS, Noise, label_of
+from .answer import Answer, Measured
+from .matching import Match, match
+
+Rows = Iterator[tuple[str, str]]
 
 _HOLDERS_SHOWN = 3
-_NO_OBJECTS = "none of your variables grows and no Python objects pile up, so the memory is native"
-_PARTLY_NATIVE = "these are a small part of it, and the rest is native"
+_SEARCHED = {
+    "names": "none among your variables; libraries' own were not searched",
+    "process": "no Python object that the search reached grows, so it is likely native memory",
+}
+# Each has another cure.
+_KINDS_OF_MEMORY = {
+    "cuda_allocated": "live tensors on the GPU; empty_cache() cannot free them",
+    "cuda_reserved": "the allocator's cache, not live tensors: growing shapes, or CUDA graphs?",
+    "cuda_pinned": "page-locked host memory, as of pin_memory() or non_blocking copies to the host",
+    "cuda_driver": "GPU memory outside torch's allocator: another library's, or CUDA's own",
+}
+_SHAPES = (
+    "Native host memory that grows ever more slowly is typical of a cache that keeps something "
+    "for each new input shape. If your shapes vary, pad them to a few."
+)
 
 
-def describe(result: Result) -> str:
-    rows = [("reason", result.reason)] if result.reason else []
-    if result.measured:
-        rows += _holder_rows(result, result.measured)
-        rows += _outlook_rows(result, result.measured)
-        rows += [("like", f"{it.scenario}: {it.fix}") for it in like(result)]
-    rows += [("note", note) for note in notes(result)]
-    lines = [headline(result), *(f"  {label:<6}  {plain(text)}" for label, text in rows)]
-    if result.lines:
-        from .._lines.table import format_lines
-
-        lines += ["", format_lines(result.lines)]
+def describe(answer: Answer) -> str:
+    rows = [("reason", answer.reason)] if answer.reason else []
+    rows += _failure_rows(answer)
+    if measured := answer.measured:
+        rows += _holder_rows(answer, measured)
+        rows += _growth_rows(answer, measured)
+    if similar := like(answer):
+        rows.append(("like", f"{similar.scenario}: {similar.fix}"))
+    rows += [("note", note) for note in notes(answer)]
+    lines = [headline(answer), *(f"  {label:<6}  {plain(text)}" for label, text in rows)]
+    if answer.lines:
+        lines += ["", format_lines(answer.lines)]
     return "\n".join(lines)
 
 
-def headline(result: Result) -> str:
-    unit = result.measured.unit if result.measured else "step"
-    seen = f"{result.verdict} after {result.steps:,} {unit}{'' if result.steps == 1 else 's'}"
-    if result.measured is None or result.bytes_per_step is None:
+def headline(answer: Answer) -> str:
+    measured = answer.measured
+    unit = measured.unit if measured else "step"
+    is_provisional = measured and measured.decision.provisional and answer.ending == "running"
+    verdict = "provisional warning" if is_provisional else answer.verdict
+    seen = f"{verdict} after {answer.steps:,} {unit}{'' if answer.steps == 1 else 's'}"
+    if measured is None or answer.bytes_per_step is None:
         return seen
-    rates = {result.meter: result.bytes_per_step} | result.measured.decision.finding.growing
-    gains = ", ".join(
-        f"{METER_NAMES[meter]} "
-        + (f"{rate:+.3g}" if meter in COUNT_METERS else format_bytes(rate, signed=True))
-        for meter, rate in rates.items()
-    )
-    text = f"{seen}: {gains} a {unit}"
-    if result.verdict is Verdict.CLEAN and result.smallest_leak is not None:
-        text += f"; a leak above {format_bytes(result.smallest_leak)} would have shown"
-    return text
+    finding = measured.decision.finding
+    also = [name for name in finding.growing if name in finding.shares or METERS[name].is_count]
+    gains = [_gain(name, measured) for name in dict.fromkeys([answer.meter, *also])]
+    return f"{seen}: {', '.join(gains)}"
 
 
-def like(result: Result) -> list[Match]:
-    if not (result.measured and result.measured.explained):
-        return []
-    return matches(result.holders[0], result.measured.backend)
+def _gain(meter: str, measured: Measured) -> str:
+    growth = measured.decision.finding.growths[meter]
+    rhythm = growth.rhythm if growth.trend != "flat" else None
+    amount = rhythm.jump if rhythm else growth.per_step or 0
+    size = f"{amount:+.3g}" if METERS[meter].is_count else format_bytes(amount, signed=True)
+    unit = measured.unit
+    often = f"about every {_rounded(rhythm.every)} {unit}s" if rhythm else f"a {unit}"
+    return f"{label_of(meter)} {size} {often}"
 
 
-def _holder_rows(result: Result, measured: Measured) -> Iterator[tuple[str, str]]:
-    for holder in result.holders[:_HOLDERS_SHOWN]:
-        yield "holder", holder.describe().replace(" a step", f" a {measured.unit}")
-    if result.verdict is not Verdict.LEAK:
+def _rounded(steps: float) -> str:
+    return f"{round(float(f'{steps:.2g}')):,}"
+
+
+def like(answer: Answer) -> Match | None:
+    measured = answer.measured
+    if measured and _grows_like_a_shape_cache(measured):
+        return match("native-shapes", measured.backend)
+    if measured and measured.explained and answer.holders:
+        return match(answer.holders[0].evidence, measured.backend)
+    return None
+
+
+def _grows_like_a_shape_cache(measured: Measured) -> bool:
+    heap = measured.decision.finding.growths.get("heap")
+    is_slowing = heap is not None and heap.trend == "growing" and heap.is_slowing
+    return is_slowing and measured.searched == "process" and not measured.explained
+
+
+def _failure_rows(answer: Answer) -> Rows:
+    if answer.ending == "out_of_memory":
+        rises = bool(answer.measured and answer.measured.decision.finding.growing)
+        if answer.steps < 3:
+            how = "too early to tell growth from the peak of one step"
+        elif answer.verdict is Verdict.LEAK and rises:
+            how = "it grew to that"
+        else:
+            how = "it was the peak of one step, not growth from step to step"
+        yield "ended", f"out of memory: {how}"
+    for held in answer.holdings:
+        yield "holds", f"{held.path}: {format_bytes(held.bytes)} on {held.device}"
+
+
+def _holder_rows(answer: Answer, measured: Measured) -> Rows:
+    unit = measured.unit
+    for holder in answer.holders[:_HOLDERS_SHOWN]:
+        gain = holder.gain.replace(" a step", f" a {unit}").replace(" steps", f" {unit}s")
+        yield "holder", f"{holder.path}: {gain}"
+        for label, line in zip(("line", "from"), holder.kept_at, strict=False):
+            yield label, f"{Path(line.file).name}:{line.number}  {line.text}"
+    if answer.verdict is not Verdict.LEAK and not measured.decision.provisional:
         return
-    if result.meter == "workers":
+    if answer.meter == "workers":
         yield "holder", "it is in child processes; with num_workers=0 the search can name it"
-        return
-    if not measured.searched:
+    elif not measured.searched and not answer.holdings:
         yield "holder", "not known: the search needs more steps"
-    elif not measured.explained and result.meter != "resident":
-        native = NATIVE if measured.searched_process else _NO_OBJECTS
-        yield "holder", _PARTLY_NATIVE if result.holders else native
-    freed = result.collectable_bytes
-    kept = measured.latest[result.meter] - measured.baseline[result.meter]
-    if freed is not None and freed > kept / 4 and result.meter != "resident":
-        yield "gc", f"gc.collect() frees {format_bytes(freed)}, of {format_bytes(kept)} gained"
-    elif freed is not None:
+    elif measured.searched and not measured.explained and answer.meter != "resident":
+        rest = "for the rest, " if answer.holders else ""
+        yield "holder", rest + _SEARCHED[measured.searched]
+    freed, gained = answer.collectable_bytes, _gained(answer, measured)
+    if freed is not None and freed > gained / 4 and not measured.has_garbage:
+        yield "gc", f"the collector is off, and gc.collect() frees {format_bytes(freed)}"
+    elif freed is not None and not measured.has_garbage:
         yield "gc", "gc.collect() does not free it"
-    elif measured.explained:
+    elif measured.explained and answer.holders and answer.holders[0].evidence != "unrooted":
         yield "gc", "it is still referred to, so gc.collect() cannot free it"
 
 
-def _outlook_rows(result: Result, measured: Measured) -> Iterator[tuple[str, str]]:
-    if result.steps_left is not None and result.seconds_left is not None:
-        steps = int(float(f"{result.steps_left:.2g}"))
-        span = f"{steps:,} more {measured.unit}s ({_duration(result.seconds_left)})"
-        yield "lasts", f"at this rate, {measured.runs_out} would last about {span}"
+def _gained(answer: Answer, measured: Measured) -> int:
+    return measured.latest[answer.meter] - measured.baseline[answer.meter]
+
+
+def _growth_rows(answer: Answer, measured: Measured) -> Rows:
+    finding, unit = measured.decision.finding, measured.unit
+    if answer.steps_left is not None and answer.seconds_left is not None:
+        if answer.meter in _KINDS_OF_MEMORY and answer.meter in finding.growing:
+            yield "memory", _KINDS_OF_MEMORY[answer.meter]
+        if answer.ending != "out_of_memory":
+            span = f"{_rounded(answer.steps_left)} more {unit}s ({_duration(answer.seconds_left)})"
+            yield "lasts", f"at this rate, {measured.runs_out} would last about {span}"
+    if answer.verdict is Verdict.CLEAN and answer.smallest_leak is not None:
+        quiet = min(it.lasted for it in finding.growths.values())
+        quiet = max(quiet, finding.growth.cycle.length, 1)
+        yield (
+            "limits",
+            (
+                f"a leak above {format_bytes(answer.smallest_leak)} a {unit} would have shown, if it "
+                f"comes at least every {quiet:,} {unit}s and does not start later"
+            ),
+        )
+    elif answer.verdict is Verdict.LEAK and answer.ending != "out_of_memory" and not answer.reason:
+        lasted = max((finding.growths[name].lasted for name in finding.growing), default=0)
+        yield (
+            "limits",
+            f"it has risen for {lasted:,} {unit}s; it could yet stop or fall",
+        )
 
 
 def _duration(seconds: float) -> str:
@@ -91,29 +167,45 @@ def _duration(seconds: float) -> str:
     return "a second or two"
 
 
-def notes(result: Result) -> list[str]:
-    return [*(_findings(result, result.measured) if result.measured else ()), *result.notes]
+def notes(answer: Answer) -> list[str]:
+    measured = answer.measured
+    if measured is None:
+        return list(answer.notes)
+    own = [*_resident_notes(measured), *[_SHAPES] * _grows_like_a_shape_cache(measured)]
+    if measured.has_garbage and answer.collectable_bytes and not measured.decision.reason:
+        freed = format_bytes(answer.collectable_bytes)
+        own.append(f"Garbage is left out: gc.collect() freed {freed}, as the collector would have.")
+    if answer.verdict is Verdict.CLEAN:
+        own += _clean_notes(answer, measured)
+    return [*own, *answer.notes]
 
 
-def _findings(result: Result, measured: Measured) -> Iterator[str]:
-    decision, unit = measured.decision, measured.unit
-    growths = decision.finding.growths
-    resident = decision.resident.per_step if decision.resident else None
-    heap = growths["heap"].per_step if "heap" in growths else None
-    if resident and heap is not None and result.meter != "shared" and resident > 4 * heap:
-        over = "a flat heap" if growths["heap"].trend == "flat" else "a heap that grows far less"
-        cause = (
-            "the heap is fragmenting, or something maps memory without malloc"
-            if decision.maps_more
-            else "most often, pages that were allocated earlier are being touched"
-        )
-        yield f"Resident memory rises {format_bytes(resident)} a {unit} over {over}: {cause}."
-    if result.verdict is not Verdict.CLEAN:
+def _resident_notes(measured: Measured) -> Iterator[str]:
+    finding, traces = measured.decision.finding, measured.traces
+    resident = judge_trace(traces["resident"], RESIDENT_NOTE)
+    in_use = sum(it for name, it in finding.shares.items() if METERS[name].noise is not Noise.PAGES)
+    if resident.trend != "growing" or (resident.per_step or 0) <= 4 * in_use:
         return
-    if result.steps < LEVEL_STEPS:
-        yield "The run was short: a leak that comes only now and then may not have had its turn."
+    if judge_trace(traces["mapped"], RESIDENT_NOTE).trend == "flat":
+        cause = "most often, pages that were allocated earlier are being touched"
+    else:
+        cause = "the heap is fragmenting, or something maps memory without malloc"
+    rate = format_bytes(resident.per_step or 0)
+    yield f"Resident memory rises {rate} a {measured.unit}, far more than what is in use: {cause}."
+
+
+def _clean_notes(answer: Answer, measured: Measured) -> Iterator[str]:
+    growths, unit = measured.decision.finding.growths, measured.unit
+    growth = growths[answer.meter]
+    if growth.cycle.length > answer.steps / 16:
+        height, length = format_bytes(growth.cycle.height), _rounded(growth.cycle.length)
+        yield f"It rises by up to {height} and falls back, within about {length} {unit}s."
+    elif growth.trend == "flat" and (rise := growth.last_rise):
+        yield f"It rose by {format_bytes(rise.size)}, and has been level since {unit} {rise.end:,}."
     if "workers" in growths and (smallest := growths["workers"].smallest):
         yield f"In workers, a leak above {format_bytes(smallest)} a {unit} would have shown."
-    if decision.recorder_allowance:
-        allowed = format_bytes(decision.recorder_allowance)
-        yield f"{allowed} a {unit} is allowed while torch.distributed's flight recorder fills."
+    elif "workers" in measured.traces:
+        yield "Child processes were read too seldom to be judged."
+    if allowed := recorder_allowance(measured.traces):
+        size = format_bytes(allowed)
+        yield f"{size} a {unit} is allowed while torch.distributed's flight recorder fills."

@@ -1,30 +1,34 @@
-"""Whether one trace grows.
+"""Whether one trace grows: whether its floor keeps rising, at any scale. See docs/verdicts.md."""
 
-A slope between two points is fooled by a sawtooth, and a fitted line by a queue that fills. So
-the end of the trace is cut into windows, and only the lowest reading of each, its floor, counts:
-memory that was not given back in that whole window.
-"""
-
-from bisect import bisect_right
+import functools
+from bisect import bisect_left
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from statistics import median
 from typing import Literal
 
-WINDOWS = 8  # to a run; the last four are judged, and the rest is warm-up
-JUDGED = 4
-MIN_STEPS = 12
-
-Point = tuple[int, int]  # step, reading
+from .cycles import Cycle, find_cycle
+from .floor import Floor, Rise
+from .limits import (
+    ALIKE,
+    FALLING,
+    FEWEST_READINGS,
+    FEWEST_STEPS,
+    MANY_CYCLES,
+    PAUSES_TO_STOP,
+    SHARE_TO_STOP,
+    SLOWED_TO,
+    STRAIGHT,
+    WARM_UP,
+    Limits,
+)
 
 
 @dataclass(frozen=True)
-class Limits:
-    """What is no leak on a meter: this much a step, or this much in all."""
-
-    per_step: float
-    noise: float
+class Rhythm:
+    jump: float
+    every: float  # steps
 
 
 @dataclass(frozen=True)
@@ -33,125 +37,196 @@ class Growth:
     per_step: float | None  # None when there were too few readings
     smallest: float | None = None  # the least growth a step that would have shown
     reason: str = ""  # why it is unclear
+    lasted: int = 0  # for how many steps it has grown, or been flat
+    cycle: Cycle = Cycle()  # noqa: RUF009 (it is frozen)
+    rhythm: Rhythm | None = None  # where it rises in jumps
+    is_straight: bool = False
+    is_slowing: bool = False
+    is_uneven: bool = False  # it rose three times or more, but not in each third
+    last_rise: Rise | None = None  # the last one after the warm-up
 
 
 def judge_growth(
-    steps: Sequence[int], values: Sequence[int], limits: Limits, cycle: int = 0
+    steps: Sequence[int], values: Sequence[int], limits: Limits, epoch: int = 0
 ) -> Growth:
-    """Judge a trace, in windows wide enough that a cycle of `cycle` steps cannot fool it."""
-    length = steps[-1] - steps[0] + 1 if steps else 0
-    width = max(cycle, length // WINDOWS, 2)
-    windows = _windows(steps, values, width) if length >= MIN_STEPS else []
-    if len(windows) < JUDGED:
+    """`epoch` is a cycle's length where the user has given one."""
+    if len(steps) < FEWEST_READINGS or steps[-1] - steps[0] + 1 < FEWEST_STEPS:
         return Growth("unclear", None, reason=f"{len(steps)} readings are too few to judge")
-
-    floors = [_floor(window, limits.noise) for window in windows]
-    # A trough can fall at a window's edge, next to the following one.
-    slopes = [(b[1] - a[1]) / max(b[0] - a[0], width / 2) for a, b in pairwise(floors)]
-    recent = slopes[1 - JUDGED :]
-    span = max(floors[-1][0] - floors[-JUDGED][0], width)
-    rise = floors[-1][1] - floors[-JUDGED][1]
-    around_a_fall = _rate_around_a_fall(slopes)
-    rate = around_a_fall or rise / span
-    scatter = _scatter(windows[-JUDGED:], rate)
-    smallest = max(limits.per_step, max(limits.noise, scatter) / span)
-
-    def verdict(trend: Literal["growing", "flat", "unclear"], reason: str = "") -> Growth:
-        return Growth(trend, rate, smallest, reason)
-
-    if around_a_fall and rate > smallest:
-        return verdict("unclear", "it rises steadily, but fell once")
-    if around_a_fall or rate <= limits.per_step or rise <= limits.noise:
-        return verdict("flat")
-    # A creep too small to count must not turn one jump into a leak.
-    is_steady = median(recent) > max(limits.per_step, limits.noise / span / 2)
-    if is_steady and min(recent) > limits.per_step / 2:
-        rises = [b[1] - a[1] for a, b in pairwise(floors[-JUDGED:])]
-        if _slowing(recent) and _slowing(rises):  # where a floor falls in its window can mimic one
-            return verdict("unclear", "it still rises, but ever more slowly")
-        # Floors on one straight line are no accident, however much the readings above them vary.
-        if rise <= scatter and max(recent) > 1.05 * min(recent):
-            return verdict("unclear", "it rises by less than its readings scatter")
-        if rate > 2 * median(recent):  # a single jump is no part of the rate
-            rate = median(recent)
-        under = _slope_underneath([point for window in windows[-JUDGED:] for point in window])
-        if rate / 2 <= under <= rate * 2:
-            rate = under
-        return verdict("growing")
-    if rise <= scatter and min(recent) < 0:
-        return verdict("flat")
-    if _jumped_once(slopes, smallest):
-        rate = median(recent)
-        return verdict("flat")
-    return verdict("unclear", "it rose in some stretches and not in others")
-
-
-def _windows(steps: Sequence[int], values: Sequence[int], width: int) -> list[list[Point]]:
-    """Whole windows that end at the last step, oldest first, as far back as each has a reading."""
-    windows: list[list[Point]] = []
-    end = steps[-1]
-    while end - width >= steps[0] - 1 and len(windows) < WINDOWS - 1:
-        start, stop = bisect_right(steps, end - width), bisect_right(steps, end)
-        if start == stop:
-            break
-        windows.insert(0, list(zip(steps[start:stop], values[start:stop], strict=True)))
-        end -= width
-    return windows
+    length = steps[-1] - steps[0] + 1
+    if max(values) == min(values):
+        return Growth("flat", 0, max(limits.per_step, 2 * limits.noise / length), lasted=length)
+    cycle = find_cycle(steps, values, limits)
+    if epoch > cycle.length:
+        cycle = replace(cycle, length=epoch, height=cycle.height or max(values) - min(values))
+    floor = Floor(steps, values, cycle, limits)
+    span = floor.end - floor.start
+    half = floor.end - span / 2
+    rises = floor.rises(floor.start + WARM_UP * span)
+    quiet = floor.at(floor.end)[0] - rises[-1].end if rises else span
+    smallest = max(limits.per_step, floor.noise / max(min(quiet, span / 2), span / 8, 1))
+    if rises and quiet < cycle.length:  # the last trough was higher, and the next may be too
+        smallest = max(smallest, rises[-1].size / cycle.length)
+    flat = Growth(
+        "flat",
+        _level_slope(floor, max(half, floor.end - quiet)),
+        smallest,
+        lasted=steps[-1] - rises[-1].end if rises else length,
+        cycle=cycle,
+        rhythm=_rhythm(rises, floor, cycle),
+        last_rise=rises[-1] if rises else None,
+    )
+    has_paused = bool(rises) and _has_paused(floor, rises, quiet, steps, cycle, limits)
+    if has_paused and quiet > SHARE_TO_STOP * (rises[-1].end - rises[0].start):
+        return flat
+    # The last half first. The whole run shows rare jumps, and its end a leak that started late.
+    # A long cycle leaves so few troughs that the one at the start must count too.
+    whole = [1 - WARM_UP, *[1] * (cycle.length > WARM_UP * span)]
+    for share in (1 / 2, *whole, 1 / 4, 1 / 8):
+        start = floor.end - share * span
+        if _keeps_rising(floor, start, limits, cycle):
+            growing = _growing(floor, start, limits, flat, steps[-1])
+            if has_paused:
+                return replace(growing, trend="unclear", reason="it has only just stopped rising")
+            return growing
+    if rises and (doubtful := _doubtful(floor, rises, limits, flat)):
+        return doubtful
+    if cycle.count == 1 and floor.cycles < 3:
+        warm = bisect_left(steps, floor.start + WARM_UP * (steps[-1] - steps[0]))
+        if abs(floor.at(floor.end)[1] - values[warm]) > cycle.height / 4 + limits.noise:
+            reason = "it has fallen only once, and not to where it began"
+            return replace(flat, trend="unclear", reason=reason)
+    return flat
 
 
-def _floor(window: Sequence[Point], noise: float) -> Point:
-    """The lowest reading, placed where its level was first reached: on a stair any step will do."""
-    lowest = min(value for _, value in window)
-    return next(step for step, value in window if value <= lowest + noise), lowest
+def _is_straight(slopes: Sequence[float]) -> bool:
+    return max(slopes) <= STRAIGHT * min(slopes)
 
 
-def _scatter(windows: Sequence[Sequence[Point]], rate: float) -> float:
-    """How far a floor can move by chance, from the spread of the low readings about the trend."""
-    spreads = []
-    for window in windows:
-        residuals = sorted(value - rate * step for step, value in window)
-        # In a short window the floor is as uncertain as any one reading.
-        rank = min(max(len(residuals) // 4, 8), len(residuals) - 1)
-        spreads.append(residuals[rank] - residuals[0])
-    return 2 * median(spreads)
+def _keeps_rising(floor: Floor, start: float, limits: Limits, cycle: Cycle) -> bool:
+    """Whether each third from `start` on rose, so that no one or two jumps can be the cause."""
+    gains = floor.gains(start)
+    slopes = floor.slopes(start)
+    if median(slopes) <= limits.per_step or min(slopes) <= limits.per_step / 2:
+        return False
+    if _is_straight(slopes) and sum(gains) > limits.noise:  # no accident, whatever the scatter
+        return True
+    # A few troughs can be in rising order by chance, and do not show their scatter.
+    is_known = floor.cycles >= (MANY_CYCLES if floor.has_fallen else MANY_CYCLES - 2)
+    chance = floor.noise if is_known else max(floor.noise, cycle.height / 2)
+    is_recent = start >= (floor.start + floor.end) / 2
+    # Further back, lazy set-up makes jumps too, but not three of one size.
+    least = chance / 4 if is_recent else max(chance / 4, max(gains) / 4)
+    return median(gains) > chance / 2 and min(gains) > least
 
 
-def _slope_underneath(points: Sequence[Point]) -> float:
-    """The slope of a line laid under the middle of the readings.
-
-    For a leak that comes in jumps, a window holds now more stairs and now fewer, so its floors give
-    only a rough rate. This line rests on the stairs' corners.
-    """
-
-    def slope(left: Point, right: Point) -> float:
-        return (right[1] - left[1]) / (right[0] - left[0])
-
-    hull: list[Point] = []
-    for point in points:
-        while len(hull) > 1 and slope(hull[-2], hull[-1]) >= slope(hull[-1], point):
-            hull.pop()
-        hull.append(point)
-    middle = (points[0][0] + points[-1][0]) / 2
-    return next(slope(left, right) for left, right in pairwise(hull) if right[0] >= middle)
-
-
-def _slowing(slopes: Sequence[float]) -> bool:
-    """As a cache does while it fills, or a queue that has just filled."""
-    falling = all(later < 0.9 * earlier for earlier, later in pairwise(slopes))
-    return falling or slopes[-1] < 0.4 * median(slopes)
+def _growing(floor: Floor, start: float, limits: Limits, flat: Growth, now: int) -> Growth:
+    slopes, third = floor.slopes(start), (floor.end - start) / 3
+    rate = floor.slope(start, floor.end)
+    if rate > 2 * median(slopes) and not flat.rhythm:  # a single jump is no part of the rate
+        rate = median(slopes)
+    under = floor.slope_underneath(start)
+    if rate / ALIKE <= under <= rate * ALIKE:
+        rate = under
+    since = start
+    while since > floor.start and floor.slope(since - third, since) > limits.per_step / 2:
+        since -= third
+    is_straight = _is_straight(slopes)
+    return replace(
+        flat,
+        trend="growing",
+        per_step=rate,
+        smallest=max(limits.per_step, floor.noise / max(floor.end - start, 1)),
+        lasted=now - round(max(since, floor.start)) + 1,
+        is_straight=is_straight,
+        is_slowing=not is_straight and _has_slowed(floor, slopes, in_jumps=bool(flat.rhythm)),
+    )
 
 
-def _rate_around_a_fall(slopes: Sequence[float]) -> float | None:
-    """The rate of a steady rise with one recent fall, as when a table is rebuilt."""
-    fall = slopes.index(min(slopes))
-    others = [*slopes[:fall], *slopes[fall + 2 :]]  # the fall also moves the next slope's start
-    if slopes[fall] >= 0 or fall <= len(slopes) - JUDGED or len(others) < 2:
+def _has_slowed(floor: Floor, slopes: Sequence[float], *, in_jumps: bool) -> bool:
+    """As a cache does while it fills: against the earlier thirds, or each earlier doubling."""
+    span = floor.end - floor.start
+    ends = [floor.start + span / 2**power for power in range(6, 0, -1)]
+    earlier = [median(floor.slopes(start, end)) for start, end in pairwise(ends)]
+    is_falling = all(later < FALLING * before for before, later in pairwise(slopes))
+    return (is_falling and not in_jumps) or median(slopes) < SLOWED_TO * median(earlier)
+
+
+def _level_slope(floor: Floor, start: float) -> float:
+    """The creep of a floor that does not grow, without its one-off jumps."""
+    start = min(start, floor.end - (floor.end - floor.start) / 8)
+    return median(floor.slopes(start))
+
+
+def _has_paused(
+    floor: Floor,
+    rises: Sequence[Rise],
+    quiet: int,
+    steps: Sequence[int],
+    cycle: Cycle,
+    limits: Limits,
+) -> bool:
+    """Whether it has been level for much longer than ever before, a cycle, or between readings."""
+    gaps = [later - earlier for earlier, later in pairwise(steps[-FEWEST_READINGS:])]
+    pauses = [later.start - earlier.end for earlier, later in pairwise(rises)]
+    is_long = quiet > PAUSES_TO_STOP * max(*gaps, *pauses, cycle.length)
+    return is_long and floor.slope(floor.end - quiet / 2, floor.end) <= limits.per_step
+
+
+def _rhythm(rises: Sequence[Rise], floor: Floor, cycle: Cycle) -> Rhythm | None:
+    """Noise or a cycle cuts a steady rise into jumps too, and those are no rhythm."""
+    jumps = [rise for rise in rises if rise.size > 3 * floor.noise]
+    if len(jumps) < 2 or sum(it.size for it in jumps) < 0.75 * sum(it.size for it in rises):
         return None
-    usual = median(others)
-    return usual if all(abs(slope - usual) < usual / 4 for slope in others) else None
+    every = (jumps[-1].start - jumps[0].start) / (len(jumps) - 1)
+    if median(it.end - it.start for it in jumps) >= every / 3 or every <= 1.5 * cycle.length:
+        return None
+    return Rhythm(sum(it.size for it in jumps) / len(jumps), every)
 
 
-def _jumped_once(slopes: Sequence[float], smallest: float) -> bool:
-    """One rise in a long level run, as when something is set up lazily; the last may be a start."""
-    rising = [slope > smallest for slope in slopes]
-    return len(slopes) == WINDOWS - 2 and sum(rising) == 1 and not rising[-1]
+def _doubtful(floor: Floor, rises: Sequence[Rise], limits: Limits, flat: Growth) -> Growth | None:
+    """Where the rises are too few or too uneven for a leak, and too many for set-up."""
+    last, cycle = rises[-1], flat.cycle
+    doubtful = functools.partial(replace, flat, trend="unclear")
+    is_latest = last.end >= floor.at(floor.end)[0]
+    if is_latest and last.readings >= 3:
+        rate = floor.slope(last.start, last.end)
+        return doubtful(per_step=rate, reason=f"it began to rise at step {last.start:,}")
+    # The first cycle holds the warm-up, and a later one has no such excuse.
+    if is_latest and 1 < cycle.count < MANY_CYCLES / 2 and last.size > 2 * cycle.blur:
+        rate = last.size / cycle.length
+        if rate > limits.per_step:
+            return doubtful(per_step=rate, reason="its last cycle ended higher than the one before")
+    *others, largest = sorted(rises, key=lambda rise: rise.size)
+    span = floor.end - floor.start
+    if sum(rise.size for rise in others[:-1]) > limits.per_step * span / 4:
+        return doubtful(
+            per_step=sum(rise.size for rise in rises) / span,
+            reason="it rose in some stretches and not in others",
+            lasted=floor.end - floor.start,
+            is_uneven=True,
+        )
+    if others and largest.size <= ALIKE * others[-1].size:
+        apart = abs(largest.start - others[-1].start)
+        is_overdue = floor.end - max(largest.end, others[-1].end) > 2 * apart
+        if largest.size > limits.per_step * apart and not is_overdue:
+            reason = "it rose twice by about as much, and a third time would make it a leak"
+            return doubtful(per_step=largest.size / apart, reason=reason)
+    return None
+
+
+def final_climb(
+    steps: Sequence[int], values: Sequence[int], per_step: float, rises: int, strides: Sequence[int]
+) -> Growth | None:
+    """Growth of `per_step` or more in each of the last `rises` stretches of a few readings."""
+    for stride in strides:
+        marks = range(len(steps) - 1 - rises * stride, len(steps), stride)
+        if marks[0] < 0:
+            continue
+        points = [(steps[mark], min(values[mark:])) for mark in marks]
+        slopes = [(b[1] - a[1]) / (b[0] - a[0]) for a, b in pairwise(points)]
+        rate = median(slopes)
+        if min(slopes) >= max(per_step, rate / 3):
+            # The first of these readings may be from long before the climb began.
+            lasted = min(steps[-1] - points[0][0], round((values[-1] - points[0][1]) / rate))
+            return Growth("growing", rate, per_step, lasted=lasted, is_straight=True)
+    return None

@@ -32,6 +32,11 @@ RESIDENT_NOTE = Limits(per_step=4 * KIB, noise=2 * MIB)
 # Half of the smallest leak that is promised in a worker, which is one page a step.
 WORKERS = Limits(per_step=2 * KIB, noise=1 * MIB)
 
+# An entry of torch.distributed's flight recorder took 1.6 KB on gloo, and more with a deep stack.
+RECORDER_ENTRY = 2.5 * KIB
+# Not every backend counts its collectives, so its 2,000 entries may come unannounced.
+RECORDER_SET_UP = 2000 * RECORDER_ENTRY
+
 LIMITS = {
     Noise.HEAP: DEFAULT_HEAP,
     # The allocator's own count has no noise, and its smallest block is 512 B.
@@ -41,6 +46,48 @@ LIMITS = {
     Noise.PAGES: RESIDENT,
     Noise.COUNT: Limits(per_step=0, noise=0),
 }
+
+# The shape of a trace. perf/judge_rates.py measures what these values give together.
+
+# A rise in each third takes four points, after as many again for the first half.
+FEWEST_READINGS = 8
+FEWEST_STEPS = 12
+# The share of a run in which no rise counts, since every program sets itself up.
+WARM_UP = 1 / 16
+# Slopes this close are one straight line. Recorded steady leaks agree to 1%, and caches do not.
+STRAIGHT = 1.05
+# Two jumps this close in size may be one thing repeated. A table that doubles is not.
+ALIKE = 1.5
+# From this many cycles on, troughs fall often enough to show how far they scatter.
+MANY_CYCLES = 8
+# Growth has stopped once it has paused this many times longer than ever before, which random
+# bursts do in one run of a hundred, and for this share of the time that it lasted.
+PAUSES_TO_STOP = 3
+SHARE_TO_STOP = 1 / 8
+# Caches by input shape, on a GPU, were down to 0.1 to 0.5 of their early rate.
+SLOWED_TO = 0.6
+# Or each third is below this share of the one before, twice as far as a straight line may be.
+FALLING = 0.9
+
+# How long growth must last. A trace alone cannot tell a leak from a queue or an epoch.
+
+# A loop that has ended: longer than the queues that programs trim by hand, and than libraries'
+# warm-up, which took 300 steps in transformers' Trainer.
+LEAK_STEPS = 600
+# A loop that is still running is given a long epoch, of 5,000 steps, to give the memory back.
+RUNNING_LEAK_STEPS = 6000
+# A warm-up of 32 steps, then two turns of something that is done every 100.
+CLEAN_STEPS = 232
+# Growth that earns a provisional warning at once: 4 GiB in a thousand steps.
+SURGE_PER_STEP = 4 * MIB
+# Without a holder it must last this long. torch's pool of 32 CUDA streams fills at 32 MiB a step.
+NATIVE_SURGE_STEPS = 40
+# Growth that earns one after LEAK_STEPS: 6 GiB in 100,000 steps.
+WARNING_PER_STEP = 64 * KIB
+# Libraries set up this much native memory in fits and starts: 2.2 MiB under DDP on a GPU.
+NATIVE_SET_UP = 4 * MIB
+# Growth is the cause of an out-of-memory error if it took this share of what was in use.
+SHARE_OF_FAILURE = 0.1
 
 # Leaky against fixed, outside the growth kind.
 

@@ -1,24 +1,19 @@
-"""Which meter decides what, for each kind of scenario. The runner and exported scripts share it."""
+"""Which meter decides what, for each kind of scenario."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from .._base.units import format_bytes
-from .._meters.trace import Trace
-from .status import EXACT_NOISE, RATIO, RESIDENT_NOISE, exceeds
-from .verdict import (
-    COUNT_METERS,
+from .._meters.table import METERS, Noise
+from .limits import (
     DEFAULT_HEAP,
     EXACT_HEAP,
+    EXACT_MARGIN,
+    RATIO,
+    RESIDENT_MARGIN,
     XLA_HEAP,
-    Finding,
-    Verdict,
-    judge_traces,
-    limits_for,
 )
-
-DEVICE_METERS = ("cuda_allocated", "xla_allocated")
-BLIND = "the heap meter is blind, and a small leak would not show"
+from .verdict import Finding, Traces, Verdict, judge_traces, limits_for
 
 Figure = tuple[int, str]  # bytes, and their meter
 
@@ -36,26 +31,30 @@ def resident_meter(meters: Collection[str]) -> str:
     return "tree" if "tree" in meters else "resident"
 
 
-def judge_variant(method: Method, traces: Mapping[str, Trace]) -> Finding:
+def device_meter(meters: Collection[str]) -> str | None:
+    return next((name for name in meters if METERS[name].is_device), None)
+
+
+def judge_variant(method: Method, traces: Traces) -> Finding:
     if method.backend == "xla":
         heap = XLA_HEAP
     else:
         heap = EXACT_HEAP if method.exact_heap else DEFAULT_HEAP
+    judged = list(traces)
     if method.kind != "growth" and "resident" not in traces and "heap" in traces:
         # Ranks. Each one's heap is read, and their PSS creeps up as they write to forked pages.
-        traces = {name: trace for name, trace in traces.items() if name != "tree"}
+        judged = [name for name in traces if name not in ("tree", "workers")]
     elif method.kind in ("retention", "duplication"):
         # These run a few long steps, in which libraries still set up scratch space for each
         # thread. It is on the heap but untouched, so only resident growth counts.
-        judged = (resident_meter(traces), *COUNT_METERS)
-        traces = {name: trace for name, trace in traces.items() if name in judged}
-    limits = limits_for(traces, heap, resident=method.resident, allow=method.intended_growth)
+        judged = [resident_meter(traces), *(name for name in traces if METERS[name].is_count)]
+    limits = limits_for(judged, heap, resident=method.resident, allow=method.intended_growth)
     return judge_traces(traces, limits)
 
 
 def tracked_peak(method: Method, peaks: Mapping[str, int], heap_peak: int | None) -> Figure:
     """Of the meters that see the pattern, the one that repeats best."""
-    device = next((name for name in DEVICE_METERS if name in peaks), None)
+    device = device_meter(peaks)
     if device and not method.resident:
         return peaks[device], device
     if heap_peak is not None:
@@ -67,14 +66,13 @@ def tracked_peak(method: Method, peaks: Mapping[str, int], heap_peak: int | None
     return peaks[resident_meter(peaks)], resident_meter(peaks)
 
 
-def kept_figure(method: Method, finding: Finding, kept: Mapping[str, int]) -> Figure:
-    meter = resident_meter(kept) if method.resident else finding.meter
-    return kept[meter], meter
+def kept_meter(method: Method, finding: Finding, meters: Collection[str]) -> str:
+    return resident_meter(meters) if method.resident else finding.meter
 
 
 def collectable(meter: str, kept: Mapping[str, int], collected: Mapping[str, int]) -> Figure:
     # What a collection frees leaves the heap at once, and the resident set only by luck.
-    if meter in ("resident", "tree") and "heap" in kept:
+    if METERS[meter].noise is Noise.PAGES and "heap" in kept:
         meter = "heap"
     return max(kept[meter] - collected[meter], 0), meter
 
@@ -90,10 +88,10 @@ def judge_against_fixed(leaky: Figure, fixed: Figure) -> tuple[Verdict, str]:
             Verdict.INCONCLUSIVE,
             f"the variants were read on two meters, {meter} and {fixed_meter}",
         )
-    noise = RESIDENT_NOISE if both_resident else EXACT_NOISE
-    if exceeds(more, less, noise):
+    margin = RESIDENT_MARGIN if both_resident else EXACT_MARGIN
+    if more >= RATIO * less and more - max(less, 0) > margin:
         return Verdict.LEAK, ""
     return Verdict.CLEAN, (
         f"{format_bytes(more)} against the fixed variant's {format_bytes(less)} is not "
-        f"{RATIO} times as much and {format_bytes(noise)} more"
+        f"{RATIO} times as much and {format_bytes(margin)} more"
     )

@@ -1,21 +1,11 @@
-"""A scenario's status, from its variants' verdicts and the test of its kind."""
+"""A scenario's status, from its variants' verdicts."""
 
 from collections.abc import Mapping
 from typing import Literal
 
-from .._base.units import KIB, MIB
 from .verdict import Verdict
 
 Status = Literal["reproduced", "clean", "unexpected_leak", "inconclusive", "skipped", "failed"]
-
-RATIO = 1.5
-EXACT_NOISE = 64 * KIB
-RESIDENT_NOISE = 8 * MIB
-
-
-def exceeds(leaky: float, fixed: float, noise: float) -> bool:
-    """The test for retention, duplication and peak: by the ratio and by the noise."""
-    return leaky >= RATIO * fixed and leaky - max(fixed, 0) > noise
 
 
 def judge_status(verdicts: Mapping[str, Verdict]) -> Status:

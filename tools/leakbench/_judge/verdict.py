@@ -1,25 +1,24 @@
-"""One verdict from all the traces of a loop."""
+"""What all the traces of a loop show, and which meter to give it on."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from enum import Enum
 
-from .._base.units import KIB, MIB
+from .._meters.table import METERS, Noise, Resource, label_of
 from .._meters.trace import Trace
-from .growth import Growth, Limits, judge_growth
+from .growth import Growth, judge_growth
+from .limits import LIMITS, WORKERS, Limits
 
-# A list of floats gains 40 B a step, and is no leak; 64 B a step must be found.
-EXACT_HEAP = Limits(per_step=48, noise=1 * KIB)
-# malloc's per-thread caches count as in use, and fill at about 100 B a step.
-DEFAULT_HEAP = Limits(per_step=256, noise=32 * KIB)
-# XLA's runtime frees its buffers from other threads, a little later.
-XLA_HEAP = Limits(per_step=256, noise=2 * MIB)
-# Healthy loops gain up to 50 KB a step of resident memory for a while.
-RESIDENT = Limits(per_step=64 * KIB, noise=4 * MIB)
-DEVICE = Limits(per_step=48, noise=1 * KIB)
-COUNT = Limits(per_step=0, noise=0)
+Traces = Mapping[str, Trace]
 
-COUNT_METERS = ("threads", "descriptors", "xla_tensors", "xla_graphs", "jittor_vars")
+# Whatever the meter on the right reads, the one on the left reads too.
+_INCLUDES = {
+    "cuda_reserved": "cuda_allocated",
+    "cuda_driver": "cuda_reserved",
+    "shared": "cuda_pinned",
+    "resident": "heap",
+    "tree": "workers",
+}
 
 
 class Verdict(str, Enum):
@@ -33,57 +32,93 @@ class Verdict(str, Enum):
 
 @dataclass(frozen=True)
 class Finding:
-    verdict: Verdict
-    meter: str  # the meter in bytes that grows most, or else the main one
-    growths: Mapping[str, Growth]  # of every judged meter
-    reason: str = ""
+    growths: Mapping[str, Growth]  # of every judged meter, the main one first
+    limits: Mapping[str, Limits]
+
+    @property
+    def growing(self) -> dict[str, float]:
+        """The gain a step of each meter that grows."""
+        return self._rates("growing")
+
+    @property
+    def rising(self) -> dict[str, float]:
+        """The same or, where none grows for certain, of those that may."""
+        return self.growing or self._rates("unclear")
+
+    @property
+    def shares(self) -> dict[str, float]:
+        """The rising bytes, each counted under the innermost meter that sees it."""
+        rates = {name: rate for name, rate in self.rising.items() if not METERS[name].is_count}
+        own = {name: rate - _inner_rate(name, rates) for name, rate in rates.items()}
+        # An outer meter moves in larger blocks, so its rate matches the inner one only roughly.
+        return {name: rate for name, rate in own.items() if rate > rates[name] / 3}
+
+    @property
+    def meter(self) -> str:
+        """The meter in bytes that rises most steadily and most, or else the main one."""
+        # A GPU has about a quarter of its host's memory, so a byte there counts for four.
+        weighed = {
+            name: (
+                not self.growths[name].is_slowing,
+                rate * (1 if METERS[name].uses_up is Resource.MEMORY else 4),
+            )
+            for name, rate in self.shares.items()
+        }
+        return max(weighed, key=weighed.__getitem__, default=next(iter(self.growths)))
 
     @property
     def growth(self) -> Growth:
         return self.growths[self.meter]
 
     @property
-    def growing(self) -> dict[str, float]:
-        """Gain a step, of each meter that grows."""
+    def doubt(self) -> str:
+        """Why a meter can be called neither flat nor growing, if one cannot."""
+        unclear = [name for name, it in self.growths.items() if it.trend == "unclear"]
+        name = self.meter if self.meter in unclear else next(iter(unclear), None)
+        return f"{label_of(name)}: {self.growths[name].reason}" if name else ""
+
+    def with_growth(self, meter: str, growth: Growth) -> "Finding":
+        return replace(self, growths={**self.growths, meter: growth})
+
+    def _rates(self, trend: str) -> dict[str, float]:
         return {
             name: growth.per_step
             for name, growth in self.growths.items()
-            if growth.trend == "growing" and growth.per_step
+            if growth.trend == trend and growth.per_step and growth.per_step > 0
         }
 
 
+def _inner_rate(name: str, rates: Mapping[str, float]) -> float:
+    inner = _INCLUDES.get(name)
+    return rates.get(inner) or _inner_rate(inner, rates) if inner else 0
+
+
 def limits_for(
-    meters: Mapping[str, object], heap: Limits, *, resident: bool = False, allow: float = 0
+    meters: Collection[str], heap: Limits, *, resident: bool = False, allow: float = 0
 ) -> dict[str, Limits]:
     """The limits of those `meters` that are judged, the main one first.
 
     Resident memory is judged when asked for, or where it stands in for a blind heap meter.
     `allow` is growth in bytes a step that is intended.
     """
-    in_bytes = {"cuda_allocated": DEVICE, "xla_allocated": DEVICE}
-    if resident or "heap" not in meters:
-        in_bytes["resident"] = RESIDENT
-    in_bytes |= {"heap": heap, "python_heap": heap, "shared": DEFAULT_HEAP, "tree": RESIDENT}
-    limits = {name: replace(it, per_step=max(it.per_step, allow)) for name, it in in_bytes.items()}
-    limits |= dict.fromkeys(COUNT_METERS, COUNT)
-    return {name: it for name, it in limits.items() if name in meters}
+    judged = [name for name, meter in METERS.items() if meter.is_judged and name in meters]
+    if "resident" in meters and (resident or "heap" not in meters):
+        judged.insert(sum(METERS[name].is_device for name in judged), "resident")
+    limits = {}
+    for name in judged:
+        # Shared memory has a heap's small change, whatever was done to quieten malloc.
+        is_heap = METERS[name].noise is Noise.HEAP and name != "shared"
+        usual = heap if is_heap else WORKERS if name == "workers" else LIMITS[METERS[name].noise]
+        allowed = 0 if METERS[name].is_count else allow
+        limits[name] = replace(usual, per_step=max(usual.per_step, allowed))
+    return limits
 
 
-def judge_traces(
-    traces: Mapping[str, Trace], limits: Mapping[str, Limits], cycle: int = 0
-) -> Finding:
-    """A leak when any meter in `limits` grows, and clean only when every one is flat."""
-    growths = {
-        name: judge_growth(traces[name]["steps"], traces[name]["values"], it, cycle)
-        for name, it in limits.items()
-    }
-    main = next(iter(limits))
-    growing = [name for name, growth in growths.items() if growth.trend == "growing"]
-    if growing:
-        in_bytes = [name for name in growing if limits[name] != COUNT]
-        largest = max(in_bytes, key=lambda name: growths[name].per_step or 0, default=main)
-        return Finding(Verdict.LEAK, largest, growths)
-    for name, growth in growths.items():
-        if growth.trend == "unclear":
-            return Finding(Verdict.INCONCLUSIVE, main, growths, f"{name}: {growth.reason}")
-    return Finding(Verdict.CLEAN, main, growths)
+def judge_trace(trace: Trace, limits: Limits, epoch: int = 0) -> Growth:
+    return judge_growth(trace["steps"], trace["values"], limits, epoch)
+
+
+def judge_traces(traces: Traces, limits: Mapping[str, Limits], epoch: int = 0) -> Finding:
+    return Finding(
+        {name: judge_trace(traces[name], it, epoch) for name, it in limits.items()}, limits
+    )

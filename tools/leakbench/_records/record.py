@@ -40,18 +40,19 @@ class _HolderExtras(TypedDict, total=False):
     kept_at: list[LineRecord]
 
 
-class Holding(TypedDict):
+class HoldingRecord(TypedDict):
     path: str
     bytes: int
     device: str
 
 
 class _VariantExtras(TypedDict, total=False):
-    holdings: list[Holding]  # what held the memory when it ran out, largest first
+    holdings: list[HoldingRecord]  # what held the memory when it ran out, largest first
 
 
 class _RecordExtras(TypedDict, total=False):
     ending: Ending  # of a watched job
+    scenario_hash: str  # of the file that was run
 
 
 class HolderRecord(_HolderExtras):

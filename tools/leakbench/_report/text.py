@@ -10,7 +10,6 @@ from .._records.record import Record, VariantRecord
 LONGEST_TEXT = 600
 HOLDERS_SHOWN, HOLDINGS_SHOWN = 3, 8
 NO_HOLDER = "none found among the Python objects that the search reached"
-NATIVE = NO_HOLDER
 _ENDINGS = {
     "running": "The job did not end by itself: it was killed, or is still running.",
     "signal": "The job was stopped by a signal.",

@@ -3,19 +3,21 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from .._judge.growth import judge_growth
+from .._judge.decision import Decision, decide
+from .._judge.evidence import Cause, Evidence
 from .._judge.method import (
-    DEVICE_METERS,
     Method,
     collectable,
+    device_meter,
     judge_variant,
-    kept_figure,
-    resident_meter,
+    kept_meter,
     tracked_peak,
 )
-from .._judge.verdict import RESIDENT, Finding
-from .._records.record import Count, HolderRecord, VariantRecord, set_figure, unmeasured_variant
-from .._worker.protocol import COUNTS, Measurement
+from .._judge.verdict import Finding
+from .._records.build import add_resident, judged_variant
+from .._records.environment import usable_memory
+from .._records.record import HolderRecord, VariantRecord, set_figure, unmeasured_variant
+from .._worker.protocol import Measurement
 from .plan import Plan
 
 _NO_FRESH_PASS = "resident figures need a fresh process, which --resident starts"
@@ -29,6 +31,7 @@ class Passes:
     fresh: Measurement | None = None
     heap_peak: int | None = None
     holders: list[HolderRecord] | None = None
+    cause: Cause | None = None
     lines: list[dict[str, Any]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     error: str | None = None
@@ -45,38 +48,44 @@ def judge_pass(plan: Plan, passes: Passes) -> Finding:
     return judge_variant(_method(plan, passes), passes.main["traces"])
 
 
+def _decide(plan: Plan, passes: Passes, main: Measurement) -> Decision:
+    finding = judge_pass(plan, passes)
+    evidence = Evidence(
+        main["steps"],
+        cause=passes.cause,
+        steps_left=usable_memory() / max(sum(finding.shares.values()), 1),
+        blind=main["blind"],
+    )
+    return decide(finding, evidence)
+
+
 def variant_record(plan: Plan, passes: Passes) -> VariantRecord:
-    if passes.main is None:
+    main, method = passes.main, _method(plan, passes)
+    if main is None:
         return unmeasured_variant(passes.error or "it did not run")
-    main, finding = passes.main, judge_pass(plan, passes)
-    variant = unmeasured_variant("the variant ended before its last step")
-    variant["verdict"], variant["reason"] = finding.verdict.value, finding.reason
-    variant["steps"], variant["results"] = main["steps"], main["results"]
-    variant["holders"], variant["lines"] = passes.holders, passes.lines
-    variant["growing"] = {name: round(rate, 3) for name, rate in finding.growing.items()}
-    if finding.growth.per_step is None:
-        variant["skipped"]["growth_bytes_per_step"] = finding.growth.reason
+    decision = _decide(plan, passes, main)
+    peak = tracked_peak(method, main["peaks"], passes.heap_peak)
+    meter = kept_meter(method, decision.finding, main["kept"])
+    variant = judged_variant(decision, main, peak, meter, "the variant ended before its last step")
+    variant["results"], variant["lines"] = main["results"], passes.lines
+    variant["holders"] = passes.holders
+    _add_endings(variant, main, meter)
+    if passes.fresh:
+        add_resident(variant, passes.fresh)
     else:
-        set_figure(variant, "growth_bytes_per_step", finding.growth.per_step, finding.meter)
-        variant["smallest_leak_bytes_per_step"] = round(finding.growth.smallest or 0, 1)
-    variant["counts"] = {
-        name: Count(baseline=main["baseline"][name], end=end)
-        for name, end in main["kept"].items()
-        if name in COUNTS
-    }
-    for name, trace in main["traces"].items():
-        if name != "resident":  # that of a tuned process is not the user's
-            variant["traces"][name], variant["baseline"][name] = trace, main["baseline"][name]
-    method = _method(plan, passes)
-    set_figure(variant, "peak_bytes", *tracked_peak(method, main["peaks"], passes.heap_peak))
-    _add_kept(variant, main, kept_figure(method, finding, main["kept"])[1])
-    _add_resident(variant, passes)
-    _add_device(variant, main)
+        missing = [name for name in variant["skipped"] if name.startswith("resident_")]
+        variant["skipped"] |= dict.fromkeys(missing, passes.error or _NO_FRESH_PASS)
+    for figure, device in (
+        ("device_peak_bytes", device_meter(main["peaks"])),
+        ("device_reserved_peak_bytes", "cuda_reserved"),
+    ):
+        variant["skipped"][figure] = "this backend has no such meter"
+        if device in main["peaks"]:
+            set_figure(variant, figure, main["peaks"][device], device)
     return variant
 
 
-def _add_kept(variant: VariantRecord, main: Measurement, meter: str) -> None:
-    set_figure(variant, "kept_bytes", main["kept"][meter], meter)
+def _add_endings(variant: VariantRecord, main: Measurement, meter: str) -> None:
     set_figure(variant, "closed_bytes", main["closed"][meter], meter)
     if main["trimmed"]:
         set_figure(variant, "trimmed_bytes", main["trimmed"]["tree"], "tree")
@@ -85,32 +94,3 @@ def _add_kept(variant: VariantRecord, main: Measurement, meter: str) -> None:
     if main["collected"]:
         freed = collectable(meter, main["kept"], main["collected"])
         set_figure(variant, "collectable_bytes", *freed)
-
-
-def _add_resident(variant: VariantRecord, passes: Passes) -> None:
-    figures = ("resident_peak_bytes", "resident_kept_bytes", "resident_growth_bytes_per_step")
-    fresh = passes.fresh
-    if fresh is None:
-        variant["skipped"] |= dict.fromkeys(figures, passes.error or _NO_FRESH_PASS)
-        return
-    meter = resident_meter(fresh["traces"])
-    trace = variant["traces"][meter] = fresh["traces"][meter]
-    variant["baseline"][meter] = fresh["baseline"][meter]
-    set_figure(variant, figures[0], fresh["peaks"][meter], meter)
-    set_figure(variant, figures[1], fresh["kept"][meter], meter)
-    growth = judge_growth(trace["steps"], trace["values"], RESIDENT)
-    if growth.per_step is None:
-        variant["skipped"][figures[2]] = growth.reason
-    else:
-        set_figure(variant, figures[2], growth.per_step, meter)
-
-
-def _add_device(variant: VariantRecord, main: Measurement) -> None:
-    for figure, meters in (
-        ("device_peak_bytes", DEVICE_METERS),
-        ("device_reserved_peak_bytes", ("cuda_reserved",)),
-    ):
-        variant["skipped"][figure] = "this backend has no such meter"
-        for meter in meters:
-            if meter in main["peaks"]:
-                set_figure(variant, figure, main["peaks"][meter], meter)

@@ -23,16 +23,14 @@ class Pacer:
         self._needed_at = 0
         self._wanted_credit = 0.0
 
-    def is_due(self, step: int, now: float, *, at_trough: bool = False) -> bool:
+    def is_due(self, step: int, now: float) -> bool:
         earned = self._credit + (now - self._updated) * self._pace.share
         # A pause must not pay for a burst of readings.
         self._credit, self._updated = min(earned, 4 * self._cost), now
         if self._credit >= self._wanted_credit:
             return True
-        # A trough is worth a reading ahead of its time, but a loop may have one every other step.
-        early = self._gap // 2 + 1 if at_trough else 0
         can_borrow = self._credit + self._pace.overdraft >= self._wanted_credit
-        return can_borrow and step + early >= self._needed_at
+        return can_borrow and step >= self._needed_at
 
     def spend(self, step: int, seconds: float) -> None:
         self._credit -= seconds

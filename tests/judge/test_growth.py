@@ -7,18 +7,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from leakbench._judge.growth import Limits, judge_growth
+from leakbench._judge.decision import decide
+from leakbench._judge.evidence import Evidence
+from leakbench._judge.growth import judge_growth
+from leakbench._judge.limits import DEFAULT_HEAP, EXACT_HEAP, EXACT_MARGIN, XLA_HEAP, Limits
 from leakbench._judge.method import Method, judge_against_fixed, judge_variant
-from leakbench._judge.status import exceeds, judge_status
-from leakbench._judge.verdict import (
-    COUNT,
-    DEFAULT_HEAP,
-    EXACT_HEAP,
-    XLA_HEAP,
-    Verdict,
-    judge_traces,
-    limits_for,
-)
+from leakbench._judge.status import judge_status
+from leakbench._judge.verdict import Verdict, judge_traces, limits_for
 from leakbench._meters.trace import Recorder
 
 seeded = settings(derandomize=True, deadline=None, max_examples=60, database=None)
@@ -26,9 +21,9 @@ rates = st.integers(64, 10**8)
 sizes = st.integers(1, 10**8)
 
 
-def judge(shape, length=800, limits=EXACT_HEAP, cycle=0):
+def judge(shape, length=800, limits=EXACT_HEAP):
     steps = list(range(1, length + 1))
-    return judge_growth(steps, [round(shape(step)) for step in steps], limits, cycle)
+    return judge_growth(steps, [round(shape(step)) for step in steps], limits)
 
 
 @seeded
@@ -81,8 +76,9 @@ def test_a_leak_under_a_sawtooth_is_found(rate, tooth, period):
 
 @seeded
 @given(size=sizes, time=st.integers(10, 500))
-def test_a_cache_that_fills_ever_more_slowly_is_never_a_leak(size, time):
-    assert judge(lambda step: size * (1 - math.exp(-step / time))).trend != "growing"
+def test_a_cache_that_fills_ever_more_slowly_is_seen_to_slow(size, time):
+    growth = judge(lambda step: size * (1 - math.exp(-step / time)))
+    assert growth.trend != "growing" or growth.is_slowing
 
 
 @seeded
@@ -99,12 +95,10 @@ def test_one_jump_on_a_creep_within_the_noise_is_never_a_leak(creep, size, at):
 
 
 @seeded
-@given(rate=st.integers(100, 10**6), steps_undone=st.integers(110, 5000), at=st.integers(505, 795))
-def test_one_fall_hides_neither_a_leak_nor_its_rate(rate, steps_undone, at):
-    limits = Limits(per_step=256, noise=1024)
-    growth = judge(lambda step: rate * (step - 2 * steps_undone * (step >= at)), limits=limits)
-    assert growth.per_step == pytest.approx(rate, rel=0.25)
-    assert (growth.trend == "flat") == (growth.per_step <= limits.per_step)
+@given(rate=st.integers(600, 10**6), undone=st.integers(10, 10_000), at=st.integers(505, 795))
+def test_one_fall_hides_no_leak_unless_it_gives_about_all_of_it_back(rate, undone, at):
+    growth = judge(lambda step: rate * (step - undone * (step >= at)), limits=Limits(256, 1024))
+    assert growth.trend != "flat" or 0.65 < undone / at < 1.35
 
 
 @seeded
@@ -146,9 +140,9 @@ def test_a_count_that_rises_is_a_leak_over_a_flat_heap():
         "descriptors": {"steps": steps, "values": [step // 10 for step in steps]},
     }
     finding = judge_traces(traces, limits_for(traces, DEFAULT_HEAP))
-    assert (finding.verdict, finding.meter) == (Verdict.LEAK, "heap")
+    assert (decide(finding, Evidence(200)).verdict, finding.meter) == (Verdict.LEAK, "heap")
     assert list(finding.growing) == ["descriptors"]
-    assert judge(lambda step: 5, limits=COUNT).trend == "flat"
+    assert judge(lambda step: 5, limits=Limits(0, 0)).trend == "flat"
 
 
 def test_a_full_recorder_keeps_the_floors_and_its_size():
@@ -188,11 +182,15 @@ def test_ranks_leak_when_their_tree_grows_over_a_flat_heap():
         "tree": {"steps": steps, "values": [step * 2**20 for step in steps]},
     }
     finding = judge_variant(Method("growth", "cpu", False, False, 0), traces)
-    assert (finding.verdict, finding.meter) == (Verdict.LEAK, "tree")
+    assert (decide(finding, Evidence(100)).verdict, finding.meter) == (Verdict.LEAK, "tree")
 
 
 def test_other_kinds_need_both_the_ratio_and_the_noise():
-    assert exceeds(150, 100, noise=10)
-    assert not exceeds(149, 100, noise=10)
-    assert not exceeds(9, 1, noise=10)
-    assert not exceeds(1, -100, noise=10)
+    def leaks(leaky, fixed):
+        figures = [(size * EXACT_MARGIN // 10, "heap") for size in (leaky, fixed)]
+        return judge_against_fixed(*figures)[0] is Verdict.LEAK
+
+    assert leaks(150, 100)
+    assert not leaks(149, 100)
+    assert not leaks(9, 1)
+    assert not leaks(1, -100)

@@ -1,0 +1,98 @@
+"""How often the judge is wrong: made-up loops, driven through the real monitor and search.
+
+    python perf/judge_rates.py [--loops 1000] [--seed 0]
+
+Only the meter is simulated. It reads what the loop's parts hold, plus noise from a real record.
+A false alarm is `leak` on a healthy loop, at any look or at its end. A miss is `clean` at the end.
+"""
+
+import argparse
+import contextlib
+import json
+import math
+import random
+from collections import Counter, defaultdict
+from pathlib import Path
+
+from judge_loops import KINDS, Loop
+
+from leakbench._detect.monitor import Monitor
+from leakbench._meters.pacing import Pace
+
+RECORDS = Path(__file__).resolve().parents[1] / "results" / "records"
+FEWEST_READINGS = Pace(share=1e-9, overdraft=math.inf)
+
+
+def recorded_noises() -> list[list[int]]:
+    """The second half of each healthy heap trace that moves, less its trend."""
+    noises = []
+    for path in sorted(RECORDS.glob("*.json")):
+        record = json.loads(path.read_text())
+        for variant in record["variants"].values() if record["backend"] != "xla" else ():
+            values = variant["traces"].get("heap", {}).get("values", [])
+            values = values[len(values) // 2 :]
+            if variant["verdict"] == "clean" and len(values) > 40 and not variant["holders"]:
+                third = len(values) // 3
+                slope = (min(values[-third:]) - min(values[:third])) / (len(values) - third)
+                noise = [round(it - values[0] - slope * n) for n, it in enumerate(values)]
+                noises += [noise] * (max(noise) - min(noise) > 1024)
+    return noises
+
+
+class SimulatedSensors:
+    backend, notes, blind = "cpu", (), ()
+    aside = contextlib.nullcontext
+
+    def __init__(self, loop: Loop, noise: list[int]) -> None:
+        self._loop, self._noise = loop, noise
+
+    def glance(self) -> int:
+        return 2**28 + self._loop.bytes + self._noise[self._loop.step % len(self._noise)]
+
+    def read(self, *, workers: bool = False) -> dict[str, int]:
+        return {"heap": self.glance(), "resident": 0, "mapped": 0}
+
+    read_afresh = read
+
+
+def judge(loop: Loop, noise: list[int]) -> str:
+    monitor = Monitor(SimulatedSensors(loop, noise), FEWEST_READINGS, loop.roots, allow=256)
+    while loop.step < loop.steps:
+        loop.step += 1
+        monitor.step()
+        if monitor.look_is_due and monitor.look().verdict == "leak" and not loop.leaks:
+            return "leak"
+    return str(monitor.conclude("finished").verdict)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--loops", type=int, default=1000)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--verbose", action="store_true", help="list each wrong or open verdict")
+    options = parser.parse_args()
+    noises, tallies = recorded_noises(), defaultdict(Counter)
+    for number in range(options.loops):
+        rng = random.Random(f"{options.seed}/{number}")
+        kind = list(KINDS)[number % len(KINDS)]
+        loop = KINDS[kind](rng)
+        verdict = judge(loop, rng.choice(noises))
+        is_right = verdict == ("leak" if loop.leaks else "clean")
+        outcome = "right" if is_right else "open" if verdict == "inconclusive" else "wrong"
+        truth = "leaking" if loop.leaks else "healthy"
+        rows = (kind, f"**all {truth}**") if loop.is_decidable else (f"undecidable, {truth}",)
+        for row in rows:
+            tallies[row][outcome] += 1
+        if options.verbose and loop.is_decidable and not is_right:
+            print(number, kind, verdict, loop)
+    print("| Loops | Count | Wrong | No verdict |\n|---|--:|--:|--:|")
+    for row in [*KINDS, *sorted(set(tallies) - set(KINDS))]:
+        total = tallies[row].total() or 1
+        shares = (
+            f"{tallies[row][it]} ({tallies[row][it] / total:.1%})" for it in ("wrong", "open")
+        )
+        print(f"| {row} | {tallies[row].total()} | {' | '.join(shares)} |")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,186 @@
+"""Made-up loops through the real monitor and search: those that perf/judge_rates.py draws."""
+
+import importlib
+import random
+import re
+from collections import deque
+
+import pytest
+
+from leakbench._detect import headroom
+from leakbench._detect.monitor import Monitor
+from leakbench._meters.pacing import Pace, Pacer
+from support import ROOT
+
+KIB, MIB = 2**10, 2**20
+
+
+@pytest.fixture
+def made(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "perf")
+    monkeypatch.setattr(headroom, "left", lambda resource: 2**36)
+    return importlib.import_module("judge_loops")
+
+
+@pytest.fixture
+def drive(made):
+    rates = importlib.import_module("judge_rates")
+
+    def drive(steps, *parts, ending="finished", meters=(), **options):
+        """Each part is a name, an item's size and the items at a step. Gives the looks too."""
+        parts = [it if isinstance(it, made.Part) else made.Part(*it, "") for it in parts]
+        loop, looks = made.Loop(steps, False, parts), {}
+        sensors = rates.SimulatedSensors(loop, [0])
+        read = sensors.read
+        sensors.read = sensors.read_afresh = lambda **_: (
+            read() | {name: at(loop.step) for name, at in dict(meters).items()}
+        )
+        monitor = Monitor(sensors, rates.FEWEST_READINGS, loop.roots, 256, **options)
+        for loop.step in range(1, steps + 1):
+            monitor.step()
+            if monitor.look_is_due:
+                decision = monitor.look()
+                looks[loop.step] = "provisional" if decision.provisional else str(decision.verdict)
+        return monitor.conclude(ending), looks
+
+    return drive
+
+
+def buffer(made, size, capacity):
+    return made.Part("replay", size, lambda n: min(n, capacity), "", deque(maxlen=capacity))
+
+
+@pytest.mark.parametrize("period", [2, 16, 99, 500, 1300, 5000])
+def test_a_cycle_of_any_length_is_never_a_leak(drive, period):
+    result, looks = drive(max(700, period * 5 // 2), ("epoch", 8 * KIB, lambda n: n % period))
+    assert result.verdict == "clean"
+    assert not {"leak", "provisional"} & set(looks.values())
+
+
+@pytest.mark.parametrize("period", [16, 300, 1500])
+def test_a_small_leak_beneath_a_large_cycle_is_found_and_named(drive, period):
+    saw, leak = ("epoch", 64 * KIB, lambda n: n % period), ("kept", KIB, lambda n: n)
+    result, _ = drive(max(1500, period * 7), saw, leak)
+    assert (result.verdict, list(map(str, result.holders))) == ("leak", ["kept[*]"])
+    assert result.bytes_per_step == pytest.approx(KIB, rel=0.05)
+
+
+def test_a_rare_leak_is_given_in_its_own_rhythm_and_named_after_two_jumps(drive):
+    jumps = ("checkpoints", 20 * MIB, lambda n: n // 1000)
+    result, _ = drive(2500, jumps)
+    assert (result.verdict, str(result.holders[0])) == ("inconclusive", "checkpoints[*]")
+    result, _ = drive(3500, jumps)
+    assert "leak after 3,500 steps: heap in use +20.0 MiB about every 1,000 steps" in str(result)
+    assert result.holders[0].bytes_per_step <= result.bytes_per_step * 1.001
+
+
+def test_one_jump_is_clean_and_says_what_it_has_not_ruled_out(drive):
+    result, _ = drive(1500, ("", 20 * MIB, lambda n: n >= 1000))
+    assert result.verdict == "clean"
+    assert re.search(r"if it comes at least every 4\d\d steps", str(result))
+
+
+def test_a_buffer_is_clean_with_its_end_unless_that_does_not_fit(drive, made):
+    result, _ = drive(3000, buffer(made, 2 * KIB, 10_000))
+    assert result.verdict == "clean"
+    assert "stops at 10,000 items, about 20" in str(result)
+    assert drive(700, buffer(made, 128 * KIB, 10**6))[0].verdict == "leak"
+
+
+@pytest.mark.parametrize("capacity", [900, 10_000])
+def test_a_buffer_hides_no_leak_beside_it(drive, made, capacity):
+    result, _ = drive(1000, buffer(made, 64 * KIB, capacity), ("kept", KIB, lambda n: n))
+    assert result.verdict != "clean"
+    assert str(result.holders[0]) == "kept[*]"
+
+
+def test_an_ignored_holder_excuses_only_itself(drive):
+    log, logits = ("log", 8 * KIB, lambda n: n), ("logits", 2 * KIB, lambda n: n)
+    assert drive(700, log, exempt=["log"])[0].verdict == "clean"
+    result, _ = drive(700, log, logits, exempt=["log"])
+    assert (result.verdict, str(result.holders[0])) == ("leak", "logits[*]")
+
+
+def test_a_cache_that_slows_is_a_leak_with_a_holder_and_in_doubt_without(drive):
+    assert drive(2000, ("cache", MIB, lambda n: int(n**0.5)))[0].verdict == "leak"
+    result, _ = drive(2000, ("", MIB, lambda n: int(n**0.5)))
+    assert result.verdict == "inconclusive"
+    assert "each new input shape" in str(result)
+
+
+def test_growth_that_stops_is_soon_clean_and_the_verdict_does_not_flip(drive):
+    _, looks = drive(12_000, ("recent", 16 * KIB, lambda n: min(n, 8000)))
+    verdicts = list(looks.values())
+    leak, clean = verdicts.index("leak"), verdicts.index("clean")
+    assert verdicts[leak:] == ["leak"] * (clean - leak) + ["clean"] * (len(verdicts) - clean)
+    assert list(looks)[clean] < 8000 * 1.35
+
+
+@pytest.mark.parametrize("start", [0, 3000])
+def test_a_surge_is_warned_of_within_about_ten_steps(drive, start):
+    result, looks = drive(
+        start + 14, ("kept", 20 * MIB, lambda n: max(n - start, 0)), ending="running"
+    )
+    assert min(step for step, it in looks.items() if it == "provisional") <= start + 12
+    assert str(result).startswith("provisional warning")
+    assert str(result.holders[0]) == "kept[*]"
+
+
+def test_start_up_and_large_teeth_draw_no_warning(drive):
+    start_up = ("state", 200 * MIB, lambda n: min(n, 3))
+    _, looks = drive(400, start_up, ("", 32 * MIB, lambda n: min(n, 32)))
+    assert "provisional" not in looks.values()
+    _, looks = drive(400, ("window", 20 * MIB, lambda n: n % 16))
+    assert "provisional" not in [it for step, it in looks.items() if step > 40]
+
+
+@pytest.mark.parametrize(
+    ("steps", "size", "verdict", "words"),
+    [(3, 200 * MIB, "leak", "it grew to that"), (300, KIB, "inconclusive", "peak of one step")],
+)
+def test_running_out_of_memory_tells_growth_from_a_peak(drive, steps, size, verdict, words):
+    result, _ = drive(steps, ("kept", size, lambda n: n), ending="out_of_memory")
+    assert result.verdict == verdict
+    assert words in str(result)
+
+
+def test_resident_memory_is_a_leak_only_while_more_is_mapped(drive):
+    def rising(n):
+        return n * 512 * KIB
+
+    assert drive(700, meters={"resident": rising})[0].verdict == "clean"
+    assert drive(700, meters={"resident": rising, "mapped": rising})[0].verdict == "leak"
+
+
+def test_the_flight_recorder_is_allowed_for_but_hides_no_larger_leak(drive):
+    ring, meters = ("", 1600, lambda n: min(n, 2000)), {"collectives": lambda n: min(n, 2000)}
+    assert drive(1000, ring, meters=meters)[0].verdict == "clean"
+    assert drive(1000, ring, ("kept", 4 * KIB, lambda n: n), meters=meters)[0].verdict == "leak"
+
+
+@pytest.mark.parametrize("meter", ["cuda_allocated", "xla_tensors", "workers"])
+def test_growth_off_the_heap_counts(drive, meter):
+    assert drive(1000, meters={meter: lambda n: n * 4 * KIB})[0].verdict == "leak"
+
+
+def test_drawn_loops_with_recorded_noise_are_never_judged_wrongly(made):
+    rates = importlib.import_module("judge_rates")
+    noises = rates.recorded_noises()
+    for number, draw in enumerate(2 * list(made.KINDS.values())):
+        rng = random.Random(number)
+        if (loop := draw(rng)).is_decidable:
+            assert rates.judge(loop, rng.choice(noises)) != ("clean" if loop.leaks else "leak"), (
+                loop
+            )
+
+
+@pytest.mark.parametrize("cost", [0.0003, 0.003, 0.15])
+def test_readings_keep_to_their_share_of_a_simulated_clock(cost):
+    pacer = Pacer(Pace(share=0.01, overdraft=0.5), gap=12)
+    start, read_at = pacer._updated, []
+    for step in range(1, 50_001):
+        if pacer.is_due(step, start + step * 0.01):
+            pacer.spend(step, cost)
+            read_at.append(step)
+    assert 0.005 < len(read_at) * cost / 500 < 0.012
+    assert len({step % 10 for step in read_at}) > 5  # they keep time with no cycle

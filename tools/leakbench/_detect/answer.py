@@ -1,0 +1,51 @@
+"""What is known of a loop, as plain data: its text and its record are made from this."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from .._holders import Holder, Holding
+from .._judge.decision import Decision
+from .._judge.ending import Ending
+from .._judge.verdict import Traces, Verdict
+from .._lines.rows import LineMemory
+
+
+@dataclass(frozen=True)
+class Measured:
+    """What lies behind the answer. Readings have no baseline taken off."""
+
+    decision: Decision
+    unit: str
+    backend: str
+    traces: Traces
+    baseline: Mapping[str, int]
+    latest: Mapping[str, int]
+    highest: Mapping[str, int]
+    searched: Literal["", "names", "process"]
+    explained: bool  # the holders account for the growth
+    has_garbage: bool  # that the running collector frees
+    runs_out: str
+
+
+@dataclass(frozen=True)
+class Answer:
+    """docs/check-and-watch.md describes each field. None of them keeps the user's objects alive."""
+
+    verdict: Verdict
+    reason: str
+    steps: int
+    meter: str = "heap"
+    bytes_per_step: float | None = None
+    smallest_leak: float | None = None
+    holders: list[Holder] = field(default_factory=list)
+    collectable_bytes: int | None = None
+    steps_left: int | None = None
+    seconds_left: float | None = None
+    notes: Sequence[str] = ()
+    lines: Sequence[LineMemory] = field(default=(), repr=False)
+    name: str = field(default="step", repr=False)
+    origin: str = field(default="check", repr=False)
+    measured: Measured | None = field(default=None, repr=False)  # None when no step ran
+    ending: Ending = field(default="finished", repr=False)
+    holdings: Sequence[Holding] = field(default=(), repr=False)  # when memory ran out

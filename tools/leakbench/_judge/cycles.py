@@ -1,0 +1,77 @@
+"""How long a loop holds memory before it gives it back, learnt from the trace's own falls."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import takewhile
+
+from .limits import Limits
+
+
+@dataclass(frozen=True)
+class Cycle:
+    length: int = 0  # the most steps from one trough to the next
+    height: float = 0  # the most that such a fall gave back
+    count: int = 0  # how many such falls there were
+    blur: float = 0  # how much too high a trough can read, for being read some steps late
+
+
+def find_cycle(steps: Sequence[int], values: Sequence[int], limits: Limits) -> Cycle:
+    teeth = {
+        end: (steps[end] - steps[start], height)
+        for start, end, height in _teeth(steps, values, limits.noise)
+        # A rise this slow would be no leak even if it never fell.
+        if height > limits.per_step * (steps[end] - steps[start])
+    }
+    longest = max((length for length, _ in teeth.values()), default=0)
+    heights = [height for length, height in teeth.values() if length >= longest / 4]
+    tallest = max(heights, default=0)
+    tall = [end for end, it in teeth.items() if it[0] >= longest / 4 and it[1] >= tallest / 4]
+    latest = max((steps[end] - steps[end - 1] - 1 for end in tall), default=0)
+    return Cycle(longest, tallest, len(tall), tallest * latest / max(longest, 1))
+
+
+def _teeth(
+    steps: Sequence[int], values: Sequence[int], noise: float
+) -> Iterator[tuple[int, int, int]]:
+    """Each rise that ended in a fall: the index of the trough on either side, and the fall."""
+    for low in range(1, len(values)):
+        is_trough = values[low - 1] > values[low] <= values[min(low + 1, len(values) - 1)]
+        peak = _peak_before(values, low, noise) if is_trough else low
+        height = values[peak] - values[low]
+        if height <= noise:
+            continue
+        # The upper half of a tooth stands clear of the noise, and shows where to seek its feet.
+        first = last = peak
+        while first and values[first - 1] > values[low] + height / 2:
+            first -= 1
+        while values[last + 1] > values[low] + height / 2:
+            last += 1
+        upper_half = steps[last + 1] - steps[first]
+        before = range(max(first - 1, 0), bisect_left(steps, steps[first] - 3 * upper_half) - 2, -1)
+        after = range(last + 1, bisect_right(steps, steps[last + 1] + upper_half))
+        next_tooth, near = values[peak] - height / 4, min(noise, height / 32)
+        yield (
+            _foot(values, before, next_tooth, near),
+            _foot(values, after, next_tooth, near),
+            height,
+        )
+
+
+def _peak_before(values: Sequence[int], low: int, noise: float) -> int:
+    """The highest reading since the trace was last about as low as this."""
+    peak = low
+    for index in range(low - 1, -1, -1):
+        above, height = values[index] - values[low], values[peak] - values[low]
+        if above > height:
+            peak = index
+        elif above <= (height / 8 if height > noise else 0):
+            break
+    return peak
+
+
+def _foot(values: Sequence[int], outwards: range, next_tooth: float, near: float) -> int:
+    """The nearest reading that is about the lowest between one tooth and the next."""
+    valley = list(takewhile(lambda index: index >= 0 and values[index] < next_tooth, outwards))
+    lowest = min((values[index] for index in valley), default=0)
+    return next((index for index in valley if values[index] <= lowest + near), outwards[0])

@@ -1,0 +1,108 @@
+"""The verdict, from the traces, the holders and the ending. See docs/verdicts.md."""
+
+from dataclasses import dataclass, replace
+
+from .._meters.table import METERS, label_of
+from .evidence import Cause, Evidence
+from .growth import Growth
+from .limits import LEAK_STEPS, NATIVE_SET_UP, NATIVE_SURGE_STEPS, STRAIGHT, WARNING_PER_STEP
+from .verdict import Finding, Verdict
+
+SLOWING = "it still rises, but ever more slowly"
+_HANDLES = ("threads", "descriptors")
+
+
+@dataclass(frozen=True)
+class Decision:
+    verdict: Verdict
+    finding: Finding
+    reason: str = ""  # why it is inconclusive, or why growth that would end is a leak all the same
+    provisional: bool = False  # inconclusive, but worth a warning now
+    is_excused: bool = False  # it rises, and its holders have an end or are exempt
+
+
+def decide(finding: Finding, evidence: Evidence) -> Decision:
+    if garbage := evidence.garbage:
+        if not garbage.fits:
+            reason = "it is garbage, but memory would run out before the collector comes by"
+            return Decision(Verdict.LEAK, finding, reason)
+        beneath = garbage.growth_beneath(finding.limits[garbage.meter])
+        finding = finding.with_growth(garbage.meter, beneath)
+    if not finding.rising:
+        return _without_growth(finding, evidence, finding.doubt)
+    if evidence.ending == "out_of_memory" and finding.growing and evidence.surge_steps:
+        return Decision(Verdict.LEAK, finding)
+    if evidence.cause and _excuses(evidence.cause, finding):
+        if evidence.cause.steps_to_fill > evidence.steps_left:
+            return Decision(Verdict.LEAK, finding, "it has a limit, but memory runs out first")
+        return _without_growth(finding, evidence, "", is_excused=True)
+    if finding.growing:
+        return _with_growth(finding, evidence)
+    growth, cause = finding.growth, evidence.cause
+    if growth.is_uneven and cause and cause.is_named:  # what keeps each burst has been seen
+        growing = replace(growth, trend="growing", reason="")
+        return _with_growth(finding.with_growth(finding.meter, growing), evidence)
+    if growth.is_uneven and cause and (growth.per_step or 0) * growth.lasted < NATIVE_SET_UP:
+        flat = replace(growth, trend="flat", smallest=growth.per_step, reason="")
+        finding = finding.with_growth(finding.meter, flat)
+        return _without_growth(finding, evidence, finding.doubt)
+    return Decision(Verdict.INCONCLUSIVE, finding, finding.doubt)
+
+
+def _without_growth(
+    finding: Finding, evidence: Evidence, doubt: str, *, is_excused: bool = False
+) -> Decision:
+    if not doubt and evidence.steps < evidence.clean_steps:
+        doubt = f"no leak shows so far, but `clean` takes {evidence.clean_steps:,} steps"
+    reason = doubt or " ".join(evidence.blind)
+    verdict = Verdict.INCONCLUSIVE if reason else Verdict.CLEAN
+    return Decision(verdict, finding, reason, is_excused=is_excused)
+
+
+def _excuses(cause: Cause, finding: Finding) -> bool:
+    """Whether holders that have an end, or are exempt, leave no leak unaccounted for."""
+    if not cause.excuses or (set(finding.rising) & set(_HANDLES) and not cause.excuses_handles):
+        return False
+    total, allowed = sum(finding.shares.values()), finding.limits[finding.meter].per_step
+    # A rate that is read through noise can be out by this much.
+    return max(cause.open_ended, total / STRAIGHT**2 - cause.excused_at_most) <= allowed
+
+
+def _with_growth(finding: Finding, evidence: Evidence) -> Decision:
+    is_named = bool(evidence.cause and evidence.cause.is_named)
+    doubts = {
+        name: _may_be_set_up(name, finding.growths[name], evidence, is_named=is_named)
+        for name in finding.growing
+    }
+    if all(doubts.values()):
+        name = finding.meter if finding.meter in doubts else next(iter(doubts))
+        return Decision(Verdict.INCONCLUSIVE, finding, f"{label_of(name)}: {doubts[name]}")
+    lasted = max(finding.growths[name].lasted for name, doubt in doubts.items() if not doubt)
+    # With memory this short, there is no waiting for an epoch to end.
+    is_urgent = evidence.steps_left < 3 * lasted
+    needed = min(evidence.leak_steps, LEAK_STEPS) if is_urgent else evidence.leak_steps
+    if evidence.steps >= needed and lasted >= 0.75 * needed:  # less its warm-up
+        return Decision(Verdict.LEAK, finding)
+    is_large = lasted >= LEAK_STEPS and sum(finding.shares.values()) >= WARNING_PER_STEP
+    is_surge = evidence.surge_steps >= (1 if is_named else NATIVE_SURGE_STEPS)
+    is_deadly = evidence.steps_left < LEAK_STEPS
+    reason = (
+        f"it has risen for {lasted:,} steps and given nothing back, but so does a queue that "
+        f"fills, or an epoch; `leak` takes {needed:,}"
+    )
+    provisional = evidence.cause is not None and (is_large or is_surge or is_deadly)
+    return Decision(Verdict.INCONCLUSIVE, finding, reason, provisional)
+
+
+def _may_be_set_up(name: str, growth: Growth, evidence: Evidence, *, is_named: bool) -> str:
+    """Why growth may be a native cache that fills. With a holder there is no such doubt."""
+    if is_named and name != "workers":
+        return ""
+    if growth.is_slowing:
+        return SLOWING
+    if evidence.cause is None or not evidence.leak_steps or METERS[name].is_count:
+        return ""
+    owed = max(evidence.set_up_bytes, 0 if growth.is_straight else NATIVE_SET_UP)
+    if (growth.per_step or 0) * growth.lasted < owed:
+        return "it rises, but no more yet than libraries take to set themselves up"
+    return ""

@@ -1,0 +1,61 @@
+"""What is known of a loop besides its traces."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+from .ending import Ending
+from .growth import Growth
+from .limits import Limits
+
+
+@dataclass(frozen=True)
+class Cause:
+    """What the search for holders found, in bytes a step."""
+
+    is_named: bool  # the holders account for the growth
+    open_ended: float = 0  # gained by holders that have no end
+    excused_at_most: float = 0  # by those that have one, or that the user has exempted
+    excuses_handles: bool = False  # threads or descriptors are among what those gain
+    steps_to_fill: float = 0  # until the last of them is full
+    excuses: Sequence[str] = ()  # a sentence on each
+
+
+@dataclass(frozen=True)
+class Garbage:
+    """Growth of which the running collector frees a good part."""
+
+    meter: str
+    after_collections: Sequence[tuple[int, int]]  # step, reading
+    fits: bool = True  # the collector comes by before memory runs out
+
+    def growth_beneath(self, limits: Limits) -> Growth:
+        """The growth of what no collection frees."""
+        points = self.after_collections[-3:]
+        if len(points) < 2:
+            return Growth(
+                "unclear", None, reason="part of it is garbage; the rest takes more steps"
+            )
+        spans = [(b[0] - a[0], b[1] - a[1]) for a, b in pairwise(points)]
+        rates = [gain / steps for steps, gain in spans]
+        smallest = max(limits.per_step, limits.noise / spans[-1][0])
+        if rates[-1] <= smallest:
+            return Growth("flat", rates[-1], smallest, lasted=spans[-1][0])
+        if len(rates) < 2 or rates[0] <= limits.per_step:
+            return Growth("unclear", rates[-1], smallest, "it rose once between two collections")
+        return Growth("growing", min(rates), smallest, lasted=points[-1][0])
+
+
+@dataclass(frozen=True)
+class Evidence:
+    steps: int
+    ending: Ending = "finished"
+    # The steps that each verdict needs. A scenario's author has chosen enough.
+    leak_steps: int = 0
+    clean_steps: int = 0
+    cause: Cause | None = None  # None without a search
+    garbage: Garbage | None = None
+    steps_left: float = float("inf")  # until memory runs out, at the present rate
+    surge_steps: int = 0  # for how long it has gained SURGE_PER_STEP
+    set_up_bytes: float = 0  # native growth that libraries may still be owed
+    blind: Sequence[str] = ()  # memory that no meter sees

@@ -1,0 +1,135 @@
+"""A trace's floor: at each step, the memory that has not been given back since."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+from statistics import median
+
+from .cycles import Cycle
+from .limits import Limits
+
+Point = tuple[int, float]  # step, level
+
+
+@dataclass(frozen=True)
+class Rise:
+    """A stretch in which the floor went up without a pause."""
+
+    start: int
+    end: int
+    size: float
+    readings: int = 1
+
+
+class Floor:
+    """It never falls. It ends a cycle before the trace, whose last tooth may yet be given back."""
+
+    def __init__(
+        self, steps: Sequence[int], values: Sequence[int], cycle: Cycle, limits: Limits
+    ) -> None:
+        self._steps, self._values, self._limits = steps, values, limits
+        self.start, length = steps[0], steps[-1] - steps[0]
+        # Cycles vary a little. Noise makes short ones, and takes many readings to show its low.
+        wait = max(1.1 * cycle.length, length / 32) if cycle.length else 0
+        self._levels: list[float] = list(accumulate(reversed(values), min))
+        self._levels.reverse()
+        last = min(bisect_left(steps, steps[-1] - wait), len(steps) - 2)
+        # Far above any tooth so far, a rise is no longer the last tooth.
+        overshoot = [level - 2 * cycle.height for level in self._levels[last + 1 : -1]]
+        del self._levels[last + 1 :]
+        if overshoot and overshoot[-1] > self._levels[last] + limits.noise:
+            self._levels += [max(level, self._levels[last]) for level in overshoot]
+        self._trough = last
+        self.end = steps[len(self._levels) - 1]
+        self.cycles = length / wait if wait else length
+        # How far a trough moves by chance. Growth only raises troughs, so their falls show it.
+        second, largest = [0, 0, *self._falls(max(wait, length / 16))][-2:]
+        self.noise = max(limits.noise, 2 * second)  # one fall may be a table that was rebuilt
+        self.has_fallen = largest > limits.noise
+        if self.has_fallen:  # then a few falls may understate it
+            self.noise = max(self.noise, 4 * self._jitter())
+
+    def at(self, step: float) -> Point:
+        """The floor at `step`, placed at the first reading that was this low."""
+        index = min(bisect_left(self._steps, step), len(self._levels) - 1)
+        level = self._levels[index]
+        if index <= self._trough:
+            while self._values[index] > level + self._limits.noise:
+                index += 1
+        return self._steps[index], level
+
+    def slope(self, start: float, end: float) -> float:
+        (first, low), (last, high) = self.at(start), self.at(end)
+        # Two troughs can lie side by side, at the edges of their stretches.
+        return (high - low) / max(last - first, (end - start) / 2, 1)
+
+    def slopes(self, start: float, end: float | None = None) -> list[float]:
+        """Of each third of a stretch."""
+        return [self.slope(*third) for third in _thirds(start, self.end if end is None else end)]
+
+    def gains(self, start: float) -> list[float]:
+        return [self.at(end)[1] - self.at(first)[1] for first, end in _thirds(start, self.end)]
+
+    def rises(self, start: float) -> list[Rise]:
+        """Wherever the floor gained more than the noise, over what the limit allows a step."""
+        rises: list[Rise] = []
+        excess, base, rose_at = 0.0, 0, -1
+        for index in range(1, len(self._levels)):
+            step, level = self._steps[index], self._levels[index]
+            allowed = self._limits.per_step * (step - self._steps[index - 1])
+            excess += level - self._levels[index - 1] - allowed
+            # Beneath a tooth, the floor is at the level of the trough that ends it.
+            if excess > self.noise and (step := self.at(step)[0]) >= start:
+                rise = Rise(step, step, level - self._levels[base])
+                if rose_at == index - 1 and step - rises[-1].end <= 2 * self._gap_at(index):
+                    old = rises.pop()
+                    rise = Rise(old.start, step, old.size + rise.size, old.readings + 1)
+                rises.append(rise)
+                rose_at = index
+            if not 0 < excess <= self.noise:
+                excess, base = 0, index
+        return rises
+
+    def slope_underneath(self, start: float) -> float:
+        """The slope of a line laid under the middle of the readings from `start` on.
+
+        A third holds now more jumps and now fewer, so its slope is rough. This line rests on the
+        corners of the stairs, and leaves out a one-off jump.
+        """
+        first = bisect_left(self._steps, start)
+        hull: list[Point] = []
+        for point in zip(self._steps[first:], self._values[first:], strict=True):
+            while len(hull) > 1 and _slope(*hull[-2:]) >= _slope(hull[-1], point):
+                hull.pop()
+            hull.append(point)
+        middle = (hull[0][0] + hull[-1][0]) / 2
+        return next(_slope(left, right) for left, right in pairwise(hull) if right[0] >= middle)
+
+    def _jitter(self) -> float:
+        """How far a reading usually lies from the line between its neighbours."""
+        points = list(zip(self._steps, self._values, strict=True))
+        return median(
+            abs(middle[1] - left[1] - _slope(left, right) * (middle[0] - left[0]))
+            for left, middle, right in zip(points, points[1:], points[2:], strict=False)
+        )
+
+    def _gap_at(self, index: int) -> int:
+        return self._steps[index] - self._steps[index - 1]
+
+    def _falls(self, width: float) -> list[int]:
+        """From the lowest reading of each window to that of the next, smallest first."""
+        lows, end = [], float(self._steps[-1])
+        while end - width >= self.start:
+            window = slice(bisect_right(self._steps, end - width), bisect_right(self._steps, end))
+            lows += [min(self._values[window])] if window.start < window.stop else []
+            end -= width
+        return sorted(earlier - later for later, earlier in pairwise(lows) if earlier > later)
+
+
+def _thirds(start: float, end: float) -> list[tuple[float, float]]:
+    return list(pairwise(start + (end - start) * third / 3 for third in range(4)))
+
+
+def _slope(left: Point, right: Point) -> float:
+    return (right[1] - left[1]) / (right[0] - left[0])

@@ -1,0 +1,87 @@
+"""Which meters judge a user's process, which was not started for measuring."""
+
+from bisect import bisect_left
+from collections.abc import Mapping
+from dataclasses import replace
+
+from .._meters.table import METERS, Noise
+from .._meters.trace import Trace
+from .growth import Growth, final_climb
+from .limits import (
+    DEFAULT_HEAP,
+    RECORDER_ENTRY,
+    RESIDENT,
+    SHARE_OF_FAILURE,
+    SURGE_PER_STEP,
+    TOPPED_UP_HEAP,
+    XLA_HEAP,
+)
+from .verdict import Finding, Traces, judge_trace, judge_traces, limits_for
+
+
+def judge_process(traces: Traces, steps: int, allow: float, epoch: int = 0) -> Finding:
+    heap = DEFAULT_HEAP if allow >= DEFAULT_HEAP.per_step else TOPPED_UP_HEAP
+    if "xla_tensors" in traces:
+        heap = XLA_HEAP
+    # A helper process that came and went is not one of the loop's workers.
+    live = [name for name, trace in traces.items() if trace["steps"][-1] >= 0.75 * steps]
+    limits = limits_for(live, heap, allow=allow)
+    if "heap" in limits:
+        allowed = limits["heap"].per_step + recorder_allowance(traces)
+        limits["heap"] = replace(limits["heap"], per_step=allowed)
+    finding = judge_traces(traces, limits, epoch)
+    # Workers, and a device that has only just started, must not hold up the other meters' verdict.
+    main, *others = finding.growths
+    seen = [main, *(name for name in others if finding.growths[name].per_step is not None)]
+    finding = Finding({name: finding.growths[name] for name in seen}, limits)
+    return finding if "resident" in limits else _with_resident(finding, traces, allow, epoch)
+
+
+def recorder_allowance(traces: Traces) -> float:
+    """What torch.distributed's flight recorder may have gained a step, in the last half."""
+    if "collectives" not in traces:
+        return 0
+    steps, entries = traces["collectives"]["steps"], traces["collectives"]["values"]
+    half = bisect_left(steps, steps[-1] // 2)
+    # Over the steps in which it filled, since a shorter stretch is judged too.
+    full = entries.index(max(entries))
+    if full <= half:
+        return 0
+    return RECORDER_ENTRY * (entries[full] - entries[half]) / (steps[full] - steps[half])
+
+
+def _with_resident(finding: Finding, traces: Traces, allow: float, epoch: int) -> Finding:
+    """Touching a buffer's pages ends with the buffer. Mapping more and more has no such end."""
+    limits = replace(RESIDENT, per_step=max(RESIDENT.per_step, allow))
+    if "mapped" not in traces or judge_trace(traces["mapped"], limits, epoch).trend != "growing":
+        return finding
+    resident = judge_trace(traces["resident"], limits, epoch)
+    if resident.trend != "growing" or (resident.per_step or 0) <= 4 * sum(finding.shares.values()):
+        return finding
+    return Finding(
+        {**finding.growths, "resident": resident}, {**finding.limits, "resident": limits}
+    )
+
+
+def surges(recent: Traces, *, has_failed: bool = False) -> Mapping[str, Growth]:
+    """The meters that climb steeply in their last few readings."""
+    found = {name: _surge(trace, has_failed) for name, trace in recent.items()}
+    return {name: growth for name, growth in found.items() if growth}
+
+
+def can_surge(name: str) -> bool:
+    """A cache of segments climbs at every start, and pages as they are first touched."""
+    return METERS[name].is_judged and METERS[name].noise in (Noise.HEAP, Noise.EXACT)
+
+
+def _surge(trace: Trace, has_failed: bool) -> Growth | None:
+    steps, values = trace["steps"], trace["values"]
+    if has_failed and (climb := final_climb(steps, values, 1, 2, (8, 4, 3, 2, 1))):
+        # After however few steps, if it is no mere creep beneath one step's peak.
+        gain = values[-1] - min(values)
+        if min(gain, 8 * (climb.per_step or 0) * climb.lasted) > SHARE_OF_FAILURE * values[-1]:
+            return climb
+    # Half of the rate in each stretch, as a jump every few steps falls unevenly into them.
+    climb = final_climb(steps, values, SURGE_PER_STEP / 2, 3, (2, 3, 4, 8))
+    is_new_high = values[-1] >= max(values) - SURGE_PER_STEP
+    return climb if climb and is_new_high and (climb.per_step or 0) >= SURGE_PER_STEP else None

@@ -1,0 +1,111 @@
+"""The one builder of records, for a scenario's variants and for a user's loop."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypedDict
+
+from .._holders.holder import Holder
+from .._judge.decision import Decision
+from .._judge.growth import Growth
+from .._judge.limits import RESIDENT
+from .._judge.method import Figure, resident_meter
+from .._judge.verdict import judge_trace
+from .._meters.table import METERS
+from .._meters.trace import Trace
+from .record import (
+    FORMAT,
+    Count,
+    HolderRecord,
+    LineRecord,
+    Record,
+    VariantRecord,
+    set_figure,
+    unmeasured_variant,
+)
+from .store import now
+
+
+class Observed(TypedDict):
+    """What the meters read. Bytes are above the baseline, and counts are as read."""
+
+    steps: int
+    baseline: dict[str, int]
+    traces: dict[str, Trace]
+    peaks: dict[str, int]
+    kept: dict[str, int]
+
+
+def new_record(**fields: Any) -> Record:
+    """With what a record says where it has nothing to say."""
+    record: Any = {"format": FORMAT, "created": now(), "scenario_version": 1, "kind": "growth"}
+    record |= {"file": None, "expected": None, "reason": None, "notes": []}
+    record |= dict.fromkeys(("summary", "fix", "diff", "source"), "")
+    return record | fields  # type: ignore[no-any-return]
+
+
+def judged_variant(
+    decision: Decision, observed: Observed, peak: Figure, kept_meter: str, unmeasured: str
+) -> VariantRecord:
+    """`unmeasured` is the reason for every figure that is not set here or afterwards."""
+    finding, variant = decision.finding, unmeasured_variant(unmeasured)
+    variant["verdict"], variant["reason"] = decision.verdict.value, decision.reason
+    variant["steps"] = observed["steps"]
+    variant["growing"] = {name: round(rate, 3) for name, rate in finding.growing.items()}
+    _set_growth(variant, "growth_bytes_per_step", finding.growth, finding.meter)
+    if finding.growth.smallest is not None:
+        variant["smallest_leak_bytes_per_step"] = round(finding.growth.smallest, 1)
+    for name, trace in observed["traces"].items():
+        # Resident figures may come from another process: see `add_resident`.
+        if METERS[name].is_saved and name != "resident":
+            variant["traces"][name], variant["baseline"][name] = trace, observed["baseline"][name]
+        if METERS[name].is_saved and METERS[name].is_count:
+            count = Count(baseline=observed["baseline"][name], end=observed["kept"][name])
+            variant["counts"][name] = count
+    kept = observed["kept"][kept_meter]
+    set_figure(variant, "kept_bytes", kept, kept_meter)
+    if peak[0] < kept:  # the peak's usual meter does not see this memory
+        peak = (
+            observed["peaks"][kept_meter],
+            "heap_at_steps" if kept_meter == "heap" else kept_meter,
+        )
+    set_figure(variant, "peak_bytes", *peak)
+    return variant
+
+
+def add_resident(variant: VariantRecord, observed: Observed) -> None:
+    meter = resident_meter(observed["traces"])
+    trace = variant["traces"][meter] = observed["traces"][meter]
+    variant["baseline"][meter] = observed["baseline"][meter]
+    set_figure(variant, "resident_peak_bytes", observed["peaks"][meter], meter)
+    set_figure(variant, "resident_kept_bytes", observed["kept"][meter], meter)
+    _set_growth(variant, "resident_growth_bytes_per_step", judge_trace(trace, RESIDENT), meter)
+
+
+def _set_growth(variant: VariantRecord, figure: str, growth: Growth, meter: str) -> None:
+    if growth.per_step is None:
+        variant["skipped"][figure] = growth.reason
+    else:
+        set_figure(variant, figure, growth.per_step, meter)
+
+
+def holder_record(holder: Holder) -> HolderRecord:
+    record = HolderRecord(
+        path=holder.path,
+        bytes_per_step=holder.bytes_per_step,
+        gain=holder.gain,
+        evidence=holder.evidence,
+    )
+    if holder.kept_at:
+        record["kept_at"] = [
+            LineRecord(file=Path(it.file).name, number=it.number, text=it.text)
+            for it in holder.kept_at
+        ]
+    return record
+
+
+def above(readings: Mapping[str, int], baseline: Mapping[str, int]) -> dict[str, int]:
+    return {name: it - zero_of(name, baseline) for name, it in readings.items()}
+
+
+def zero_of(meter: str, baseline: Mapping[str, int]) -> int:
+    return 0 if METERS[meter].is_count else baseline[meter]
