@@ -25,6 +25,7 @@ lint: .venv/.dev
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
+	PYTHONPATH=tools .venv/bin/lint-imports
 
 nightly: install
 	.venv/bin/leakbench nightly $(ARGS)

@@ -10,10 +10,9 @@ import re
 from pathlib import Path
 from typing import Any
 
-import psutil
-
 from .._base.git import GitError, git
 from .._base.version import __version__
+from .._meters.capacity import memory_limit
 from .._scenario.catalogue import CHECKOUT
 from .privacy import scrub
 
@@ -33,7 +32,7 @@ def machine_environment() -> dict[str, Any]:
         "system": f"{platform.system()} {platform.machine()}",
         "cpu": _cpu_name(),
         "cores": usable_cores(),
-        "memory_bytes": usable_memory(),
+        "memory_bytes": memory_limit(),
         "leakbench": __version__,
         "commit": commit,
         "dirty": dirty,
@@ -61,12 +60,7 @@ def usable_cores() -> int:
 
 
 def usable_memory() -> int:
-    """The machine's memory, or the container's limit where that is lower."""
-    limits = [int(psutil.virtual_memory().total)]
-    for name in ("memory.max", "memory/memory.limit_in_bytes"):
-        with contextlib.suppress(OSError, ValueError):
-            limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
-    return min(limits)
+    return memory_limit()
 
 
 @functools.cache
