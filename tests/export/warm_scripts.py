@@ -7,6 +7,7 @@ exit code. What it prints goes to a file beside it.
 
 import os
 import runpy
+import signal
 import subprocess
 import sys
 
@@ -16,6 +17,7 @@ REAL_RUN = subprocess.run
 def run_forked(script, environ):
     if pid := os.fork():
         return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    signal.alarm(600)  # a script that hangs must not hang the tests
     os.environ.update(environ)
     sys.stdout.reconfigure(line_buffering=True)
     try:

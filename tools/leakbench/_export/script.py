@@ -48,11 +48,6 @@ _FROM = {
     "current_process": "multiprocessing",
     "TorchDispatchMode": "torch.utils._python_dispatch",
 }
-_DEVICES = {
-    "cpu": 'torch.device("cpu")',
-    "cuda": 'torch.device("cuda")',
-    "xla": "torch_xla.device()",
-}
 _STARTS_PROCESSES = {"Process", "Pool", "ProcessPoolExecutor"}
 _STARTS_WORKERS = {"num_workers", *_STARTS_PROCESSES}  # a DataLoader ends its own
 _LINE_LENGTH = 96
@@ -111,7 +106,6 @@ def _harness(plan: Plan, source: Source) -> str:
     seeded = {"random": "random" in source.modules, "numpy.random": {"numpy", "random"} <= words}
     return _template().render(
         backend=plan.backend,
-        device=_DEVICES[plan.backend],
         steps=plan.settings["steps"],
         seed=plan.settings["seed"],
         more={
