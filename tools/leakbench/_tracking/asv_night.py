@@ -105,9 +105,11 @@ def _collect(
         record = saved.get((plan.scenario.name, plan.backend))
         if record is None:
             if like := absent.get((plan.backend, plan.scenario.facts.framework)):
-                record = unmeasured_record(
-                    plan, like["environment"], like["status"], like["reason"]
-                )
+                # The other record may be of a file in another repository.
+                shared = {
+                    key: it for key, it in like["environment"].items() if "project_" not in key
+                }
+                record = unmeasured_record(plan, shared, like["status"], like["reason"])
             else:
                 reason = problem or f"commit {commit[:8]} has no such scenario for this backend"
                 record = unmeasured_record(plan, _environment_at(commit), "failed", reason)
