@@ -20,6 +20,8 @@ from support import ROOT, run_records, write_scenario
 
 CODES = {"reproduced": 1, "unexpected_leak": 1, "clean": 0, "inconclusive": 125, "failed": 125}
 EXACT_HEAP = {"PYTHONMALLOC": "malloc", "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
+# Beside those for XLA alone. All the others would take two minutes, most of it compiling.
+ALSO_ON_XLA = ("global_grad", "mark_dirty_view", "filling_queue")
 
 
 def loop(step, start="pass", name="leaky"):
@@ -168,13 +170,13 @@ def test_a_scenario_on_the_cpu(on_cpu, users_files, scenario, tmp_path):
 @pytest.mark.xla
 @pytest.mark.parametrize(
     "scenario",
-    [it for it in exportable("xla") if "cpu" not in it.facts.backends or it.name == "global_grad"],
+    [it for it in exportable("xla") if "cpu" not in it.facts.backends or it.name in ALSO_ON_XLA],
     ids=lambda it: it.name,
 )
 def test_a_scenario_on_xla(on_xla, scenario):
-    """tests/core/test_devices.py holds the runner to `reproduced` for these."""
+    """tests/core/test_devices.py holds the runner to this status."""
     code, output = on_xla(scenario)
-    assert code == 1, output
+    assert code == (0 if scenario.is_control else 1), output
     assert all(line.endswith("flat") for line in output.splitlines() if " fixed " in line), output
 
 
