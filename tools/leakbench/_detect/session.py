@@ -6,59 +6,73 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from types import FrameType
 
 from .._base.files import make_ignored_folder
+from .._base.ranks import current_rank
 from .._base.text import plain
+from .._holders import largest_holdings, roots_of
+from .._holders.scopes import global_variables
+from .._judge.decision import Decision
+from .._judge.ending import Ending
 from .._judge.verdict import Verdict
+from .._meters.pacing import Pace
+from .._records.scalars import ScalarLog
 from .._records.store import HOME, RUNS, new_run_folder, save_record
-from . import ranks
-from .board import Board
-from .decision import DEFAULT_ALLOW, LEAK_STEPS, Decision
+from . import ranks, signals
 from .monitor import Monitor
-from .pacing import Pace
+from .options import DEFAULT_ALLOW
+from .out_of_memory import failing_frames, is_out_of_memory, release_memory, set_memory_aside
 from .record import make_record, prepare_records
 from .result import Result
 from .search import Roots
 from .sensors import Sensors
 
-# Workers' readings and the probe for troughs each take half as much again.
+# Shares of the job's time. Workers' readings and the probe for troughs each add half of the first.
 PACE = Pace(share=0.006, overdraft=0.5)
 BOARD_SHARE = 0.005
-_SAVE_SECONDS = 60
+_SAVE_SHARE = 0.002
+_MOST_SECONDS_UNSAVED = 60
+_STOPPED = "It grew for long enough to draw a warning, and then stopped."
 _numbers = itertools.count()
 
 
 @dataclass(frozen=True)
-class Job:
+class WatchedJob:
     name: str
     file: str | None
     allow: float = DEFAULT_ALLOW
+    ignore: tuple[str, ...] = ()
     output: Path | None = None
 
 
 class Session:
     """One job, with a monitor for each kind of step that it takes."""
 
-    def __init__(self, job: Job, board: Board | None, conclude: Callable[[], Result]) -> None:
+    def __init__(
+        self, job: WatchedJob, board: ScalarLog | None, conclude: Callable[[Ending], Result]
+    ) -> None:
         """`conclude` gives the job's result so far."""
         self.job, self.board = job, board
         self.notes: list[str] = []
         self.is_open = True
+        self.verdict: Verdict | None = None  # the record's
         self._conclude = conclude
-        self._rank = ranks.current_rank()
+        self._rank = current_rank()
         # The job may change its working folder later.
         self._folder = (job.output or self._default_folder()).absolute()
         self._number = next(_numbers)  # the same in every rank, since all run one program
         self._pid = os.getpid()
         self._lock = threading.RLock()
         self._saved: Path | None = None
-        self._saved_at = -float(_SAVE_SECONDS)
-        self._warned: dict[str, tuple[Verdict, bool]] = {}
+        self._save_at = 0.0
+        self._warnings: dict[str, set[tuple[object, ...]]] = {}  # those that stand, by unit
         self._last_text = ""
         prepare_records()
+        set_memory_aside()
 
     def _default_folder(self) -> Path:
         with contextlib.suppress(OSError):  # saving will say so, and the job must still run
@@ -71,21 +85,27 @@ class Session:
         return Sensors(exact=self.job.allow < DEFAULT_ALLOW, thrifty=True)
 
     def monitor(self, sensors: Sensors, roots: Roots, unit: str = "step") -> Monitor:
-        return Monitor(sensors, PACE, roots, self.job.allow, unit)
-
-    @contextlib.contextmanager
-    def guarded(self) -> Iterator[None]:
-        """A fault of leakbench's ends the watch, not the job."""
-        with self._lock:
-            try:
-                yield
-            except Exception as error:
-                self.is_open = False
-                self.say(plain(f"stopped watching, after {type(error).__name__}: {error}"))
+        return Monitor(sensors, PACE, roots, self.job.allow, unit, self.job.ignore)
 
     @property
     def is_active(self) -> bool:
         return self.is_open and os.getpid() == self._pid  # and not in a forked worker
+
+    def guarded(self, action: Callable[[], object]) -> None:
+        """All work goes through here: a fault of leakbench's ends the watch, not the job."""
+        if self.is_active:
+            signals.undisturbed(lambda: self._attempt(action))
+
+    def _attempt(self, action: Callable[[], object]) -> None:
+        with self._lock:
+            try:
+                if self.is_open:  # and not closed while this thread waited
+                    action()
+            except Exception as error:
+                if self.is_open and is_out_of_memory(error):
+                    return  # the job's own allocation fails next, and that needs a report
+                self.is_open = False
+                self.say(plain(f"stopped watching, after {type(error).__name__}: {error}"))
 
     def step(
         self,
@@ -93,112 +113,138 @@ class Session:
         count: int = 1,
         *,
         logs: bool = True,
-        warns: bool = True,
         searches: bool = True,
+        warns_from: int = 0,
     ) -> None:
-        if not self.is_active:
-            return
-        with self.guarded():
-            if not self.is_open:  # closed while this thread waited
-                return
-            if monitor.step(count) and logs and self.board:
-                self.board.log(monitor.steps, monitor.sampler.latest)
-            if monitor.look_is_due:
-                decision = monitor.look(search=searches)
-                if not (warns and self._warn(monitor, decision)) and decision.settled:
-                    self._save_now_and_then()
+        """Before step `warns_from`, only growth that has taken half of the free memory warns."""
+        if monitor.step(count) and logs and self.board:
+            self.board.log(monitor.steps, monitor.sampler.latest)
+        if monitor.look_is_due:
+            self._warn(monitor, monitor.look(search=searches), warns_from)
+        if time.monotonic() >= self._save_at:  # for a job that is killed
+            self.report("running", quietly=True)
 
-    def _warn(self, monitor: Monitor, decision: Decision) -> bool:
+    def _warn(self, monitor: Monitor, decision: Decision, warns_from: int) -> None:
         """Say what is new about a leak, if anything is."""
-        before = self._warned.get(monitor.unit)
-        state = decision.verdict, monitor.is_named()
-        if state == before:
-            return False
-        if decision.verdict is Verdict.LEAK:
-            opening = ""
-        elif decision.verdict is Verdict.CLEAN and before:
-            opening = "the growth has stopped\n"
-        elif before is None and monitor.is_named() and self._may_not_last(monitor, decision):
-            opening = "memory may run out before there is a verdict\n"
-        else:
-            return False
+        if decision.verdict is Verdict.CLEAN and self._warnings.pop(monitor.unit, None):
+            if not self._warnings:
+                self.notes[:] = [*(it for it in self.notes if it != _STOPPED), _STOPPED]
+                self._announce(monitor, f"the growth has stopped\n{monitor.result(decision)}")
+        elif decision.verdict is Verdict.LEAK or decision.provisional:
+            result = monitor.result(decision)
+            is_pressing = result.steps_left is not None and result.steps_left < monitor.steps
+            if monitor.steps < warns_from and not is_pressing:
+                return
+            has_line = any(holder.kept_at for holder in result.holders)
+            news = result.verdict, bool(result.holders), has_line
+            is_known = any(news in said for said in self._warnings.values())
+            self._warnings.setdefault(monitor.unit, set()).add(news)
+            if not is_known:
+                self.notes[:] = [it for it in self.notes if it != _STOPPED]
+                self._announce(monitor, str(result))
+
+    def forget(self, monitor: Monitor) -> None:
+        """This monitor takes no more steps, so it cannot take its warning back."""
+        self._warnings.pop(monitor.unit, None)
+
+    def _announce(self, monitor: Monitor, text: str) -> None:
+        result = self.result("running")
         with monitor.sampler.sensors.aside():
-            if decision.verdict is Verdict.CLEAN:
-                del self._warned[monitor.unit]
-                self.notes[:] = ["It grew for long enough to draw a warning, and then stopped."]
-            else:
-                self._warned[monitor.unit] = state
-            self._announce(opening + str(monitor.result(decision)))
-        return True
+            self._print(text, self._save(result))
 
-    def _may_not_last(self, monitor: Monitor, decision: Decision) -> bool:
-        outlook = monitor.outlook(decision)
-        return outlook is not None and outlook.steps < LEAK_STEPS
-
-    def _save_now_and_then(self) -> None:
-        """A job that is killed then leaves its last verdict behind."""
-        if time.monotonic() - self._saved_at >= _SAVE_SECONDS:
-            self._save(self.result())
-
-    def result(self) -> Result:
+    def result(self, ending: Ending) -> Result:
         with self._lock:
-            result = self._conclude()
+            result = self._conclude(ending)
         name = f"{self.job.name}_rank{self._rank.number}" if self._rank else self.job.name
-        return replace(result, name=name, origin="watch", notes=[*result.notes, *self.notes])
+        notes = [*result.notes, *self.notes]
+        return replace(result, name=name, origin="watch", notes=notes, ending=ending)
 
-    def report(self, *, quietly: bool = False) -> None:
+    def report(self, ending: Ending, *, quietly: bool = False) -> None:
         """Save the result so far and, unless `quietly`, print it."""
-        result = self.result()
-        if quietly:
-            self._save(result)
-        else:
-            self._announce(str(result), result)
+        started = time.monotonic()
+        result = self.result(ending)
+        place = self._save(result)
+        if not quietly:
+            self._print(str(result), place)
+        now = time.monotonic()
+        self._save_at = now + min((now - started) / _SAVE_SHARE, _MOST_SECONDS_UNSAVED)
+        if ending != "running":
+            self._save_at = min(self._save_at, now + 1)  # if the job goes on, that is soon untrue
 
-    def _announce(self, text: str, result: Result | None = None) -> None:
-        failure = self._save(result or self.result())
+    def report_out_of_memory(self, error: BaseException) -> None:
+        """Say what holds the memory. It may follow `close`: a loop ends before its error shows."""
+        if os.getpid() != self._pid:
+            return
+        release_memory()
+        was_open, self.is_open = self.is_open, True
+        self.guarded(lambda: self._report_holdings(error))
+        self.is_open &= was_open
+
+    def _report_holdings(self, error: BaseException) -> None:
+        result = self.result("out_of_memory")
+        self._save(result)  # in case the search is the last straw
+        try:
+            result = replace(result, holdings=largest_holdings(failing_frames(error)))
+        except Exception as failure:
+            note = f"The search for what holds the memory failed with {type(failure).__name__}."
+            result = replace(result, notes=[*result.notes, note])
+        self._print(str(result), self._save(result))
+
+    def _print(self, text: str, place: str) -> None:
         if text != self._last_text:
             self._last_text = text
-            self.say(f"{text}\n  record  {plain(failure or _shortest(self._saved))}")
+            self.say(f"{text}\n  record  {plain(place)}")
 
     def _save(self, result: Result) -> str:
-        """Replace this job's record. Returns why not, if that fails."""
+        """Replace this job's record. Returns where it is, or why it is not."""
         values = {"rank": self._rank.number} if self._rank else {}
-        self._saved_at = time.monotonic()
+        self.verdict = result.verdict
         try:
             saved = save_record(make_record(result, self.job.file, **values), self._folder)
+            earlier, self._saved = self._saved, saved
+            if earlier:
+                earlier.unlink(missing_ok=True)
         except OSError as error:
             return f"not saved: {error.strerror}: {self._folder}"
-        if self._saved:
-            self._saved.unlink(missing_ok=True)
-        self._saved = saved
-        return ""
+        return str(_shortest(saved))
 
-    def close(self, last: Monitor | None, *, quietly: bool = False) -> None:
-        if not self.is_active:
-            return
-        with self.guarded():
-            self.is_open = False
-            if self.board:
-                if last:
-                    self.board.log(last.steps, last.sampler.latest, last=True)
-                self.board.close()
-            self.report(quietly=quietly)
-            rank, saved = self._rank, self._saved
-            if rank and saved and (records := ranks.gather(rank, self._number, saved)):
-                _write(f"leakbench: all ranks on this machine\n{ranks.table(records)}\n")
+    def close(self, last: Monitor | None) -> None:
+        """After the last report. `last` is the monitor whose steps TensorBoard shows."""
+        self.is_open = False
+        if self.board:
+            if last:
+                self.board.log(last.steps, last.sampler.latest, last=True)
+            self.board.close()
+        rank, saved = self._rank, self._saved
+        if rank and saved and (records := ranks.gather(rank, self._number, saved)):
+            _write(f"leakbench: all ranks on this machine\n{ranks.table(records)}\n")
 
     def say(self, text: str) -> None:
         _write(f"leakbench{f' (rank {self._rank.number})' if self._rank else ''}: {text}\n")
 
 
+def main_frame() -> FrameType | None:
+    return sys._current_frames().get(threading.main_thread().ident or 0)
+
+
+def job_roots() -> dict[str, object]:
+    """The names of the thread that steps; from a thread of ours, the main thread's."""
+    return (
+        roots_of(sys._getframe())
+        or roots_of(main_frame())
+        or dict(global_variables(vars(sys.modules["__main__"])))  # once the script has returned
+    )
+
+
 def _write(text: str) -> None:
-    # In one piece, so that ranks do not interleave. The job may have closed the stream.
-    with contextlib.suppress(OSError, ValueError, AttributeError):
+    # In one piece, so that ranks do not interleave. The job may have closed the stream, or be in
+    # the middle of writing to it when SIGTERM comes.
+    with contextlib.suppress(OSError, ValueError, AttributeError, RuntimeError):
         sys.stderr.write(text)
         sys.stderr.flush()
 
 
-def _shortest(path: Path | None) -> Path | None:
+def _shortest(path: Path) -> Path:
     with contextlib.suppress(OSError, ValueError):
-        return path and path.relative_to(Path.cwd())
+        return path.relative_to(Path.cwd())
     return path

@@ -1,84 +1,158 @@
 """`for batch in watch(loader)`: each pass through the loop's body is a step."""
 
-import contextlib
+import atexit
 import functools
+import os
 import sys
+import traceback
 import weakref
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
+from types import CodeType, FrameType
 from typing import Any, Generic, TypeVar
 
 from .._base.errors import UsageError
 from .._base.files import check_writable
-from .._holders import roots_of
+from .._judge.ending import Ending
 from .._judge.verdict import Verdict
-from .decision import DEFAULT_ALLOW
-from .options import Classes, Folder, allowed_bytes, class_names, open_board
+from . import signals
+from .options import (
+    DEFAULT_ALLOW,
+    Classes,
+    Folder,
+    Paths,
+    allowed_bytes,
+    check_board,
+    class_names,
+    holder_paths,
+    open_board,
+)
+from .out_of_memory import is_out_of_memory, release_memory, set_memory_aside
 from .result import Result
-from .session import BOARD_SHARE, Job, Session
+from .session import BOARD_SHARE, Session, WatchedJob, job_roots
 
 Item = TypeVar("Item")
+_NO_STEP = "the loop took no step"
 
 
 class _Loop:
-    """What is known of the loops over one iterable. It never keeps that iterable alive."""
+    """The passes that add up to one result. It never keeps the iterable alive."""
 
-    def __init__(self, job: Job, tensorboard: Folder | None, count: Classes) -> None:
+    def __init__(self, job: WatchedJob, tensorboard: Folder | None, count: Classes) -> None:
         self.session = Session(job, open_board(tensorboard, count, BOARD_SHARE), self._conclude)
         self.monitor = self.session.monitor(self.session.sensors(), self._roots)
         self.iterator: object = None
+        self.is_closed = False
         self._reported_at = 0
         self._printed: Verdict | None = None
+        _open_loops.append(self)
 
     def _roots(self) -> Mapping[str, object]:
-        return {**roots_of(sys._getframe()), "<watched iterator>": self.iterator}
+        roots = job_roots()
+        roots["<watched iterator>"] = self.iterator
+        return roots
 
-    def _conclude(self) -> Result:
+    def _conclude(self, ending: Ending) -> Result:
         if not self.monitor.steps:
-            return Result(Verdict.INCONCLUSIVE, "the loop took no step", 0)
-        return self.monitor.result(self.monitor.decide(has_ended=True))
+            return Result(Verdict.INCONCLUSIVE, _NO_STEP, 0)
+        return self.monitor.conclude(ending)
+
+    def step(self) -> None:
+        self.session.step(self.monitor)
 
     def end_pass(self) -> None:
         """Short epochs must not each cost a record, nor repeat a verdict."""
-        self.iterator = None
-        if self.session.is_active and self.monitor.steps > 1.25 * self._reported_at:
-            with self.session.guarded():
-                self.session.report(quietly=self._is_old_news())
+        if self.monitor.steps > 1.25 * self._reported_at:
+            self._report()
+
+    def _report(self) -> None:
+        self._reported_at = self.monitor.steps
+        self.session.report("finished", quietly=True)
+        if self.session.verdict is not self._printed:
+            self._printed = self.session.verdict
+            self.session.report("finished")
 
     def close(self) -> None:
-        if self.monitor.steps:
-            self.session.close(self.monitor, quietly=self._is_old_news())
+        if not self.is_closed:
+            self.is_closed = True
+            _open_loops.remove(self)
+            self.session.guarded(self._close)
 
-    def _is_old_news(self) -> bool:
-        before, self._printed = self._printed, self.monitor.decide(has_ended=True).verdict
-        self._reported_at = self.monitor.steps
-        return before is self._printed
+    def _close(self) -> None:
+        if self.monitor.steps:
+            self._report()
+        self.session.close(self.monitor if self.monitor.steps else None)
+
+
+_open_loops: list[_Loop] = []
+_latest: _Loop | None = None  # the one that speaks when the job dies
+
+
+class _History:
+    """The loops over one iterable, by the place in the program that runs them.
+
+    Epochs come from the same place each time. A function that is called again from another line
+    begins another run, and so does a notebook's cell that is run again.
+    """
+
+    def __init__(self, new_loop: Callable[[], _Loop]) -> None:
+        self.latest: _Loop | None = None
+        self._new_loop = new_loop
+        self._loops: dict[object, _Loop] = {}
+
+    def loop_at(self, place: object) -> _Loop:
+        self._loops = {key: loop for key, loop in self._loops.items() if not loop.is_closed}
+        if place not in self._loops:
+            self._loops[place] = self._new_loop()
+        self.latest = self._loops[place]
+        return self.latest
+
+    def close(self) -> None:
+        for loop in self._loops.values():
+            loop.close()
+
+
+def _place(frame: FrameType) -> tuple[CodeType, tuple[tuple[CodeType, int], ...]]:
+    """The function that calls `watch`, and the lines that led to it."""
+    callers = traceback.walk_stack(frame.f_back) if frame.f_back else ()
+    return frame.f_code, tuple((caller.f_code, line) for caller, line in callers)
 
 
 class Watch(Generic[Item]):
     """The items of an iterable, unchanged. Each loop over it adds to the same traces."""
 
-    def __init__(self, iterable: Iterable[Item], loop: _Loop) -> None:
-        self._iterable, self._loop = iterable, loop
+    def __init__(self, iterable: Iterable[Item], history: _History, place: object) -> None:
+        self._iterable, self._history, self._place = iterable, history, place
+        self._loop: _Loop | None = None
 
     @property
     def result(self) -> Result:
-        """The verdict on the steps so far."""
-        return self._loop.session.result()
+        """The verdict on the steps so far; before any, on the latest loop over this iterable."""
+        if loop := self._loop or self._history.latest:
+            return signals.undisturbed(lambda: loop.session.result("finished"))
+        return Result(Verdict.INCONCLUSIVE, _NO_STEP, 0, origin="watch")
 
     def __iter__(self) -> Iterator[Item]:
-        loop = self._loop
+        global _latest
+        _follow_the_job()
+        loop = self._loop = signals.undisturbed(lambda: self._history.loop_at(self._place))
         iterator = loop.iterator = iter(self._iterable)
         try:
             while True:
+                _latest = loop
                 try:
                     handed_over = [next(iterator)]
                 except StopIteration:
                     return
                 yield handed_over.pop()  # so that `del batch` in the loop's body frees it
-                loop.session.step(loop.monitor)
+                loop.session.guarded(loop.step)
+        except BaseException:
+            release_memory()  # a generator is not told which error ends the loop around it
+            raise
         finally:
-            loop.end_pass()
+            loop.iterator = None
+            loop.session.guarded(loop.end_pass)
+            set_memory_aside()
 
 
 class _SizedWatch(Watch[Item]):
@@ -86,49 +160,82 @@ class _SizedWatch(Watch[Item]):
         return len(self._iterable)  # type: ignore[arg-type]
 
 
-_loops: dict[tuple[Any, ...], _Loop] = {}
+_histories: dict[tuple[Any, ...], _History] = {}
 
 
 def watch(
     iterable: Iterable[Item],
     *,
     allow: float | str = DEFAULT_ALLOW,
+    ignore: Paths = (),
     output: Folder | None = None,
     tensorboard: Folder | None = None,
     count: Classes = (),
 ) -> Watch[Item]:
-    """Watch the loop over `iterable`, warn on stderr once a leak is sure, and save a record.
+    """Watch the loop over `iterable`, warn of a leak on stderr, and keep a record.
 
-    `watch(loader)` on the same loader goes on where the last epoch ended. Growth of up to `allow`
-    bytes a step is no leak. `output` is the record's folder. `tensorboard` is a folder for the
-    meters, and for the live instances of tensors and of the classes in `count`.
+    `watch(loader)` goes on where the last epoch over that loader ended. Growth of up to `allow`
+    bytes a step is no leak, nor is that of the holders whose paths are in `ignore`. `output` is
+    the record's folder. `tensorboard` is a folder for the meters, and for the live instances of
+    tensors and of the classes in `count`.
     """
     if not any(hasattr(type(iterable), method) for method in ("__iter__", "__getitem__")):
         raise UsageError(f"watch needs something to loop over, not a {type(iterable).__name__}")
     file = Path(sys._getframe(1).f_code.co_filename)
     is_script = file.suffix == ".py" and file.stem.isidentifier()  # and not a notebook's cell
-    job = Job(
+    job = WatchedJob(
         name=file.stem if is_script else "loop",
         file=file.name if is_script else None,
         allow=allowed_bytes(allow),
+        ignore=holder_paths(ignore),
         output=None if output is None else Path(output),
     )
     if job.output:
         check_writable(job.output)
     classes = class_names(count)
-    key = (id(iterable), job.allow, job.output, tensorboard, *classes)
-    make = functools.partial(_SizedWatch if hasattr(type(iterable), "__len__") else Watch, iterable)
-    if key in _loops:
-        return make(_loops[key])
-    loop = _Loop(job, tensorboard, classes)
-    watched: Watch[Item] = make(loop)
-    with contextlib.suppress(TypeError):  # a list or a range cannot be referred to weakly
-        weakref.finalize(iterable, _forget, key)
-        _loops[key] = loop
-    if key not in _loops:
-        weakref.finalize(watched, loop.close)
+    check_board(tensorboard, classes)
+    key = (os.getpid(), id(iterable), job.allow, job.ignore, job.output, tensorboard, *classes)
+    history = _histories.get(key) or _History(functools.partial(_Loop, job, tensorboard, classes))
+    kind = _SizedWatch if hasattr(type(iterable), "__len__") else Watch
+    watched: Watch[Item] = kind(iterable, history, _place(sys._getframe(1)))
+    if key not in _histories:
+        try:
+            finalizer = weakref.finalize(iterable, _forget, key)
+            _histories[key] = history
+        except TypeError:  # a list or a range cannot be referred to weakly
+            finalizer = weakref.finalize(watched, history.close)
+        finalizer.atexit = False
     return watched
 
 
 def _forget(key: tuple[Any, ...]) -> None:
-    _loops.pop(key).close()
+    _histories.pop(key).close()
+
+
+def _follow_the_job() -> None:
+    signals.stand_guard(_on_sigterm)
+    _follow_endings()
+
+
+@functools.cache
+def _follow_endings() -> None:
+    """Learn of the error that ends a script or a cell. Python keeps the first for exit handlers."""
+    atexit.register(lambda: _on_end(getattr(sys, "last_value", None)))
+    ipython = sys.modules.get("IPython")
+    if shell := ipython and ipython.get_ipython():
+        shell.events.register("post_run_cell", lambda cell: _on_end(cell and cell.error_in_exec))
+
+
+def _on_end(error: BaseException | None) -> None:
+    global _latest
+    release_memory()
+    loop, _latest = _latest, None
+    for it in _open_loops.copy():
+        it.close()
+    if loop and error and is_out_of_memory(error):
+        loop.session.report_out_of_memory(error)
+
+
+def _on_sigterm() -> None:
+    if loop := _latest:
+        loop.session.guarded(lambda: loop.session.report("signal"))

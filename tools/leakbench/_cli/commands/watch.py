@@ -15,12 +15,21 @@ OPTIONS = {"context_settings": {"allow_interspersed_args": False}}
 Program = Annotated[
     list[str],
     Argument(
-        metavar="SCRIPT [ARGS]...", help="A Python script and its arguments.", show_default=False
+        metavar="SCRIPT [ARGS]...",
+        help="A Python script and its arguments, or the python, torchrun or accelerate command.",
+        show_default=False,
     ),
 ]
 IsModule = Annotated[bool, Option("-m", help="SCRIPT is a module, as for python -m.")]
 Allow = Annotated[
     str, Option("--allow", metavar="SIZE", help="Growth a step that is intended, and no leak.")
+]
+Ignore = Annotated[
+    list[str] | None,
+    Option("--ignore", metavar="PATH", help="A holder whose growth is intended. Repeatable."),
+]
+FailOnLeak = Annotated[
+    bool, Option("--fail-on-leak", help="Exit with 1 if the script succeeds but leaks.")
 ]
 Lines = Annotated[
     str | None,
@@ -36,6 +45,8 @@ def command(
     program: Program,
     is_module: IsModule = False,
     allow: Allow = "256B",
+    ignore: Ignore = None,
+    fail_on_leak: FailOnLeak = False,
     lines: Lines = None,
     tensorboard: flags.Board = None,
     count: flags.Count = None,
@@ -43,16 +54,13 @@ def command(
 ) -> None:
     """Run an unchanged script, and say whether it leaks and what holds the memory.
 
-    The script keeps its arguments, output and exit code. Under torchrun:
-    torchrun --nproc-per-node 2 -m leakbench watch train.py
+    The script keeps its arguments, output and exit code.
 
     Example: leakbench watch train.py --epochs 3
     """
-    from ..._detect.options import check_board, class_names
-    from ..._detect.script.launch import Request, check_target, launch
+    from ..._detect.options import check_board, class_names, holder_paths
+    from ..._detect.script.launch import WatchOptions, launch
 
-    target, *arguments = program
-    check_target(target, is_module)
     try:
         allowed = parse_bytes(allow)
     except ValueError as error:
@@ -63,13 +71,13 @@ def command(
     check_board(tensorboard, classes)
     if output:
         check_writable(output)
-    request = Request(
-        target=target,
-        is_module=is_module,
+    options = WatchOptions(
         allow=allowed,
+        ignore=list(holder_paths(ignore or ())),
+        fail_on_leak=fail_on_leak,
         output=str(output) if output else None,
         tensorboard=str(tensorboard) if tensorboard else None,
         count=classes,
         lines=lines,
     )
-    launch(request, arguments)
+    launch(["-m", *program] if is_module else program, options)

@@ -1,193 +1,192 @@
-"""A step in an unchanged program: an optimizer's step, a forward call, or a timer's tick."""
+"""Steps in an unchanged program, counted by three clocks.
 
-import _thread
-import sys
-import threading
+Optimizers' steps and rounds of forward calls each feed a monitor for the whole job. Whenever both
+stop coming, a timer feeds a third, for that stretch alone: once steps are back, their own monitor
+sees whatever the stretch has kept.
+"""
+
 import time
+import traceback
 import weakref
-from collections.abc import Mapping
-from dataclasses import replace
-from types import FrameType
+from dataclasses import dataclass, replace
 
-from ..._holders import roots_of
 from ..._holders.origin import is_user_file
+from ..._judge.ending import Ending
 from ..._judge.verdict import Verdict
-from ..._meters.heap import why_malloc_is_blind
-from ..board import Board
-from ..decision import QUEUE
+from ..._records.scalars import ScalarLog
+from .. import signals
 from ..monitor import Monitor
 from ..result import Result
-from ..session import Job, Session
+from ..sensors import Sensors
+from ..session import Session, WatchedJob, job_roots, main_frame
 from . import hooks
+from .choice import Stretch, choose
 from .one_call import OneCall
 
-TICK_SECONDS = 0.02
-# Loading a data set grows steadily too, so the timer holds its warning back for this long.
-_TIMER_PATIENCE = 120 / TICK_SECONDS
-# A clock with fewer steps than this is no loop: a smoke test of the model, perhaps.
-_A_LOOP = 12
-# The next optimizer takes over when it has stepped this often with no step of the first.
-_TAKEOVER = 100
+_TICK_SECONDS = 0.02
+_SILENCE_SECONDS = 0.5  # without a step, before the timer takes over; more if steps are slow
+# Loading a data set grows steadily too, so the timer is slow to search and slower to warn.
+_SEARCH_TICKS = round(2 / _TICK_SECONDS)
+_WARN_TICKS = round(120 / _TICK_SECONDS)
+_MOST_CALLS_A_ROUND = 256
 _LINES_AT_STEP = 3  # past the first step's set-up, and long before the steps that are judged
 
-_OPTIMIZER = "A step is a step of the first optimizer."
-_FORWARD = "A step is a top-level forward call: no optimizer kept stepping."
-_BETWEEN = "These are the forward calls between optimizer steps, as in a validation loop."
-_TIMER = (
-    f"A tick is {TICK_SECONDS * 1000:.0f} ms of a timer: there was no loop of optimizer steps or "
-    "forward calls."
+_STEP, _FORWARD, _TICK = "step", "forward call", "tick"
+_NOTES = {
+    _STEP: "Steps were counted by optimizer.step().",
+    _FORWARD: "Forward calls were counted where no optimizer stepped, as in validation.",
+    _TICK: f"No optimizer or module was called, so a timer ticked every {_TICK_SECONDS:.2f} s.",
+}
+_LOADED_OR_LEAKED = (
+    "it grew while no optimizer or module was called, and then stopped: data was loaded, or the "
+    "loop of that time leaks"
 )
 
 
+@dataclass
+class _Clock:
+    monitor: Monitor
+    first: float  # the times of its first and its latest step
+    last: float
+
+    def stretch(self, ending: Ending) -> Stretch:
+        return Stretch(self.monitor.conclude(ending), self.first, self.last)
+
+
 class Clocks:
-    def __init__(self, job: Job, board: Board | None, lines: str | None) -> None:
+    def __init__(self, job: WatchedJob, board: ScalarLog | None, lines: str | None) -> None:
         self.session = Session(job, board, self._conclude)
         self._one_call = OneCall(lines) if lines else None
-        self._timer_sensors = self.session.sensors()
-        self._timer = self._new_timer()
-        self._training: Monitor | None = None
-        self._forward: Monitor | None = None
-        self._optimizer: weakref.ref[object] | None = None
-        self._steps_of_others = 0
-        self._called: set[int] = set()
-        self._stopped = threading.Event()
-        hooks.AfterImport(self._hook_torch)
-        # Unknown to `threading`, or a program that joins all its threads would wait for it.
-        _thread.start_new_thread(self._tick, ())
+        self._clocks: dict[str, _Clock] = {}
+        self._sensors: Sensors | None = None
+        self._unexplained: Stretch | None = None  # the timer's, if it grew between two steps
+        self._optimizers: weakref.WeakValueDictionary[int, object] = weakref.WeakValueDictionary()
+        self._stepped: set[int] = set()  # the optimizers of this round
+        self._called: set[int] = set()  # the modules of this round
+        self._stepped_at = 0.0
+        self._timer_from = 0.0
+        hooks.AfterImport(lambda: self.session.guarded(self._hook_torch))
+        signals.start_thread(self._run_timer)
 
     def _hook_torch(self) -> None:
-        with self.session.guarded():
-            why_malloc_is_blind.cache_clear()  # torch may bring an allocator of its own
-            sensors = self.session.sensors()
-            self._training = self.session.monitor(sensors, _own_roots)
-            self._forward = self.session.monitor(sensors, _own_roots, "forward call")
-            self._training.notes, self._forward.notes = [_OPTIMIZER], [_FORWARD]
-            hooks.hook_optimizers(self._optimizer_stepped)
-            note = "Since the program uses torch.compile, forward calls were not counted."
-            hooks.hook_forward_calls(self._module_called, lambda: self.session.notes.append(note))
+        self.session.notes += hooks.hook_torch(self._optimizer_stepped, self._module_called)
 
     def _optimizer_stepped(self, optimizer: object) -> None:
-        self._called.clear()
-        first = self._optimizer and self._optimizer()
-        if first is not optimizer:
-            self._steps_of_others += 1
-            if first is not None and self._steps_of_others < _TAKEOVER:
-                return
-            self._optimizer = weakref.ref(optimizer)
-        self._steps_of_others = 0
-        self._step(self._training)
+        """A loop has come round when an optimizer steps again, so a GAN's two make one step.
 
-    def _module_called(self, module: object) -> None:
-        """A loop has come round when it calls a module again, with no optimizer's step between.
-
-        So a model and its loss make one step together, and plain training makes none.
+        A new optimizer that follows a forward call begins a new trial or phase.
         """
-        if id(module) in self._called or len(self._called) > 256:
-            self._called.clear()
-            self._step(self._forward)
-        self._called.add(id(module))
+        key = id(optimizer)
+        is_new = key not in self._optimizers
+        if is_new:
+            self._optimizers[key] = optimizer
+        has_come_round = key in self._stepped or not self._stepped or (is_new and self._called)
+        self._called.clear()
+        self._count(_STEP, self._stepped, key, has_come_round=bool(has_come_round))
 
-    def _step(self, monitor: Monitor | None) -> None:
-        assert monitor and self._training
-        if not self.session.is_active:
-            return
-        is_main = monitor is self._training or not self._training.steps
-        self.session.step(monitor, logs=is_main)
+    def _module_called(self, key: int) -> None:
+        """Likewise, a model and its loss make one forward call, and plain training makes none."""
+        self._count(_FORWARD, self._called, key, has_come_round=key in self._called)
+
+    def _count(self, unit: str, seen: set[int], key: int, *, has_come_round: bool) -> None:
+        if has_come_round or len(seen) > _MOST_CALLS_A_ROUND:
+            seen.clear()
+            self.session.guarded(lambda: self._step(unit))
+        seen.add(key)
+
+    def _step(self, unit: str) -> None:
+        now = time.monotonic()
+        gap = now - self._stepped_at if self._stepped_at else 0
+        self._stop_timer()
+        self._sensors = self._sensors or self.session.sensors()
+        monitor = self._advance(unit, now, self._sensors)
+        self.session.step(monitor, logs=monitor is self._logged())
         if monitor.steps == _LINES_AT_STEP and self._one_call:
-            self._one_call.arm(monitor.sampler.sensors)
-        if monitor.steps == _A_LOOP:
-            self._stopped.set()
-            if monitor is self._training and self._forward:
-                self._forward.notes = [_BETWEEN]
+            self._one_call.arm(self._sensors)
+        self._stepped_at = time.monotonic()
+        # One long gap, such as a checkpoint's, must not keep the timer off for as long again.
+        self._timer_from = self._stepped_at + min(max(_SILENCE_SECONDS, 2 * gap), 30)
 
-    def _new_timer(self) -> Monitor:
-        timer = self.session.monitor(self._timer_sensors, _main_roots, "tick")
-        timer.notes = [_TIMER]
-        return timer
+    def _advance(self, unit: str, now: float, sensors: Sensors | None) -> Monitor:
+        if unit not in self._clocks:
+            monitor = self.session.monitor(sensors or self.session.sensors(), job_roots, unit)
+            monitor.notes.append(_NOTES[unit])
+            self._clocks[unit] = _Clock(monitor, now, now)
+        self._clocks[unit].last = now
+        return self._clocks[unit].monitor
 
-    def _tick(self) -> None:
+    def _logged(self) -> Monitor | None:
+        """TensorBoard has one axis of steps."""
+        return next((self._clocks[unit].monitor for unit in _NOTES if unit in self._clocks), None)
+
+    def _run_timer(self) -> None:
         counted_to = time.monotonic()
-        while not self._stopped.wait(TICK_SECONDS) and self.session.is_active:
-            count = int((time.monotonic() - counted_to) / TICK_SECONDS)
-            counted_to += count * TICK_SECONDS
-            ticks = self._timer.steps + count
-            if _is_importing():
-                if 0 < self._timer.steps < QUEUE:  # all so far was set-up
-                    self._timer = self._new_timer()
-            elif count:
-                is_sure = ticks >= _TIMER_PATIENCE
-                self.session.step(
-                    self._timer, count, logs=ticks >= QUEUE, searches=ticks >= QUEUE, warns=is_sure
-                )
+        while self.session.is_active:
+            time.sleep(min(max(_TICK_SECONDS, self._timer_from - time.monotonic()), 1))
+            counted_to = max(counted_to, self._timer_from)
+            if (count := int((time.monotonic() - counted_to) / _TICK_SECONDS)) > 0:
+                counted_to += count * _TICK_SECONDS
+                self.session.guarded(lambda: self._tick(count))
 
-    def _main(self) -> Monitor:
-        """The clock that the program runs by."""
-        loops = [it for it in (self._training, self._forward) if it and it.steps]
-        long_enough = (it for it in loops if it.steps >= _A_LOOP)
-        return next(long_enough, self._timer if self._timer.steps > 0 else (*loops, self._timer)[0])
+    def _tick(self, count: int) -> None:
+        now = time.monotonic()
+        if now < self._timer_from:  # a step came while this thread waited
+            return
+        timer = self._clocks.get(_TICK)
+        if _is_setting_up():
+            if timer and timer.monitor.steps < 4 * _SEARCH_TICKS:
+                self._stop_timer()
+            return
+        # Its sensors are its own: the job runs on during a search, unseen by them.
+        monitor = self._advance(_TICK, now, None)
+        has_lasted = monitor.steps >= _SEARCH_TICKS
+        self.session.step(
+            monitor,
+            count if timer else 1,
+            logs=has_lasted and monitor is self._logged(),
+            searches=has_lasted,
+            warns_from=_WARN_TICKS,
+        )
 
-    def _conclude(self) -> Result:
-        main = self._main()
-        if not main.steps:
-            return Result(Verdict.INCONCLUSIVE, "the program ended before its first step", 0)
-        result = main.result(main.decide(has_ended=True))
-        if main is self._training and self._forward and result.verdict is not Verdict.LEAK:
-            result = self._with_validation(result, main, self._forward)
+    def _stop_timer(self) -> None:
+        if timer := self._clocks.pop(_TICK, None):
+            self.session.forget(timer.monitor)
+            if self._clocks and timer.monitor.steps >= _SEARCH_TICKS:
+                stretch = timer.stretch("finished")
+                if stretch.result.verdict is Verdict.LEAK:
+                    doubt = replace(
+                        stretch.result, verdict=Verdict.INCONCLUSIVE, reason=_LOADED_OR_LEAKED
+                    )
+                    self._unexplained = replace(stretch, result=doubt)
+
+    def _conclude(self, ending: Ending) -> Result:
+        clocks = [self._clocks[unit] for unit in _NOTES if unit in self._clocks]
+        if not clocks:
+            result = Result(Verdict.INCONCLUSIVE, "the program took no step", 0)
+        else:
+            stretches = [clock.stretch(ending) for clock in clocks]
+            result = choose([*stretches, *filter(None, [self._unexplained])])
         return self._one_call.add_to(result) if self._one_call else result
 
-    def _with_validation(self, result: Result, training: Monitor, forward: Monitor) -> Result:
-        """Growth between optimizer steps counts, unless training has seen it given back."""
-        if forward.steps < _A_LOOP:
-            return result
-        decision = forward.decide(has_ended=True)
-        if decision.finding.verdict is not Verdict.LEAK:
-            return result
-        meter = decision.finding.meter
-        gain = forward.sampler.rise(meter)
-        is_freed = training.sampler.rise(meter) < gain / 2
-        if training.stepped_at > forward.stepped_at and is_freed:
-            return result
-        between = forward.result(decision)
-        if decision.verdict is Verdict.LEAK or (
-            result.verdict is not Verdict.CLEAN and not result.holders
-        ):
-            return between
-        if (
-            result.verdict is Verdict.CLEAN
-            and is_freed
-            and training.stepped_at < forward.stepped_at
-        ):
-            note = f"Training itself was clean over {training.steps:,} steps."
-            return replace(between, notes=[*between.notes, note])
-        return result
+    def close(self, ending: Ending, error: BaseException | None = None) -> None:
+        """`error` is the one that says that memory ran out."""
 
-    def stop(self) -> None:
-        self._stopped.set()
+        def report_and_close() -> None:
+            if error:
+                self.session.report_out_of_memory(error)
+            else:
+                self.session.report(ending)
+            self.session.close(self._logged())
 
-    def close(self) -> None:
-        self.stop()
-        self.session.close(self._main() if self._main().steps else None)
+        self.session.guarded(report_and_close)
 
 
-def _own_roots() -> Mapping[str, object]:
-    return roots_of(sys._getframe())
-
-
-def _main_frame() -> FrameType | None:
-    return sys._current_frames().get(threading.main_thread().ident or 0)
-
-
-def _main_roots() -> Mapping[str, object]:
-    return roots_of(_main_frame())
-
-
-def _is_importing() -> bool:
-    """Importing a large library grows for seconds on end."""
-    frame = _main_frame()
-    while frame:
-        code = frame.f_code
-        is_module = code.co_name == "<module>" and frame.f_globals.get("__name__") != "__main__"
-        if is_module and not is_user_file(code.co_filename):
+def _is_setting_up() -> bool:
+    """Importing a large library, or compiling a model, grows for seconds on end."""
+    top = main_frame()
+    for frame, _ in traceback.walk_stack(top) if top else ():
+        module, code = frame.f_globals.get("__name__"), frame.f_code
+        is_imported = code.co_name == "<module>" and module != "__main__"
+        if module == hooks.COMPILER or (is_imported and not is_user_file(code.co_filename)):
             return True
-        frame = frame.f_back
     return False

@@ -5,8 +5,10 @@ import importlib.util
 import sys
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
+
+COMPILER = "torch._dynamo.convert_frame"  # the module that is on the stack while torch compiles
 
 
 class AfterImport:
@@ -18,7 +20,10 @@ class AfterImport:
     def __init__(self, callback: Callable[[], None]) -> None:
         self._callback = callback
         self._is_searching = False
-        sys.meta_path.insert(0, self)
+        if "torch" in sys.modules:  # as a sitecustomize.py may see to
+            callback()
+        else:
+            sys.meta_path.insert(0, self)
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         if name != "torch" or self._is_searching:
@@ -42,50 +47,72 @@ class AfterImport:
         return spec
 
 
-def hook_optimizers(stepped: Callable[[object], None]) -> None:
-    import torch
-    from torch.optim.optimizer import register_optimizer_step_post_hook
+def hook_torch(stepped: Callable[[object], None], called: Callable[[int], None]) -> list[str]:
+    """Returns a note for each hook that this torch has no place for."""
+    torch = sys.modules["torch"]
+    notes = []
+    for what, hook in (
+        ("Optimizers' steps", lambda: _hook_optimizers(torch, stepped)),
+        ("Forward calls", lambda: _hook_forward_calls(torch, called)),
+    ):
+        try:
+            hook()
+        except (AttributeError, KeyError):
+            notes.append(f"{what} cannot be counted with this torch.")
+    return notes
+
+
+def _hook_optimizers(torch: Any, stepped: Callable[[object], None]) -> None:
+    is_compiling = torch.compiler.is_compiling
 
     def hook(optimizer: object, args: object, kwargs: object) -> None:
-        if not torch.compiler.is_compiling():
+        if not is_compiling():
             stepped(optimizer)
 
-    register_optimizer_step_post_hook(hook)
+    sys.modules["torch.optim.optimizer"].register_optimizer_step_post_hook(hook)
 
 
-def hook_forward_calls(called: Callable[[object], None], removed: Callable[[], None]) -> None:
-    """Call back before each module call that no other module made.
+def _hook_forward_calls(torch: Any, called: Callable[[int], None]) -> None:
+    """Call back, with the model's id, before each call of a model that no other model made.
 
     torch's global module hooks would send every layer down a slow path, so `__call__` is wrapped.
-    `torch.compile` would trace the wrapper and so takes it off, which `removed` is told.
+    The compiler would trace that wrapper, so `torch.compile` moves it to what has been compiled.
     """
-    import torch
-
-    call, compile_, is_compiling = (
-        torch.nn.Module.__call__,
-        torch.compile,
-        torch.compiler.is_compiling,
-    )
+    plain_call, compile_ = torch.nn.Module.__call__, torch.compile
+    is_compiling = torch.compiler.is_compiling
     is_inside = False
 
-    @functools.wraps(call)
-    def call_and_tell(self: object, /, *args: Any, **kwargs: Any) -> Any:
-        nonlocal is_inside
-        if is_inside or is_compiling():
-            return call(self, *args, **kwargs)
-        is_inside = True
-        try:
-            called(self)
-            return call(self, *args, **kwargs)
-        finally:
-            is_inside = False
+    def counted(function: Callable[..., Any], key: int | None = None) -> Any:
+        @functools.wraps(function)
+        def call_and_tell(*args: Any, **kwargs: Any) -> Any:
+            nonlocal is_inside
+            if is_compiling() or is_inside:
+                return function(*args, **kwargs)
+            is_inside = True
+            try:
+                called(key or id(args[0]))
+                return function(*args, **kwargs)
+            finally:
+                is_inside = False
+
+        return call_and_tell
+
+    hooked_call = counted(plain_call)
+    hooked_classes = set()
 
     @functools.wraps(compile_)
-    def unhook_and_compile(*args: Any, **kwargs: Any) -> Any:
-        if torch.nn.Module.__call__ is call_and_tell:
-            torch.nn.Module.__call__ = call  # type: ignore[method-assign]
-            removed()
-        return compile_(*args, **kwargs)
+    def compile_and_hook(model: Any = None, *args: Any, **kwargs: Any) -> Any:
+        if torch.nn.Module.__call__ is hooked_call:
+            torch.nn.Module.__call__ = plain_call
+        compiled = compile_(model, *args, **kwargs)
+        if model is None or compiled is model:  # a decorator, or compiling is switched off
+            return compiled
+        if isinstance(compiled, FunctionType):
+            return counted(compiled, id(compiled))
+        wrapper = type(compiled)
+        if isinstance(compiled, torch.nn.Module) and wrapper not in hooked_classes:
+            hooked_classes.add(wrapper)
+            wrapper.__call__ = counted(wrapper.__call__)
+        return compiled
 
-    torch.nn.Module.__call__ = call_and_tell  # type: ignore[method-assign]
-    torch.compile = unhook_and_compile
+    torch.nn.Module.__call__, torch.compile = hooked_call, compile_and_hook
