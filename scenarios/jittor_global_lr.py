@@ -29,7 +29,6 @@ SCENARIO = {
     "symptom": "In Jittor, lived_vars climbs in a loop with a hand-written update.",
     "fix": "Call stop_grad() on the learning rate.",
     "holder": None,
-    "evidence": None,
     "source": "Jittor's regression tests, which assert on liveness_info() after each step",
     "sizes": {
         "small": {"steps": 200, "batch": 50, "hidden": 10},

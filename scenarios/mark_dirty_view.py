@@ -23,7 +23,6 @@ SCENARIO = {
     "symptom": "A custom Function changes a view in place.",
     "fix": "Upgrade torch, or hand the Function a clone of the view.",
     "holder": None,
-    "evidence": None,
     "source": "https://github.com/pytorch/pytorch/issues/160317",
     "sizes": {"small": {"steps": 200, "batch": 16, "features": 64}},
     "seen": [

@@ -1,10 +1,13 @@
-"""Every torch.fx trace leaves its generated source in a table that is never emptied.
+"""Every torch.fx trace leaves its generated source in tables that are never emptied.
 
 fx writes a forward() for each GraphModule, and files the text so that tracebacks can show it. The
-entry stays when the module goes. Copying or recompiling a GraphModule adds one too. It is a few KiB
-for a small model, so it takes a service that traces at each request to notice.
+entry stays when the module goes. Copying or recompiling a GraphModule adds one too. It is under a KiB
+for this small model, so it takes a service that traces at each request to notice.
+
+A trace also leaves much more than that in cycles, which are no leak. Both variants collect them.
 """
 
+import gc
 from collections.abc import Iterator
 
 import torch
@@ -26,7 +29,7 @@ SCENARIO = {
     "fix": "Trace once and reuse the GraphModule, which shares the model's weights.",
     "holder": "cache",
     "source": "_EvalCacheLoader, in torch/fx/graph_module.py",
-    "sizes": {"small": {"steps": 200, "width": 16}},
+    "sizes": {"small": {"steps": 120, "width": 16}},
     "seen": [
         {"torch": "2.13.0", "status": "reproduced"},
         {"torch": "2.9.0", "status": "reproduced"},
@@ -42,6 +45,7 @@ def leaky(run: Run) -> Iterator[float]:
     model = make_model(run)
     for _ in range(run.steps):
         traced = fx.symbolic_trace(model)
+        gc.collect()
         yield traced(torch.randn(run.settings["width"])).item()
 
 
@@ -49,6 +53,7 @@ def fixed(run: Run) -> Iterator[float]:
     model = make_model(run)
     traced = fx.symbolic_trace(model)
     for _ in range(run.steps):
+        gc.collect()
         yield traced(torch.randn(run.settings["width"])).item()
 
 

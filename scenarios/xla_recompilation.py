@@ -29,7 +29,6 @@ SCENARIO = {
     "symptom": "On XLA, every step is as slow as the first, and host memory climbs.",
     "fix": "Pad every batch to one fixed length, or to one of a few.",
     "holder": None,
-    "evidence": None,
     "source": "https://github.com/pytorch/xla/issues/7622",
     "sizes": {"small": {"steps": 48, "batch": 4, "longest": 1024}},
 }

@@ -1,9 +1,11 @@
 """What SCENARIO's keys allow, and which status follows from them."""
 
+from collections import Counter
+
 import pytest
 
 from leakbench._base.errors import UsageError
-from leakbench._scenario.catalogue import read_scenario
+from leakbench._scenario.catalogue import catalogue, read_scenario
 from leakbench._scenario.expected import expected_status
 from support import write_scenario
 
@@ -46,3 +48,14 @@ def test_the_expected_status(tmp_path, body, facts, backend, status):
 def test_facts_that_do_not_fit_are_refused(tmp_path, body, facts, words):
     with pytest.raises(UsageError, match=words):
         read_scenario(write_scenario(tmp_path, "new", body, **facts))
+
+
+def test_no_two_scenarios_claim_one_kind_of_evidence_on_a_backend():
+    """check and watch give one fix, so the second would never be shown."""
+    claims = Counter(
+        (it.facts.evidence, backend)
+        for it in catalogue()
+        for backend in it.facts.backends
+        if it.facts.evidence
+    )
+    assert set(claims.values()) == {1}, claims
