@@ -24,10 +24,10 @@ def test_one_block_for_each_function():
 
 
 def test_cuda_columns():
-    row = dataclasses.replace(ROWS[2], cuda_active_bytes=512, cuda_reserved_bytes=2**21)
+    row = dataclasses.replace(ROWS[2], cuda_peak_bytes=2**21, cuda_kept_bytes=512)
     assert format_lines([row]).splitlines()[1:] == [
-        "Line  Hits  Heap peak  Heap kept  CUDA active  CUDA reserved  Source",
-        "  14     1        0 B   -2.0 KiB        512 B        2.0 MiB  kept.clear()",
+        "Line  Hits  Heap peak  Heap kept  CUDA peak  CUDA kept  Source",
+        "  14     1        0 B   -2.0 KiB    2.0 MiB     +512 B  kept.clear()",
     ]
 
 

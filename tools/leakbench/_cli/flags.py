@@ -38,7 +38,9 @@ Python = Annotated[
 Size = Annotated[
     str,
     Option(
-        "--size", metavar="SIZE", help="small takes seconds; source has the source's dimensions."
+        "--size",
+        metavar="SIZE",
+        help="small: runs in seconds. source: the model size of the original report.",
     ),
 ]
 Steps = Annotated[int | None, Option("--steps", metavar="N", help="Steps for each variant.")]
@@ -87,8 +89,8 @@ Resident = Annotated[
     bool | None,
     Option(
         "--resident/--no-resident",
-        help="Start a fresh interpreter for the resident figures of scenarios that are judged "
-        "on the heap.  [default: on, but off with --all]",
+        help="Also measure resident memory where the verdict does not need it, which takes a "
+        "second run.  [default: on, but off with --all]",
         show_default=False,
     ),
 ]

@@ -39,17 +39,18 @@ def demands(amounts: Mapping[str, float]) -> dict[str, float]:
 
 
 def left(name: str) -> int:
-    readers = {MEMORY: free_memory, GPU: _free_gpu, XLA: _free_xla, DESCRIPTORS: _free_descriptors}
+    readers = {
+        MEMORY: free_memory,
+        GPU: cuda.free_bytes,
+        XLA: _free_xla,
+        DESCRIPTORS: _free_descriptors,
+    }
     return max(readers[name](), 0)
 
 
 def outlook(rates: Mapping[str, float]) -> Outlook | None:
     outlooks = [Outlook(name, int(left(name) / rate)) for name, rate in demands(rates).items()]
     return min(outlooks, key=lambda it: it.steps, default=None)
-
-
-def _free_gpu() -> int:
-    return cuda.free_bytes(sys.modules["torch.cuda"].current_device())
 
 
 def _free_xla() -> int:

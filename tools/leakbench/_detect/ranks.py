@@ -1,5 +1,6 @@
 """One table for the ranks of a machine, printed by the last of them to end."""
 
+import json
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,7 +9,6 @@ from .._base.files import write_atomically
 from .._base.ranks import Rank, current_rank
 from .._base.text import plain
 from .._records.record import Record, figure_text
-from .._records.store import read_records
 
 __all__ = ["Rank", "current_rank", "gather", "table"]
 
@@ -26,7 +26,7 @@ def gather(rank: Rank, watch: int, saved: Path) -> list[Record]:
         return []
     names = [file.read_text() for file in claimed.glob("*.rank")]
     shutil.rmtree(claimed, ignore_errors=True)
-    records = [record for name in names for record in read_records(saved.parent / name)]
+    records = [json.loads((saved.parent / name).read_bytes()) for name in names]
     return sorted(records, key=lambda record: record["settings"]["values"]["rank"])
 
 

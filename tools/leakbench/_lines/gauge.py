@@ -2,7 +2,8 @@
 
 from array import array
 
-from .._meters.heap import malloc_bytes, python_bytes
+from .._meters.heap import python_bytes
+from .._meters.malloc import malloc_bytes
 
 _MALLOC, _PYTHON, _MALLOC_AT_RESUME, _PYTHON_AT_RESUME, _LEVEL, _HIGHEST = range(6)
 

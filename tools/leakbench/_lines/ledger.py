@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from .cuda import CudaStretch
 from .rows import LineMemory
 
 
@@ -19,6 +20,8 @@ class _Totals:
     hits: int = 0
     peak: int = 0
     kept: int = 0
+    cuda_peak: int = 0
+    cuda_kept: int = 0
     active: int = 0
     reserved: int = 0
 
@@ -26,30 +29,34 @@ class _Totals:
 class Ledger:
     def __init__(self) -> None:
         self._totals: dict[Line, _Totals] = {}
-        # For each profiled frame on the stack: its running line, and the level at its start.
-        self._running: list[tuple[Line, int] | None] = []
-        self._level = 0
+        # For each profiled frame on the stack: its running line, and the levels at its start.
+        self._running: list[tuple[Line, int, int] | None] = []
+        self._level = self._cuda_level = 0
 
-    def advance(self, level: int, highest: int, active: int = 0, reserved: int = 0) -> None:
+    def advance(self, level: int, highest: int, cuda: CudaStretch) -> None:
         """Charge a stretch of the program to every running line, callers included."""
         charged = set()
-        for line, start in filter(None, self._running):
+        for line, start, cuda_start in filter(None, self._running):
             if line not in charged:  # a recursive call runs one line in several frames
                 charged.add(line)
                 totals = self._totals[line]
                 totals.kept += level - self._level
                 totals.peak = max(totals.peak, highest - start)
-                totals.active = max(totals.active, active)
-                totals.reserved = max(totals.reserved, reserved)
-        self._level = level
+                totals.cuda_kept += cuda.level - self._cuda_level
+                totals.cuda_peak = max(totals.cuda_peak, cuda.highest - cuda_start)
+                totals.active = max(totals.active, cuda.highest)
+                totals.reserved = max(totals.reserved, cuda.reserved)
+        self._level, self._cuda_level = level, cuda.level
 
     def enter_frame(self, line: Line) -> None:
         """A generator goes on in the middle of a line that has run, which is not a new hit."""
-        self._running.append((line, self._level) if line in self._totals else None)
+        self._running.append(
+            (line, self._level, self._cuda_level) if line in self._totals else None
+        )
 
     def start_line(self, line: Line) -> None:
         self._totals.setdefault(line, _Totals()).hits += 1
-        self._running[-1] = line, self._level
+        self._running[-1] = line, self._level, self._cuda_level
 
     def leave_frame(self) -> None:
         self._running.pop()
@@ -70,6 +77,8 @@ class Ledger:
                 kept_bytes=totals.kept,
                 cuda_active_bytes=totals.active if cuda else None,
                 cuda_reserved_bytes=totals.reserved if cuda else None,
+                cuda_peak_bytes=totals.cuda_peak if cuda else None,
+                cuda_kept_bytes=totals.cuda_kept if cuda else None,
             )
             for line, totals in sorted(
                 self._totals.items(),

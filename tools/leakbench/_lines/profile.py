@@ -3,8 +3,10 @@
 import gc
 import sys
 from collections.abc import Callable, Collection
+from types import CodeType
 
 from .._meters.heap import why_malloc_is_blind
+from .cuda import CudaGauge
 from .rows import LineMemory
 from .tracer import Tracer
 
@@ -12,14 +14,10 @@ from .tracer import Tracer
 def profile_lines(
     action: Callable[[], object], files: Collection[str], *, cuda: bool = False
 ) -> list[LineMemory]:
-    """Peak and kept bytes for each line of `files` that `action` runs in this thread.
-
-    With `cuda`, torch's peak statistics are reset at every line.
-    """
+    """Peak and kept bytes for each line of `files` that `action` runs in this thread."""
     import torch
 
     from .._meters.operators import AfterEachOperator
-    from .cuda import take_cuda_peaks
 
     if isinstance(files, str):
         raise TypeError("files must be a collection of paths, not one path")
@@ -28,15 +26,9 @@ def profile_lines(
     if cuda and not torch.cuda.is_available():
         raise RuntimeError("cannot measure lines on CUDA: torch sees no GPU")
 
-    # The operator hook makes torch build and keep a Python object for each new operator.
-    builders = (torch._ops._OpNamespace.__getattr__, torch._ops.OpOverloadPacket.__getattr__)
-    tracer = Tracer(
-        files,
-        overhead=[builder.__code__ for builder in builders],
-        take_device_peaks=take_cuda_peaks if cuda else tuple,
-    )
+    tracer = Tracer(files, _operator_builders(), CudaGauge() if cuda else None)
     previous = sys.gettrace()
-    with AfterEachOperator(tracer.gauge.sample):
+    with AfterEachOperator(tracer.after_operator):
         torch.empty(0, device="cpu")  # the hook's first use imports much of torch
         gc.collect()  # or that import's garbage would be freed during some line
         tracer.gauge.resume()
@@ -46,3 +38,14 @@ def profile_lines(
         finally:
             sys.settrace(previous)
     return tracer.ledger.rows(cuda=cuda)
+
+
+def _operator_builders() -> list[CodeType]:
+    """The hook makes torch build and keep an object for each new operator, in this code.
+
+    Should torch move it, a line is charged a few KiB for each operator that it is first to use.
+    """
+    operators = sys.modules.get("torch._ops")
+    owners = (getattr(operators, name, None) for name in ("_OpNamespace", "OpOverloadPacket"))
+    builders = (getattr(owner, "__getattr__", None) for owner in owners)
+    return [it.__code__ for it in builders if it and hasattr(it, "__code__")]

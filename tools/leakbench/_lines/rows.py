@@ -19,3 +19,6 @@ class LineMemory:
     # On CUDA: the allocator's highest totals while the line ran. None when CUDA was not watched.
     cuda_active_bytes: int | None = None
     cuda_reserved_bytes: int | None = None
+    # On CUDA: the line's own peak and kept bytes, counted as those on the heap are.
+    cuda_peak_bytes: int | None = None
+    cuda_kept_bytes: int | None = None

@@ -12,9 +12,9 @@ def format_lines(rows: Sequence[LineMemory]) -> str:
     """One block for each function, with CUDA's columns when the rows have them."""
     if not rows:
         return "No line of the chosen files ran."
-    has_cuda = any(row.cuda_active_bytes is not None for row in rows)
+    has_cuda = any(row.cuda_peak_bytes is not None for row in rows)
     header = ["Line", "Hits", "Heap peak", "Heap kept"]
-    header += ["CUDA active", "CUDA reserved"] if has_cuda else []
+    header += ["CUDA peak", "CUDA kept"] if has_cuda else []
     cells = [header, *(_cells(row, has_cuda) for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
 
@@ -32,11 +32,11 @@ def format_lines(rows: Sequence[LineMemory]) -> str:
 
 
 def _cells(row: LineMemory, has_cuda: bool) -> list[str]:
-    device = (row.cuda_active_bytes, row.cuda_reserved_bytes) if has_cuda else ()
-    return [
-        str(row.line),
-        str(row.hits),
-        format_bytes(row.peak_bytes),
-        format_bytes(row.kept_bytes, signed=True),
-        *("-" if size is None else format_bytes(size) for size in device),
-    ]
+    cells = [str(row.line), str(row.hits)]
+    sizes = [(row.peak_bytes, row.kept_bytes), (row.cuda_peak_bytes, row.cuda_kept_bytes)]
+    for peak, kept in sizes if has_cuda else sizes[:1]:
+        if peak is None or kept is None:
+            cells += ["-", "-"]
+        else:
+            cells += [format_bytes(peak), format_bytes(kept, signed=True)]
+    return cells

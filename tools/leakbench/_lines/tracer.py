@@ -1,11 +1,12 @@
-"""The trace function: it stops the gauge at each line, keeps the books, and starts it again."""
+"""The trace function: at each line it stops the gauge, charges the last line, and restarts it."""
 
 import gc
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from types import CodeType, FrameType
 from typing import Any
 
+from .cuda import CudaGauge, CudaStretch
 from .gauge import Gauge
 from .ledger import Ledger, Line
 
@@ -15,17 +16,22 @@ class Tracer:
         self,
         files: Collection[str],
         overhead: Collection[CodeType],
-        take_device_peaks: Callable[[], tuple[int, ...]],
+        cuda: CudaGauge | None,
     ) -> None:
         """`overhead` is code that runs only because of the profiler; it is charged to no line."""
         self.gauge, self.ledger = Gauge(), Ledger()
         self._files = {os.path.realpath(file) for file in files}
         self._overhead = set(map(id, overhead))
-        self._take_device_peaks = take_device_peaks
+        self._cuda = cuda
         self._is_profiled: dict[str, bool] = {}
         self._in_overhead = False
         # Bound once: a new method object for each frame would show in the figures.
         self._line_hook, self._overhead_hook = self._on_event, self._on_overhead_event
+
+    def after_operator(self) -> None:
+        self.gauge.sample()
+        if self._cuda:
+            self._cuda.sample()
 
     def on_call(self, frame: FrameType, event: str, arg: Any) -> Any:
         if self._in_overhead:
@@ -61,7 +67,8 @@ class Tracer:
         return self._overhead_hook
 
     def _record(self, frame: FrameType, event: str) -> None:
-        self.ledger.advance(self.gauge.level, self.gauge.highest, *self._take_device_peaks())
+        on_cuda = self._cuda.take() if self._cuda else CudaStretch()
+        self.ledger.advance(self.gauge.level, self.gauge.highest, on_cuda)
         code = frame.f_code
         line = Line(code.co_filename, frame.f_lineno or code.co_firstlineno, code.co_name)
         if event == "call":

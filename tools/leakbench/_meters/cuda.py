@@ -2,11 +2,16 @@
 
 import contextlib
 import functools
+import itertools
 import os
 import sys
 from typing import Any
 
 from .errors import UnreadableError
+
+# For each GPU and statistic: its highest reading, and the number of the reading that set it.
+_highs: dict[tuple[int, str], tuple[int, int]] = {}
+_readings = itertools.count()
 
 
 def _cuda() -> Any:
@@ -32,14 +37,42 @@ def total(name: str, moment: str = "current") -> int:
     return sum(statistic(gpu, name, moment) for gpu in range(_cuda().device_count()))
 
 
-def allocated_bytes(moment: str = "current") -> int:
-    if os.environ.get("PYTORCH_NO_CUDA_MEMORY_CACHING", "0") not in ("", "0"):
+def gpus_in_use() -> int:
+    return sum(
+        bool(statistic(it, "reserved_bytes", "peak")) for it in range(_cuda().device_count())
+    )
+
+
+def _is_counting() -> bool:
+    return os.environ.get("PYTORCH_NO_CUDA_MEMORY_CACHING", "0") in ("", "0")
+
+
+def has_context() -> bool:
+    """torch starts before it first uses a GPU, and only then does the driver list the process."""
+    try:
+        return has_started() and (not _is_counting() or total("reserved_bytes") > 0)
+    except (AttributeError, KeyError):  # the statistics have changed, and their meters say so
+        return True
+
+
+def _followed(name: str) -> int:
+    """The total, noting on the way which GPUs are at a new high."""
+    reading, used = next(_readings), 0
+    for gpu in range(_cuda().device_count()):
+        used += (now := statistic(gpu, name))
+        if now > _highs.get((gpu, name), (0, 0))[0]:
+            _highs[gpu, name] = now, reading
+    return used
+
+
+def allocated_bytes() -> int:
+    if not _is_counting():
         raise UnreadableError("PYTORCH_NO_CUDA_MEMORY_CACHING turns torch's count off")
-    return total("allocated_bytes", moment)
+    return _followed("allocated_bytes")
 
 
-def reserved_bytes(moment: str = "current") -> int:
-    return total("reserved_bytes", moment)
+def reserved_bytes() -> int:
+    return _followed("reserved_bytes")
 
 
 def pinned_bytes() -> int:
@@ -81,8 +114,14 @@ def driver_bytes() -> int:
     return used
 
 
-def free_bytes(gpu: int) -> int:
-    """What tensors can still take. Asking about a GPU that is not in use starts a context on it."""
+def free_bytes() -> int:
+    """On the GPU that grew last. Asking about one that is not in use would start a context."""
+    latest = max((reading for _, reading in _highs.values()), default=0)
+    growing = {gpu for (gpu, _), (_, reading) in _highs.items() if reading == latest}
+    return min(map(_free_on, growing or [_cuda().current_device()]))
+
+
+def _free_on(gpu: int) -> int:
     free, capacity = _cuda().mem_get_info(gpu)
     allocated = statistic(gpu, "allocated_bytes")
     reachable = free + statistic(gpu, "reserved_bytes")

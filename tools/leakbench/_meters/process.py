@@ -8,6 +8,7 @@ from pathlib import Path
 HAS_PROC = Path("/proc/self/status").exists()
 _ANONYMOUS_PSS = re.compile(rb"^Pss_(?:Anon|Shmem): *(\d+)", re.MULTILINE)
 _PSS = re.compile(rb"^Pss: *(\d+)", re.MULTILINE)
+_SHARED_PSS = re.compile(rb"^Pss_Shmem: *(\d+)", re.MULTILINE)
 _PRIVATE_DIRTY = re.compile(rb"^Private_Dirty: *(\d+)", re.MULTILINE)
 
 
@@ -108,10 +109,16 @@ def workers_bytes() -> int | None:
 
 
 def _private_bytes(pid: int) -> int:
+    """The resident set would miss a leak into free space that was inherited with the heap."""
     try:
-        return sum(map(int, _PRIVATE_DIRTY.findall(_read(f"/proc/{pid}/smaps_rollup")))) * 1024
+        rollup = _read(f"/proc/{pid}/smaps_rollup")
+        shared = _status(b"RssShmem", pid=pid)
     except OSError:
         return _share_of(pid, alone=False)
+    private, share = (sum(map(int, it.findall(rollup))) for it in (_PRIVATE_DIRTY, _SHARED_PSS))
+    # A batch on its way is shared memory that only the worker maps, which Linux calls private.
+    # Such a page counts whole towards PSS, and one that another process maps at most half.
+    return (private - max(2 * share - shared, 0)) * 1024
 
 
 def _share_of(pid: int, alone: bool) -> int:

@@ -64,7 +64,7 @@ METERS = {
         Noise.EXACT,
         is_device=True,
         read=cuda.allocated_bytes,
-        read_peak=partial(cuda.allocated_bytes, "peak"),
+        read_peak=partial(cuda.total, "allocated_bytes", "peak"),
     ),
     "xla_allocated": Meter(
         "XLA device memory",
@@ -119,12 +119,14 @@ METERS = {
         "CUDA reserved",
         Noise.SEGMENTS,
         read=cuda.reserved_bytes,
-        read_peak=partial(cuda.reserved_bytes, "peak"),
+        read_peak=partial(cuda.total, "reserved_bytes", "peak"),
     ),
     "cuda_pinned": _HOST(
         "pinned memory", Noise.SEGMENTS, read=cuda.pinned_bytes, when=cuda.has_started
     ),
-    "cuda_driver": _CUDA("GPU memory by the driver", Noise.SEGMENTS, read=cuda.driver_bytes),
+    "cuda_driver": _CUDA(
+        "GPU memory by the driver", Noise.SEGMENTS, read=cuda.driver_bytes, when=cuda.has_context
+    ),
     "mps_driver": _MPS(
         "MPS memory by the driver", Noise.SEGMENTS, read=accelerators.mps_driver_bytes
     ),

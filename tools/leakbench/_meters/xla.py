@@ -20,11 +20,31 @@ def has_own_memory() -> bool:
     return has_started() and _xla().runtime.device_type() != "CPU"
 
 
-def live_tensors() -> int:
-    from torch_xla.debug import metrics
+class _TensorCount:
+    """Tensors made less tensors destroyed, by counters that any code may set back to zero."""
 
-    made, destroyed = map(metrics.counter_value, ("CreateXlaTensor", "DestroyXlaTensor"))
-    return int(made or 0) - int(destroyed or 0)
+    _MARK = "LeakbenchReadings"  # a counter of our own, which is gone after such a reset
+    _FEWEST_RESETS = 16  # torch.compile's bridge resets them once for each graph
+
+    def __init__(self) -> None:
+        self._readings = self._resets = self._offset = self._latest = 0
+
+    def __call__(self) -> int:
+        native = sys.modules["_XLAC"]
+        names = ("CreateXlaTensor", "DestroyXlaTensor", self._MARK)
+        made, destroyed, marks = (native._xla_counter_value(name) or 0 for name in names)
+        native._xla_increment_counter(self._MARK, 1)
+        if self._readings and not marks:  # what changed since the last reading is lost
+            self._resets += 1
+            self._offset = self._latest - (made - destroyed)
+        self._readings += 1
+        if self._resets > max(self._FEWEST_RESETS, self._readings / 2):
+            raise UnreadableError("the program keeps clearing XLA's counters")
+        self._latest = self._offset + made - destroyed
+        return self._latest
+
+
+live_tensors = _TensorCount()
 
 
 def compiled_graphs() -> int:

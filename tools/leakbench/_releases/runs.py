@@ -8,11 +8,11 @@ from pathlib import Path
 from packaging.version import Version
 
 from .._base.text import plain
-from .._cli.progress import run_with_progress
 from .._judge.status import Status
 from .._records.environment import machine_environment
 from .._records.record import Record
 from .._records.store import save_record
+from .._report.progress import run_with_progress
 from .._runner.assemble import unmeasured_record
 from .._runner.options import Options
 from .._runner.plan import Plan

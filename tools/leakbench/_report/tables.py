@@ -107,7 +107,10 @@ def group_table(group: Group) -> Table:
 def lines_table(lines: Sequence[Mapping[str, Any]], most: int = 8) -> Table:
     """The lines that need or keep most, in the order of the source."""
     titles = {"peak_bytes": "peak (heap)", "kept_bytes": "kept (heap)"}
-    titles |= {"cuda_active_bytes": "CUDA active", "cuda_reserved_bytes": "CUDA reserved"}
+    if any("cuda_peak_bytes" in line for line in lines):
+        titles |= {"cuda_peak_bytes": "peak (CUDA)", "cuda_kept_bytes": "kept (CUDA)"}
+    else:  # older records have only the totals
+        titles |= {"cuda_active_bytes": "CUDA active", "cuda_reserved_bytes": "CUDA reserved"}
 
     def size(line: Mapping[str, Any], figure: str) -> float | None:
         return line[figure] if isinstance(line.get(figure), int | float) else None

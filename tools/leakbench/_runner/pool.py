@@ -6,36 +6,38 @@ import os
 import subprocess
 import tempfile
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 
+from .._base.children import start_child
+from .._records.privacy import scrub
 from .._worker.failures import describe_exit
 from .._worker.protocol import BOOT, Job, Outcome
 
 # Without the per-thread cache, a freed block counts as free at once. With a fixed threshold,
 # a block's size does not depend on what was freed before it.
 HEAP_TUNABLES = "glibc.malloc.tcache_count=0:glibc.malloc.mmap_threshold=33554432"
+_TUNING = {"GLIBC_TUNABLES": (":", HEAP_TUNABLES), "MALLOC_CONF": (",", "tcache:false")}  # jemalloc
+LONGEST_ERROR = 600
 
 
 def worker_environ(*, tuned: bool) -> dict[str, str]:
     """The user's environment, made repeatable. Tunables would distort resident figures."""
     environ = dict(os.environ, PYTHONHASHSEED="0", PYTHONUNBUFFERED="1")
     environ |= dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
-    if tuned:
-        theirs = environ.get("GLIBC_TUNABLES")
-        environ["GLIBC_TUNABLES"] = f"{theirs}:{HEAP_TUNABLES}" if theirs else HEAP_TUNABLES
+    for name, (separator, ours) in _TUNING.items() if tuned else ():
+        environ[name] = separator.join(filter(None, (environ.get(name), ours)))
     return environ
 
 
 class _Supervisor:
     def __init__(self, python: str, environ: dict[str, str]) -> None:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
-        self._process = subprocess.Popen(
+        self._process = start_child(
             [python, str(BOOT), "supervisor"],
-            stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
             env=environ,
-            start_new_session=True,  # a signal to our group must leave it alive to clean up
         )
         assert self._process.stdin
         assert self._process.stdout
@@ -100,6 +102,10 @@ class Pool:
         if supervisor.alive:
             with self._lock:
                 idle.append(supervisor)
+        if "error" in outcome:
+            outcome["error"] = _shortened(outcome["error"])
+        if "unavailable" in outcome:
+            outcome["unavailable"] = _shortened(outcome["unavailable"])
         return outcome
 
     def stop(self) -> None:
@@ -112,3 +118,21 @@ class Pool:
     def join(self) -> None:
         for supervisor in self._all:
             supervisor.join()
+
+
+def _shortened(message: str) -> str:
+    """Scrubbed first, since half a secret is hard to recognise. The end names the line."""
+    text, half = scrub(message), LONGEST_ERROR // 2
+    return text if len(text) <= LONGEST_ERROR else f"{text[:half]} ... {text[-half:]}"
+
+
+@contextlib.contextmanager
+def open_pool(environ: dict[str, str], jobs: int) -> Iterator[tuple[Pool, ThreadPoolExecutor]]:
+    """A pool, and `jobs` threads to drive it. Leaving the context stops every worker."""
+    pool, threads = Pool(environ), ThreadPoolExecutor(jobs)
+    try:
+        yield pool, threads
+    finally:
+        pool.stop()
+        threads.shutdown(cancel_futures=True)
+        pool.join()

@@ -3,18 +3,16 @@
 import importlib.util
 import re
 from collections.abc import Generator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from .._base.errors import UsageError, unknown
 from .._records.environment import machine_environment
-from .._records.privacy import scrub
 from .._runner.assemble import expected_status
 from .._runner.jobs import default_jobs, make_job
 from .._runner.options import Options
 from .._runner.plan import Plan
-from .._runner.pool import Pool, worker_environ
+from .._runner.pool import Pool, open_pool, worker_environ
 from .._runner.run import make_plans
 from .._scenario.catalogue import Scenario
 from .._scenario.settings import MAX_STEPS
@@ -102,10 +100,8 @@ def run_detector(
     detector: Detector, plans: Sequence[Plan], options: Options
 ) -> Generator[Answer, None, None]:
     """An answer for each variant whose truth is known."""
-    pool = Pool(worker_environ(tuned=False) | detector.environ)
-    executor = ThreadPoolExecutor(default_jobs(plans, options))
 
-    def ask(plan: Plan, variant: str, truth: bool) -> Answer | None:
+    def ask(pool: Pool, plan: Plan, variant: str, truth: bool) -> Answer | None:
         holder = plan.scenario.facts.holder if truth else None
         answer = Answer(detector.name, plan.scenario.name, variant, truth, holder)
         job = make_job(plan, options, variant, "detect")
@@ -115,9 +111,10 @@ def run_detector(
             return None
         if "value" in outcome:
             return replace(answer, **outcome["value"])
-        return replace(answer, error=scrub(outcome.get("error") or outcome["unavailable"]))
+        return replace(answer, error=outcome.get("error") or outcome["unavailable"])
 
-    try:
+    environ = worker_environ(tuned=False) | detector.environ
+    with open_pool(environ, default_jobs(plans, options)) as (pool, executor):
         probe = pool.run(plans[0].python, make_job(plans[0], options, "", "probe"))
         if "value" not in probe:
             raise UsageError(probe.get("error") or probe["unavailable"])
@@ -125,9 +122,5 @@ def run_detector(
         futures = []
         for plan in plans:
             truths = _truths(plan, expected_status(plan, environment))
-            futures += [executor.submit(ask, plan, name, it) for name, it in truths.items()]
+            futures += [executor.submit(ask, pool, plan, name, it) for name, it in truths.items()]
         yield from filter(None, (future.result() for future in futures))
-    finally:
-        pool.stop()
-        executor.shutdown(cancel_futures=True)
-        pool.join()

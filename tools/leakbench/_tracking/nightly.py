@@ -9,10 +9,10 @@ from pathlib import Path
 from .._base.errors import UsageError
 from .._base.files import check_writable, make_ignored_folder, write_atomically
 from .._base.git import find_commit, git, repository_of
-from .._cli.progress import run_with_progress
 from .._records.index import RecordIndex
 from .._records.record import Record
 from .._records.store import HOME
+from .._report.progress import run_with_progress
 from .._runner.options import Options
 from .._runner.plan import Plan
 from .._scenario.catalogue import CHECKOUT

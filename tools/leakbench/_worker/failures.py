@@ -1,4 +1,4 @@
-"""The cause of a failure, in one line."""
+"""The cause of a failure, in one line. The runner shortens it, once it has removed secrets."""
 
 import signal
 import traceback
@@ -25,6 +25,6 @@ def describe_exception(error: BaseException, scenario: str) -> str:
     if isinstance(error, WorkerError):
         return str(error)
     message = " ".join(str(error).split())
-    text = f"{type(error).__name__}: {message[:400]}" if message else type(error).__name__
+    text = f"{type(error).__name__}: {message}" if message else type(error).__name__
     frames = [it for it in traceback.extract_tb(error.__traceback__) if it.filename == scenario]
     return f"{text} ({Path(scenario).name}, line {frames[-1].lineno})" if frames else text

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from .._base.files import write_atomically
-from .._meters import heap
+from .._meters import heap, malloc
 from . import explain
 from .detect import detect
 from .failures import UnavailableError, describe_exception
@@ -30,7 +30,7 @@ def main(folder_name: str) -> None:
         absent = _first_absent(job["needs"])
         outcome = {"absent": absent} if absent else {"value": _run(job, folder)}
     except UnavailableError as error:
-        outcome = {"unavailable": " ".join(str(error).split())[:400]}
+        outcome = {"unavailable": " ".join(str(error).split())}
     except BaseException as error:
         outcome = {"error": describe_exception(error, job["path"])}
     if os.getpid() == worker:  # and not a child that the scenario forked
@@ -70,6 +70,7 @@ def _environment(job: Job) -> dict[str, Any]:
     return {
         "python": platform.python_version(),
         "libc": " ".join(platform.libc_ver()).strip() or sys.platform,
+        "malloc": malloc.allocator(),
         "heap_meter_blind": heap.why_malloc_is_blind(),
         **load_framework(job["framework"]).describe(job["backend"]),
     }

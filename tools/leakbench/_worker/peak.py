@@ -4,6 +4,7 @@ import gc
 from types import ModuleType
 
 from .._meters import heap
+from .._meters.malloc import malloc_bytes
 from .protocol import Job, Slots
 from .variant import Variant, prepare
 
@@ -16,20 +17,19 @@ def heap_peak(job: Job, module: ModuleType, slots: Slots) -> int:
 
     from .._meters.operators import AfterEachOperator
 
-    read_python = heap.python_bytes if heap.can_read_python_bytes() else lambda: 0
     variant = Variant(job, module)
     highest = 0
 
     def read_malloc() -> None:
         nonlocal highest
-        highest = max(highest, heap.malloc_bytes())
+        highest = max(highest, malloc_bytes())
 
     mode = AfterEachOperator(read_malloc)
     with mode:
         torch.ones(1).add_(1)  # the mode's own set-up belongs in the baseline
-    read_python()
+    heap.python_bytes()
     gc.collect(1)
-    baseline = heap.malloc_bytes() + read_python()
+    baseline = malloc_bytes() + heap.python_bytes()
     peak = highest = 0
     steps = job["settings"]["steps"]
     with mode:
@@ -40,5 +40,5 @@ def heap_peak(job: Job, module: ModuleType, slots: Slots) -> int:
             read_malloc()
             slots.values[Slots.STEP] = step
             if step == steps or step % (steps // PYTHON_READINGS or 1) == 0:
-                peak, highest = max(peak, highest + read_python()), 0
-    return max(peak, highest + read_python()) - baseline
+                peak, highest = max(peak, highest + heap.python_bytes()), 0
+    return max(peak, highest + heap.python_bytes()) - baseline

@@ -19,6 +19,7 @@ class Subject:
         if not job["read_heap"]:
             without |= {name for name, meter in METERS.items() if meter.noise is Noise.HEAP}
         self._panel = Panel(without)
+        self._peaks_at_start = self._panel.peaks()
 
     def notes(self) -> list[str]:
         return self._panel.notes
@@ -40,7 +41,9 @@ class Subject:
         return self._panel.read()
 
     def device_peaks(self) -> Readings:
-        return self._panel.peaks()
+        """A TPU's mark cannot be reset, so one that has not moved is the warm-up's."""
+        peaks = self._panel.peaks()
+        return {name: it if it > self._peaks_at_start[name] else 0 for name, it in peaks.items()}
 
     def collector_on(self) -> bool:
         return gc.isenabled() and gc.get_threshold()[0] > 0

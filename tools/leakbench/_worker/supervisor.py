@@ -5,7 +5,6 @@ worker and all that it started are killed.
 """
 
 import contextlib
-import ctypes
 import json
 import os
 import select
@@ -17,6 +16,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NoReturn
 
+from .._base.children import adopt_orphans, die_with_parent
 from .._meters import process
 from . import passes
 from .failures import describe_exit
@@ -24,7 +24,7 @@ from .frameworks import load_framework
 from .guard import Guard
 from .protocol import BOOT, Job, Outcome, Slots
 
-_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_LOG_TAIL_BYTES = 2**16
 
 Send = Callable[[dict[str, Any]], None]
 
@@ -34,7 +34,7 @@ def main() -> None:
     messages = os.dup(1)
     os.dup2(2, 1)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    _prctl(_PR_SET_CHILD_SUBREAPER, 1)  # a worker's orphans become ours, so they can be found
+    adopt_orphans()
 
     def send(message: dict[str, Any]) -> None:
         data = json.dumps(message).encode() + b"\n"
@@ -45,11 +45,6 @@ def main() -> None:
         for line in sys.stdin.buffer:
             send({"outcome": _run(json.loads(line), send, messages)})
     os._exit(0)  # tearing torch down takes a second and frees nothing that matters
-
-
-def _prctl(option: int, value: int) -> None:
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0)))
 
 
 @contextlib.contextmanager
@@ -89,7 +84,7 @@ def _become_worker(job: Job, folder: Path) -> NoReturn:
     try:
         os.setpgid(0, 0)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        die_with_parent()
         with contextlib.suppress(OSError):  # if the machine runs out, this is the one to kill
             Path("/proc/self/oom_score_adj").write_text("1000")
         with Path(os.devnull).open() as nothing, (folder / "log").open("ab") as log:
@@ -136,7 +131,9 @@ def _kill_descendants(worker: int) -> None:
 
 
 def _last_words(folder: Path) -> str:
-    with contextlib.suppress(OSError, IndexError), (folder / "log").open("rb") as log:
-        log.seek(max(0, log.seek(0, os.SEEK_END) - 300))
-        return f"; its last output: {log.read().decode(errors='replace').strip().splitlines()[-1]}"
+    with contextlib.suppress(OSError), (folder / "log").open("rb") as log:
+        start = log.seek(max(0, log.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES))
+        *earlier, last = log.read().decode(errors="replace").strip().splitlines() or [""]
+        if last and (earlier or not start):  # half a line may begin with half a secret
+            return f"; its last output: {last}"
     return ""

@@ -17,11 +17,11 @@ from ..._records.store import latest_run_folder, load_records, new_run_folder, r
 from ..._records.validation import NewerFormatError
 from ..._report.destination import check_destination, deliver, is_stream, say
 from ..._report.groups import split
+from ..._report.progress import run_with_progress
 from ..._runner.options import Options
 from ..._runner.run import make_plans
 from ..._scenario.catalogue import FOLDER, select_scenarios
 from .. import flags
-from ..progress import run_with_progress
 
 FORMATS = ("markdown", "csv", "json", "html", "png", "svg")
 HISTORY_RECORDS = 200  # of each scenario

@@ -15,11 +15,11 @@ from ..._base.files import check_writable
 from ..._base.text import plain
 from ..._records.record import Record, is_as_expected
 from ..._records.store import new_run_folder
+from ..._report.progress import run_with_progress
 from ..._report.terminal import print_record
 from ..._runner.run import make_plans
 from ..._scenario.catalogue import select_scenarios
 from .. import flags
-from ..progress import run_with_progress
 
 Lines = Annotated[bool, Option("--lines", help="Add each source line's peak and kept bytes.")]
 

@@ -9,7 +9,7 @@ import sys
 from typing import Any
 
 from ..._meters import cuda, heap
-from ..failures import UnavailableError
+from ..failures import UnavailableError, WorkerError
 from . import WITHOUT_DYNAMO, Device
 
 
@@ -42,12 +42,15 @@ def describe(backend: str) -> dict[str, Any]:
     import torch
 
     facts: dict[str, Any] = {"torch": str(torch.__version__), "cuda": torch.version.cuda}
-    facts["device"] = "CPU"
+    facts |= {"rocm": torch.version.hip, "device": "CPU"}
     if backend == "cuda":
         # Without a GPU every CUDA meter reads 0, and a fixed variant would pass unmeasured.
-        if not torch.cuda.is_available():
-            why = "no GPU is visible" if torch.version.cuda else "this torch is built without it"
-            raise UnavailableError(f"CUDA is not available: {why}")
+        if not torch.backends.cuda.is_built():
+            raise UnavailableError("CUDA is not available: this torch is built without it")
+        try:
+            torch.cuda.init()
+        except RuntimeError as error:  # no GPU, no driver, or one that is too old for this torch
+            raise UnavailableError(f"CUDA is not available: {error}") from None
         _held = torch.ones(1, device="cuda")
         if not cuda.total("allocated_bytes"):
             raise UnavailableError("CUDA's meters read 0: torch's caching allocator is turned off")
@@ -61,6 +64,8 @@ def describe(backend: str) -> dict[str, Any]:
             name = os.environ["PJRT_DEVICE"]
             raise UnavailableError(f"XLA cannot start on PJRT_DEVICE={name}: {error}") from None
         facts |= {"torch_xla": torch_xla.__version__, "device": torch_xla.runtime.device_type()}
+        if chips := _tpu_chips():
+            facts["chips"] = chips
     return facts
 
 
@@ -106,9 +111,15 @@ def _load_cuda_libraries(handle: Any) -> None:
 
 
 def _start_xla(rank: int, world_size: int) -> Device:
+    import torch
     import torch_xla
 
+    # Autograd's device thread lets go of the gradients a moment after `backward` has returned. A
+    # sync that comes first finds them alive, and compiles one more graph, which keeps 5 MiB.
+    torch.autograd.set_multithreading_enabled(False)
     if world_size > 1 and os.environ["PJRT_DEVICE"] != "CPU":
+        if (chips := _tpu_chips()) not in (None, world_size):
+            raise WorkerError(f"this TPU takes one rank a chip, so {chips}, and not {world_size}")
         # What torch_xla.launch does in each process, so that each takes a chip of its own.
         torch_xla._internal.pjrt.initialize_multiprocess(rank, world_size)
 
@@ -120,6 +131,14 @@ def _start_xla(rank: int, world_size: int) -> Device:
     _warm_up(handle)
     end_step()
     return Device(handle, end_step)
+
+
+def _tpu_chips() -> int | None:
+    if os.environ["PJRT_DEVICE"] != "TPU":
+        return None
+    from torch_xla._internal import tpu
+
+    return int(tpu.num_local_processes())
 
 
 def _warm_up(handle: Any) -> None:

@@ -12,10 +12,10 @@ from rich.text import Text
 from .._base.text import plain
 from .._records.record import Record, backend_label
 from .._records.store import save_record
-from .._report.text import status_text
 from .._runner.options import Options
 from .._runner.plan import Plan
 from .._runner.run import run_plans
+from .text import status_text
 
 
 def run_with_progress(
