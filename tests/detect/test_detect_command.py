@@ -1,4 +1,5 @@
 import json
+import signal
 import socket
 import subprocess
 import sys
@@ -7,7 +8,7 @@ import textwrap
 import pytest
 
 from leakbench._records.store import load_records
-from support import environ, leakbench
+from support import COMMAND, environ, leakbench
 
 TRAINING = """
 import sys
@@ -69,7 +70,7 @@ for epoch in range(2):
     done, record = watch(tmp_path, source, "--lines", "train", arguments=["hunter2"])
     assert (done.returncode, record["status"]) == (0, "unexpected_leak")
     assert holder(record) == "losses[<argument>][*] -> grad_fn"
-    assert "validation loop" in done.stderr
+    assert "as in validation" in done.stderr
     assert "optimizer.step()" in [
         it["source"].strip() for it in record["variants"]["observed"]["lines"]
     ]
@@ -92,7 +93,7 @@ if __name__ == "__main__":
     done, record = watch(tmp_path, source)
     assert record["status"] == "unexpected_leak", done.stderr
     assert list(record["variants"]["observed"]["growing"]) == ["workers"]
-    assert "first optimizer" in done.stderr
+    assert "optimizer.step()" in done.stderr
 
 
 def test_without_torch_a_timer_takes_the_steps(tmp_path):
@@ -106,6 +107,183 @@ def test_without_torch_a_timer_takes_the_steps(tmp_path):
     assert "timer" in done.stderr
     assert record["settings"]["values"] == {"step": "tick"}
     assert record["environment"]["torch"] is None
+
+
+def test_steps_are_counted_through_new_optimizers_and_a_leak_can_fail_the_command(tmp_path):
+    source = f"""{TRAINING}
+results = []
+for trial in range(10):
+    model = nn.Linear(32, 1024)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+    for _ in range(80):
+        train(torch.ones(2, 32))
+    results.append(optimizer)
+"""
+    done, record = watch(tmp_path, source, "--fail-on-leak")
+    assert (done.returncode, record["variants"]["observed"]["steps"]) == (1, 800), done.stderr
+    assert holder(record).startswith("results")
+
+
+def test_an_ignored_holder_does_not_fail_the_command(tmp_path):
+    source = f"""{TRAINING}
+history = []
+for _ in range(800):
+    train(torch.ones(2, 32))
+    history.append(torch.ones(1024))
+"""
+    options = ["--fail-on-leak", "--ignore", "history", sys.executable, "-u"]
+    done, record = watch(tmp_path, source, *options)
+    assert (done.returncode, record["status"]) == (0, "clean"), done.stderr
+
+
+def test_a_compiled_model_is_counted_and_loading_data_is_no_leak(tmp_path):
+    source = """
+    import time, torch
+    data = []
+    for _ in range(60):
+        data.append(bytearray(2**21))
+        time.sleep(0.02)
+    model = torch.compile(torch.nn.Linear(8, 8), backend="eager")
+    for _ in range(301):
+        model(torch.ones(8))
+    """
+    done, record = watch(tmp_path, source)
+    assert (record["status"], record["variants"]["observed"]["steps"]) == ("clean", 300)
+    assert done.stderr.count("leakbench:") == 1
+
+
+def test_growth_after_the_last_step_is_not_clean(tmp_path):
+    source = f"""{TRAINING}
+import time
+for _ in range(300):
+    train(torch.ones(2, 32))
+kept = []
+for _ in range(500):
+    kept.append(torch.ones(2**14))
+    time.sleep(0.01)
+"""
+    done, record = watch(tmp_path, source)
+    assert record["status"] != "clean", done.stderr
+    assert holder(record) == "kept[*]"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a working RLIMIT_AS")
+@pytest.mark.parametrize("by_command", [True, False])
+def test_a_job_that_runs_out_of_memory_is_told_what_holds_it(tmp_path, by_command):
+    (tmp_path / "job.py").write_text(f"""{TRAINING}
+import resource, psutil, leakbench
+def main():
+    features = []
+    for step in {"range(99)" if by_command else "leakbench.watch(range(99))"}:
+        train(torch.ones(2, 32))
+        if step == 0:
+            limit = psutil.Process().memory_info().vms + 200 * 2**20
+            resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
+        features.append(torch.ones(10 * 2**20))
+main()
+""")
+    command = [*COMMAND, "watch"] if by_command else [sys.executable]
+    done = subprocess.run(
+        [*command, "job.py"], cwd=tmp_path, env=environ(), capture_output=True, text=True
+    )
+    (record,), _ = load_records([tmp_path / ".leakbench" / "runs"])
+    assert (done.returncode, record["status"]) == (1, "unexpected_leak"), done.stderr
+    assert "holds   features[*]" in done.stderr.split("DefaultCPUAllocator")[-1]
+
+
+GROWS = """
+import ctypes, os, signal, threading, time
+import leakbench
+kept = []
+for _ in leakbench.watch(range(30), output="records"):
+    kept.append(bytearray(b"x") * 2**23)
+    if len(kept) == 25:
+        {end}
+"""
+
+
+@pytest.mark.parametrize(
+    ("end", "code", "ending"),
+    [
+        ("os.kill(os.getpid(), signal.SIGKILL)", -signal.SIGKILL, "running"),
+        ("os.kill(os.getpid(), signal.SIGTERM)", -signal.SIGTERM, "signal"),
+        # A native call that hangs, as a collective does: a mutex that is locked twice.
+        (
+            "lock, mutex = ctypes.CDLL(None).pthread_mutex_lock, bytes(64); lock(mutex); "
+            "threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGTERM)).start(); lock(mutex)",
+            -signal.SIGTERM,
+            "signal",
+        ),
+    ],
+)
+def test_a_job_that_is_killed_leaves_its_holder_on_record(tmp_path, end, code, ending):
+    (tmp_path / "job.py").write_text(GROWS.format(end=end))
+    done = subprocess.run(
+        [sys.executable, "job.py"], cwd=tmp_path, env=environ(), capture_output=True, timeout=300
+    )
+    (record,), _ = load_records([tmp_path / "records"])
+    assert (done.returncode, holder(record)) == (code, "kept[*]")
+    assert record["ending"] == ending
+    assert b"provisional" in done.stderr
+
+
+def test_a_job_keeps_its_signals_and_its_own_modules(tmp_path):
+    for name in ("secrets", "psutil", "json"):
+        (tmp_path / f"{name}.py").write_text("OWN = True")
+    source = """
+    import os, signal, time
+    import json, psutil, secrets
+    assert json.OWN and psutil.OWN and secrets.OWN
+    assert signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
+
+    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+    os.kill(os.getpid(), signal.SIGTERM)
+    time.sleep(0.2)
+    signal.sigwait({signal.SIGTERM})
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})
+
+    if (child := os.fork()) == 0:
+        time.sleep(300)
+    os.kill(child, signal.SIGTERM)
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == -signal.SIGTERM
+
+    def own(number, frame):
+        print("saved")
+    assert signal.signal(signal.SIGTERM, own) is signal.SIG_DFL
+    assert signal.getsignal(signal.SIGTERM) is own
+    os.kill(os.getpid(), signal.SIGTERM)
+    time.sleep(2.5)
+    """
+    done, record = watch(tmp_path, source)
+    assert (done.returncode, done.stdout) == (0, "saved\n"), done.stderr
+    assert record["ending"] == "finished"
+
+
+def test_an_error_from_a_signal_handler_reaches_the_job(tmp_path):
+    """The signal comes while leakbench is writing its warning."""
+    (tmp_path / "job.py").write_text("""
+import signal, sys, leakbench
+class Interrupting:
+    def write(self, text):
+        signal.raise_signal(signal.SIGUSR1)
+    def flush(self):
+        pass
+def preempt(number, frame):
+    sys.stderr = sys.__stderr__
+    raise TimeoutError
+signal.signal(signal.SIGUSR1, preempt)
+sys.stderr, kept = Interrupting(), []
+try:
+    for _ in leakbench.watch(range(60)):
+        kept.append(bytearray(2**23))
+except TimeoutError:
+    print("preempted")
+""")
+    done = subprocess.run(
+        [sys.executable, "job.py"], cwd=tmp_path, env=environ(), capture_output=True, text=True
+    )
+    assert done.stdout == "preempted\n", done.stderr
+    assert "stopped watching" not in done.stderr
 
 
 def test_each_rank_keeps_a_record_and_one_table_shows_them(tmp_path):
@@ -125,7 +303,7 @@ torch.distributed.destroy_process_group()
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
     torchrun += ["--master-addr=127.0.0.1", f"--master-port={port}"]
     done = subprocess.run(
-        [*torchrun, "-m", "leakbench", "watch", "ddp.py"],
+        [*COMMAND, "watch", *torchrun, "ddp.py"],
         cwd=tmp_path,
         env=environ(GLOO_SOCKET_IFNAME="lo0" if sys.platform == "darwin" else "lo"),
         capture_output=True,
@@ -146,7 +324,8 @@ torch.distributed.destroy_process_group()
     [
         (["missing.py"], "missing.py is not a file"),
         (["-m", "no_such_module"], "no module named"),
-        (["torchrun", "job.py"], "put torchrun first"),
+        (["torchrun", "--nproc-per-node=2"], "put `-m leakbench watch` before it"),
+        (["python", "missing.py"], "missing.py is not a file"),
         (["--allow", "lots", "job.py"], "not a size"),
         (["--count", "Tensor", "job.py"], "TensorBoard"),
         (["-o", "job.py", "job.py"], "not a folder"),

@@ -1,4 +1,5 @@
-import collections
+import subprocess
+import sys
 import weakref
 
 import pytest
@@ -6,6 +7,7 @@ import pytest
 import leakbench
 from leakbench._base.errors import UsageError
 from leakbench._records.store import load_records
+from support import environ
 
 KIB = 1024
 
@@ -48,6 +50,47 @@ def test_epochs_over_one_loader_add_up_and_find_a_leak_between_them(tmp_path):
     assert only_record(tmp_path)["variants"]["observed"]["steps"] == 1000
 
 
+def test_code_that_is_run_again_starts_afresh_while_its_epochs_add_up(tmp_path):
+    loader = Loader(100)
+
+    def epoch(history, size):
+        watched = leakbench.watch(loader, output=tmp_path)
+        for _ in watched:
+            history.append(bytes(size))
+        return watched
+
+    def cell(size):
+        history = []
+        for _ in range(8):
+            watched = epoch(history, size)
+        return watched.result.verdict, watched.result.steps
+
+    assert cell(4 * KIB) == ("leak", 800)
+    assert cell(0) == ("clean", 800)
+    assert cell(4 * KIB) == ("leak", 800)
+
+
+def test_a_notebook_s_cell_starts_afresh_and_is_told_what_filled_the_memory(tmp_path):
+    pytest.importorskip("IPython")
+    source = """
+from IPython import InteractiveShell
+shell = InteractiveShell.instance()
+shell.run_cell("import leakbench; watched = leakbench.watch(range(300))")
+for _ in range(2):
+    shell.run_cell("for _ in watched: pass")
+shell.run_cell("for _ in watched: big = bytearray(2**24); bytearray(2**60)")
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", source],
+        cwd=tmp_path,
+        env=environ(IPYTHONDIR=str(tmp_path)),
+        capture_output=True,
+        text=True,
+    )
+    assert done.stderr.count("after 300 steps") == 2, done.stderr
+    assert "holds   big" in done.stderr
+
+
 def test_a_leak_of_one_small_object_a_step_is_found(tmp_path):
     hoard = []
     watched = leakbench.watch(Loader(1000), output=tmp_path)
@@ -58,13 +101,14 @@ def test_a_leak_of_one_small_object_a_step_is_found(tmp_path):
 
 
 def test_a_warning_is_taken_back_when_the_growth_stops(tmp_path, capsys):
-    queue = collections.deque(maxlen=1000)
+    cache = []
     watched = leakbench.watch(Loader(4000), output=tmp_path)
-    for _ in watched:
-        queue.append(bytearray(4 * KIB))
+    for step in watched:
+        if step < 20:
+            cache.append(bytearray(8 * KIB * KIB))
     assert watched.result.verdict == "clean"
     said = capsys.readouterr().err
-    assert said.index("leak after") < said.index("the growth has stopped")
+    assert said.index("provisional") < said.index("the growth has stopped")
 
 
 def test_items_pass_unchanged_and_are_not_kept(tmp_path):

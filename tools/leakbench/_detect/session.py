@@ -48,6 +48,12 @@ class WatchedJob:
     ignore: tuple[str, ...] = ()
     output: Path | None = None
 
+    def sensors(self) -> Sensors:
+        return Sensors(exact=self.allow < DEFAULT_ALLOW, thrifty=True)
+
+    def monitor(self, sensors: Sensors, roots: Roots, unit: str = "step") -> Monitor:
+        return Monitor(sensors, PACE, roots, self.allow, unit, self.ignore)
+
 
 class Session:
     """One job, with a monitor for each kind of step that it takes."""
@@ -80,12 +86,6 @@ class Session:
             if not self._rank:
                 return new_run_folder()
         return RUNS / self._rank.launch if self._rank else RUNS
-
-    def sensors(self) -> Sensors:
-        return Sensors(exact=self.job.allow < DEFAULT_ALLOW, thrifty=True)
-
-    def monitor(self, sensors: Sensors, roots: Roots, unit: str = "step") -> Monitor:
-        return Monitor(sensors, PACE, roots, self.job.allow, unit, self.job.ignore)
 
     @property
     def is_active(self) -> bool:

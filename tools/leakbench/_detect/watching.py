@@ -16,6 +16,7 @@ from .._base.files import check_writable
 from .._judge.ending import Ending
 from .._judge.verdict import Verdict
 from . import signals
+from .monitor import Monitor
 from .options import (
     DEFAULT_ALLOW,
     Classes,
@@ -36,26 +37,21 @@ _NO_STEP = "the loop took no step"
 
 
 class _Loop:
-    """The passes that add up to one result. It never keeps the iterable alive."""
+    """The passes that add up to one result. It never keeps the iterable alive.
+
+    Nothing refers back to it: as garbage, it would be freed in the middle of the next loop's trace.
+    """
 
     def __init__(self, job: WatchedJob, tensorboard: Folder | None, count: Classes) -> None:
-        self.session = Session(job, open_board(tensorboard, count, BOARD_SHARE), self._conclude)
-        self.monitor = self.session.monitor(self.session.sensors(), self._roots)
-        self.iterator: object = None
+        unnamed: dict[str, object] = {}
+        monitor = job.monitor(job.sensors(), lambda: _roots(unnamed))
+        board = open_board(tensorboard, count, BOARD_SHARE)
+        self.session = Session(job, board, functools.partial(_conclude, monitor))
+        self.monitor, self.unnamed = monitor, unnamed
         self.is_closed = False
         self._reported_at = 0
-        self._printed: Verdict | None = None
+        self._printed: list[Verdict | None] = []
         _open_loops.append(self)
-
-    def _roots(self) -> Mapping[str, object]:
-        roots = job_roots()
-        roots["<watched iterator>"] = self.iterator
-        return roots
-
-    def _conclude(self, ending: Ending) -> Result:
-        if not self.monitor.steps:
-            return Result(Verdict.INCONCLUSIVE, _NO_STEP, 0)
-        return self.monitor.conclude(ending)
 
     def step(self) -> None:
         self.session.step(self.monitor)
@@ -63,13 +59,13 @@ class _Loop:
     def end_pass(self) -> None:
         """Short epochs must not each cost a record, nor repeat a verdict."""
         if self.monitor.steps > 1.25 * self._reported_at:
-            self._report()
+            self._report(unless=self._printed)
 
-    def _report(self) -> None:
+    def _report(self, unless: list[Verdict | None]) -> None:
         self._reported_at = self.monitor.steps
         self.session.report("finished", quietly=True)
-        if self.session.verdict is not self._printed:
-            self._printed = self.session.verdict
+        if self.session.verdict not in unless:
+            self._printed.append(self.session.verdict)
             self.session.report("finished")
 
     def close(self) -> None:
@@ -80,8 +76,18 @@ class _Loop:
 
     def _close(self) -> None:
         if self.monitor.steps:
-            self._report()
+            self._report(unless=self._printed[-1:])
         self.session.close(self.monitor if self.monitor.steps else None)
+
+
+def _roots(unnamed: Mapping[str, object]) -> Mapping[str, object]:
+    roots = job_roots()
+    roots.update(unnamed)
+    return roots
+
+
+def _conclude(monitor: Monitor, ending: Ending) -> Result:
+    return monitor.conclude(ending) if monitor.steps else Result(Verdict.INCONCLUSIVE, _NO_STEP, 0)
 
 
 _open_loops: list[_Loop] = []
@@ -136,7 +142,7 @@ class Watch(Generic[Item]):
         global _latest
         _follow_the_job()
         loop = self._loop = signals.undisturbed(lambda: self._history.loop_at(self._place))
-        iterator = loop.iterator = iter(self._iterable)
+        iterator = loop.unnamed["<watched iterator>"] = iter(self._iterable)
         try:
             while True:
                 _latest = loop
@@ -150,7 +156,7 @@ class Watch(Generic[Item]):
             release_memory()  # a generator is not told which error ends the loop around it
             raise
         finally:
-            loop.iterator = None
+            loop.unnamed.clear()
             loop.session.guarded(loop.end_pass)
             set_memory_aside()
 

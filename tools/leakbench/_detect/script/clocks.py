@@ -98,7 +98,7 @@ class Clocks:
         now = time.monotonic()
         gap = now - self._stepped_at if self._stepped_at else 0
         self._stop_timer()
-        self._sensors = self._sensors or self.session.sensors()
+        self._sensors = self._sensors or self.session.job.sensors()
         monitor = self._advance(unit, now, self._sensors)
         self.session.step(monitor, logs=monitor is self._logged())
         if monitor.steps == _LINES_AT_STEP and self._one_call:
@@ -109,7 +109,8 @@ class Clocks:
 
     def _advance(self, unit: str, now: float, sensors: Sensors | None) -> Monitor:
         if unit not in self._clocks:
-            monitor = self.session.monitor(sensors or self.session.sensors(), job_roots, unit)
+            job = self.session.job
+            monitor = job.monitor(sensors or job.sensors(), job_roots, unit)
             monitor.notes.append(_NOTES[unit])
             self._clocks[unit] = _Clock(monitor, now, now)
         self._clocks[unit].last = now
