@@ -15,6 +15,7 @@ from .._base.files import make_ignored_folder
 from .._base.ranks import current_rank
 from .._base.text import plain
 from .._holders import largest_holdings, roots_of
+from .._holders.origin import is_own_file
 from .._holders.scopes import global_variables
 from .._judge.decision import Decision
 from .._judge.ending import Ending
@@ -229,11 +230,17 @@ def main_frame() -> FrameType | None:
 
 def job_roots() -> dict[str, object]:
     """The names of the thread that steps; from a thread of ours, the main thread's."""
-    return (
-        roots_of(sys._getframe())
-        or roots_of(main_frame())
-        or dict(global_variables(vars(sys.modules["__main__"])))  # once the script has returned
-    )
+    frame = _innermost_of_job(sys._getframe(1)) or _innermost_of_job(main_frame())
+    if frame and (roots := roots_of(frame)):
+        return roots
+    return dict(global_variables(vars(sys.modules["__main__"])))  # the script has returned
+
+
+def _innermost_of_job(frame: FrameType | None) -> FrameType | None:
+    """Roots refer to their frame. One of ours would close a cycle around the job's objects."""
+    while frame and is_own_file(frame.f_code.co_filename):
+        frame = frame.f_back
+    return frame
 
 
 def _write(text: str) -> None:

@@ -80,9 +80,9 @@ class Clocks:
         is_new = key not in self._optimizers
         if is_new:
             self._optimizers[key] = optimizer
-        has_come_round = key in self._stepped or not self._stepped or (is_new and self._called)
+        begins = is_new and (bool(self._called) or not self._stepped)
         self._called.clear()
-        self._count(_STEP, self._stepped, key, has_come_round=bool(has_come_round))
+        self._count(_STEP, self._stepped, key, has_come_round=begins or key in self._stepped)
 
     def _module_called(self, key: int) -> None:
         """Likewise, a model and its loss make one forward call, and plain training makes none."""
@@ -135,7 +135,7 @@ class Clocks:
             return
         timer = self._clocks.get(_TICK)
         if _is_setting_up():
-            if timer and timer.monitor.steps < 4 * _SEARCH_TICKS:
+            if timer and timer.monitor.steps < _SEARCH_TICKS:  # all of it was set-up
                 self._stop_timer()
             return
         # Its sensors are its own: the job runs on during a search, unseen by them.
