@@ -73,26 +73,28 @@ def scrub_records(records: Iterable[Record]) -> list[Record]:
     """Copies with all free text scrubbed, whichever program or machine wrote it."""
     clean = functools.cache(_scrubber())
 
-    def copy(value: Any, own: set[str], name: str = "") -> Any:
-        if isinstance(value, str):
-            is_secret = len(value) >= SHORTEST_SECRET and _SECRET_NAME.search(name)
-            return SECRET if is_secret else clean(value)
-        if isinstance(value, list):
-            return [copy(item, own, name) for item in value]
-        if isinstance(value, dict):
-            return {
-                # A user's own setting may have any name, `device` and `source` too.
-                key: item if key in own else copy(item, set() if key in _USERS else own, key)
-                for key, item in value.items()
-            }
-        return value
-
     def scrubbed(record: Record) -> Record:
         built_in = record["origin"] == "run" and record["file"] is None
         kept = {key: it for key, it in record.items() if built_in and key in _CATALOGUE_FIELDS}
-        return copy(record, _OWN_FIELDS) | kept  # type: ignore[no-any-return]
+        return _copy(record, clean, _OWN_FIELDS) | kept  # type: ignore[no-any-return]
 
     return [scrubbed(record) for record in records]
+
+
+def _copy(value: Any, clean: Callable[[str], str], own: set[str], name: str = "") -> Any:
+    """Not nested: a closure that calls itself is garbage, and would show in a job's trace."""
+    if isinstance(value, str):
+        is_secret = len(value) >= SHORTEST_SECRET and _SECRET_NAME.search(name)
+        return SECRET if is_secret else clean(value)
+    if isinstance(value, list):
+        return [_copy(item, clean, own, name) for item in value]
+    if isinstance(value, dict):
+        return {
+            # A user's own setting may have any name, `device` and `source` too.
+            key: item if key in own else _copy(item, clean, set() if key in _USERS else own, key)
+            for key, item in value.items()
+        }
+    return value
 
 
 def _scrubber() -> Callable[[str], str]:
