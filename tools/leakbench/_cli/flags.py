@@ -103,7 +103,7 @@ Releases = Annotated[
         "see releases side by side.",
     ),
 ]
-Board = Annotated[
+TensorBoard = Annotated[
     Path | None,
     Option("--tensorboard", metavar="DIR", help="Log the meters and the live tensors here."),
 ]

@@ -6,11 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from .._base.files import write_atomically
-from .._base.ranks import Rank, current_rank
+from .._base.ranks import Rank
 from .._base.text import plain
 from .._records.record import Record, figure_text
-
-__all__ = ["Rank", "current_rank", "gather", "table"]
 
 
 def gather(rank: Rank, watch: int, saved: Path) -> list[Record]:

@@ -9,8 +9,6 @@ import sys
 from . import malloc
 from .malloc import c_function, malloc_bytes
 
-__all__ = ["malloc_bytes"]
-
 _POINTER = ctypes.c_void_p
 _fmemopen = c_function("fmemopen", _POINTER, _POINTER, ctypes.c_size_t, ctypes.c_char_p)
 _rewind = c_function("rewind", None, _POINTER)

@@ -59,10 +59,6 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def usable_memory() -> int:
-    return memory_limit()
-
-
 @functools.cache
 def suite_commit() -> tuple[str | None, bool]:
     """The commit of the code that is running, and whether that code has been edited since."""

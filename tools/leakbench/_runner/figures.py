@@ -14,8 +14,8 @@ from .._judge.method import (
     tracked_peak,
 )
 from .._judge.verdict import Finding
+from .._meters.capacity import memory_limit
 from .._records.build import add_resident, judged_variant
-from .._records.environment import usable_memory
 from .._records.record import HolderRecord, VariantRecord, set_figure, unmeasured_variant
 from .._worker.protocol import Measurement
 from .plan import Plan
@@ -53,7 +53,7 @@ def _decide(plan: Plan, passes: Passes, main: Measurement) -> Decision:
     evidence = Evidence(
         main["steps"],
         cause=passes.cause,
-        steps_left=usable_memory() / max(sum(finding.shares.values()), 1),
+        steps_left=memory_limit() / max(sum(finding.shares.values()), 1),
         blind=main["blind"],
     )
     return decide(finding, evidence)

@@ -4,7 +4,8 @@ import os
 from collections.abc import Sequence
 
 from .._base.units import GIB
-from .._records.environment import usable_cores, usable_memory
+from .._meters.capacity import memory_limit
+from .._records.environment import usable_cores
 from .._worker.protocol import Job, PassName
 from .options import Options
 from .plan import Plan
@@ -22,18 +23,18 @@ def default_jobs(plans: Sequence[Plan], options: Options) -> int:
     on_host = {"cpu", "xla"} if os.environ.get("PJRT_DEVICE", "CPU") == "CPU" else {"cpu"}
     if options.size == "source" or any(plan.backend not in on_host for plan in plans):
         return 1
-    return max(1, min(usable_cores(), MOST_JOBS, usable_memory() // (2 * GIB)))
+    return max(1, min(usable_cores(), MOST_JOBS, memory_limit() // (2 * GIB)))
 
 
 def make_job(plan: Plan, options: Options, variant: str, name: PassName) -> Job:
     tuned = plan.is_plain_torch and name != "fresh"
-    half = usable_memory() // 2
+    half = memory_limit() // 2
     default_cap = min(half, SMALL_MEMORY_CAP) if options.size == "small" else half
     return Job(
         pass_name=name,
         path=str(plan.scenario.path),
         variant=variant,
-        framework=plan.scenario.facts.framework,
+        framework=plan.framework,
         backend=plan.backend,
         settings=plan.settings,
         environ=None if tuned and options.fork else worker_environ(tuned=tuned),
@@ -41,7 +42,7 @@ def make_job(plan: Plan, options: Options, variant: str, name: PassName) -> Job:
         # Scenarios share a probe, so it answers for none of them.
         needs=[] if name == "probe" else list(plan.scenario.facts.needs),
         own_sync=plan.scenario.facts.own_sync,
-        heap_growth=0,
+        growth=0,
         tensorboard=options.tensorboard,
         count=list(options.count),
         detector="",

@@ -6,12 +6,21 @@ from .._scenario.catalogue import Scenario
 from .._scenario.settings import Settings
 
 
+def framework_on(scenario: Scenario, backend: str) -> str:
+    """Where the scenario does not run, torch describes the backend for its skipped record."""
+    return scenario.facts.framework if backend in scenario.facts.backends else "torch"
+
+
 @dataclass(frozen=True)
 class Plan:
     scenario: Scenario
     backend: str
     python: str
     settings: Settings
+
+    @property
+    def framework(self) -> str:
+        return framework_on(self.scenario, self.backend)
 
     @property
     def on_resident(self) -> bool:
@@ -26,7 +35,7 @@ class Plan:
     @property
     def is_plain_torch(self) -> bool:
         """torch on the CPU, the one case in which a worker may be forked from a warm process."""
-        return self.backend == "cpu" and self.scenario.facts.framework == "torch"
+        return self.backend == "cpu" and self.framework == "torch"
 
     @property
     def on_exact_heap(self) -> bool:

@@ -1,13 +1,13 @@
 """The one way from scenarios to records."""
 
 import functools
-import os
 from collections.abc import Callable, Generator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, as_completed
+from concurrent.futures import Future, as_completed
 from dataclasses import replace
 from typing import Any, cast
 
 from .._base.errors import unknown
+from .._judge.evidence import Cause
 from .._records.environment import machine_environment
 from .._records.privacy import scrub_records
 from .._records.record import Record
@@ -20,8 +20,8 @@ from .figures import Passes, judge_pass
 from .interpreters import find_python, how_to_install
 from .jobs import default_jobs, make_job
 from .options import Options
-from .plan import Plan
-from .pool import Pool, worker_environ
+from .plan import Plan, framework_on
+from .pool import Pool, open_pool, worker_environ
 
 # Told what is running, its step and its steps; the step is None once it has ended.
 OnProgress = Callable[[str, int | None, int], None]
@@ -37,7 +37,7 @@ def make_plans(scenarios: Sequence[Scenario], options: Options) -> list[Plan]:
         Plan(
             scenario,
             backend,
-            options.python or find_python(backend, scenario.facts.framework),
+            options.python or find_python(backend, framework_on(scenario, backend)),
             resolve_settings(
                 scenario.facts, backend, options.size, options.steps, options.seed, options.settings
             ),
@@ -52,13 +52,12 @@ def run_plans(
     plans: Sequence[Plan], options: Options, on_progress: OnProgress = lambda *_: None
 ) -> Generator[Record, None, None]:
     """Yield each record as soon as it is whole. Closing the generator stops every worker."""
-    runner = _Runner(options, on_progress)
-    executor = ThreadPoolExecutor(default_jobs(plans, options))
-    try:
+    with open_pool(worker_environ(tuned=True), default_jobs(plans, options)) as (pool, executor):
+        runner = _Runner(pool, options, on_progress)
         probes: dict[tuple[str, str, str], Future[Outcome]] = {}
         work = []
         for plan in plans:
-            key = (plan.python, plan.backend, plan.scenario.facts.framework)
+            key = (plan.python, plan.backend, plan.framework)
             if key not in probes:
                 probes[key] = executor.submit(runner.run_pass, plan, "", "probe")
             variants = {
@@ -72,18 +71,26 @@ def run_plans(
                 plan, probe, variants = item
                 passes = {name: future.result() for name, future in variants.items()}
                 yield from scrub_records([_record(plan, options, probe.result(), passes)])
-    finally:
-        runner.pool.stop()
-        executor.shutdown(cancel_futures=True)
-        runner.pool.join()
+
+
+def _fitted(plan: Plan, probe: Outcome) -> Plan:
+    """A TPU takes one rank a chip, unless the user has chosen a number."""
+    chips, settings = probe.get("value", {}).get("chips"), plan.settings
+    if not chips or plan.in_one_process or "ranks" in settings["given"]:
+        return plan
+    return replace(plan, settings={**settings, "values": settings["values"] | {"ranks": chips}})
+
+
+def _has_exact_heap(probe: Outcome) -> bool:
+    """Whether the heap is read whole, from an allocator that counts a freed block as free."""
+    found = probe.get("value", {})
+    return found.get("malloc") not in (None, "macOS") and not found["heap_meter_blind"]
 
 
 def _record(plan: Plan, options: Options, probe: Outcome, passes: dict[str, Passes]) -> Record:
     environment = machine_environment() | probe.get("value", {})
-    framework = plan.scenario.facts.framework
-    if plan.unsupported and ("value" in probe or framework != "torch"):
-        if plan.backend == "xla" and not environment["device"]:  # or it starts a series of its own
-            environment["device"] = os.environ.get("PJRT_DEVICE", "CPU")
+    plan, framework = _fitted(plan, probe), plan.framework
+    if plan.unsupported and "value" in probe:
         return unmeasured_record(plan, environment, "skipped", plan.unsupported)
     if absent := next((it.absent for it in passes.values() if it.absent), None):
         reason = f"it needs {absent}, which this environment does not have"
@@ -101,8 +108,8 @@ def _record(plan: Plan, options: Options, probe: Outcome, passes: dict[str, Pass
 
 
 class _Runner:
-    def __init__(self, options: Options, on_progress: OnProgress) -> None:
-        self.pool = Pool(worker_environ(tuned=True))
+    def __init__(self, pool: Pool, options: Options, on_progress: OnProgress) -> None:
+        self._pool = pool
         self._options, self._on_progress = options, on_progress
 
     def run_variant(self, plan: Plan, variant: str, probe: Future[Outcome]) -> Passes:
@@ -110,6 +117,8 @@ class _Runner:
         # The CPU is always there, and waiting would leave a core idle while torch is imported.
         if plan.unsupported or not (plan.is_plain_torch or "value" in probe.result()):
             return passes
+        if plan.backend == "xla":
+            plan = _fitted(plan, probe.result())
 
         def run(name: PassName, *, optional: str = "", **changes: Any) -> Any:
             if passes.error or passes.absent:
@@ -125,7 +134,7 @@ class _Runner:
 
         tuned = run("heap") if plan.on_exact_heap else None
         # A forked worker shares its pages with the supervisor, so it cannot sum a process tree.
-        if tuned and "heap" in tuned["traces"] and "tree" not in tuned["traces"]:
+        if tuned and "tree" not in tuned["traces"] and _has_exact_heap(probe.result()):
             passes.main = tuned
             passes.heap_peak = run("peak", optional="The peak inside a step")
             if self._options.resident and not plan.scenario.may_optimize:
@@ -136,19 +145,21 @@ class _Runner:
                 passes.fresh = run("fresh", read_heap=False)
         else:
             passes.main = passes.fresh = run("fresh")
-        if passes.main is None or plan.scenario.facts.framework != "torch":
+        if passes.main is None or plan.framework != "torch":
             return passes
         # A variant that ran out has dropped its locals by the end, so these stop where it did.
         plan = replace(plan, settings={**plan.settings, "steps": passes.main["steps"]})
-        growing = judge_pass(plan, passes).growing
+        finding = judge_pass(plan, passes)
         is_compared = variant == "leaky" and plan.scenario.facts.kind != "growth"
-        if self._options.holders and plan.in_one_process and growing and not is_compared:
-            found = run("holders", optional="The holder", heap_growth=growing.get("heap", 0))
-            passes.holders = found and found["holders"]
-            if passes.holders and not found["explained"]:
-                passes.notes.append(
-                    f"The holders are a small part of {variant}'s growth; the rest is native."
-                )
+        # A healthy variant's verdict may rest on its holder, which can be a queue that will fill.
+        is_wanted = self._options.holders or variant != "leaky"
+        if is_wanted and plan.in_one_process and finding.rising and not is_compared:
+            growth = sum(finding.shares.values())
+            if found := run("holders", optional="The holder", growth=growth):
+                passes.holders, passes.cause = found["holders"], Cause(**found["cause"])
+                passes.notes += filter(None, [found["cut_short"]])
+                if passes.holders and not passes.cause.is_named:
+                    passes.notes.append(f"The holders are only a small part of {variant}'s growth.")
         if self._options.lines and plan.in_one_process and plan.backend != "xla":
             passes.lines = run("lines", optional="The line table") or []
         elif self._options.lines:
@@ -169,7 +180,7 @@ class _Runner:
         report = functools.partial(self._report, label, plan.settings["steps"])
         report(0)
         try:
-            return self.pool.run(plan.python, job, report)
+            return self._pool.run(plan.python, job, report)
         finally:
             report(None)
 

@@ -8,13 +8,13 @@ from pathlib import Path
 
 from .._base.errors import UsageError, unknown
 from .._records.environment import machine_environment
-from .._runner.assemble import expected_status
 from .._runner.jobs import default_jobs, make_job
 from .._runner.options import Options
 from .._runner.plan import Plan
 from .._runner.pool import Pool, open_pool, worker_environ
 from .._runner.run import make_plans
 from .._scenario.catalogue import Scenario
+from .._scenario.expected import expected_status
 from .._scenario.settings import MAX_STEPS
 
 BUILT_IN = ("leakbench", "psleak", "memray", "tracemalloc", "gc_census", "peak_rss")
@@ -121,6 +121,6 @@ def run_detector(
         environment = machine_environment() | probe["value"]
         futures = []
         for plan in plans:
-            truths = _truths(plan, expected_status(plan, environment))
+            truths = _truths(plan, expected_status(plan.scenario, plan.backend, environment))
             futures += [executor.submit(ask, pool, plan, name, it) for name, it in truths.items()]
         yield from filter(None, (future.result() for future in futures))

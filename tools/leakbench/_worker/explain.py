@@ -1,10 +1,12 @@
 """The passes that say where memory goes. They disturb it, so none shares a process with a trace."""
 
+import gc
 from dataclasses import asdict
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from .failures import WorkerError
 from .protocol import Job, Slots
 from .subject import Subject
 from .variant import Variant, prepare
@@ -21,23 +23,35 @@ def _advance(variant: Variant, slots: Slots, until: int) -> int:
 
 
 def holders(job: Job, module: ModuleType, slots: Slots) -> dict[str, Any]:
-    """What gained memory in the half of the steps that is judged, and if that explains the growth.
+    """What gained memory in the second half of the steps, and how much of the growth that is.
 
     The variant's own names take milliseconds to search, and the whole process takes seconds.
     """
-    from .._holders import explains, find_holders, roots_of, take_snapshot
+    from .._holders import Searcher, Snapshot, roots_of
+    from .._holders.cause import cause_of
+    from .._records.build import holder_record
 
-    variant, steps = Variant(job, module), job["settings"]["steps"]
+    searcher, variant, steps = Searcher(), Variant(job, module), job["settings"]["steps"]
+
+    def snapshot(whole_process: bool) -> Snapshot:
+        if whole_process and gc.isenabled():  # garbage that is about to be freed holds nothing
+            gc.collect()
+        return searcher.snapshot(roots_of(variant.generator), whole_process=whole_process)
+
     variant.begin(prepare(job, module))
     last = _advance(variant, slots, steps // 2)
     for whole_process, until in ((False, steps * 3 // 4), (True, steps)):
-        before = take_snapshot(roots_of(variant.generator), whole_process=whole_process)
+        before = snapshot(whole_process)
         first, last = last, _advance(variant, slots, until)
-        after = take_snapshot(roots_of(variant.generator), whole_process=whole_process)
-        found = find_holders(before, after, last - first)
-        if explained := explains(found, job["heap_growth"]):
+        found = searcher.holders(before, snapshot(whole_process), last - first)
+        cause = cause_of(found, job["growth"])
+        if cause.is_named:
             break
-    return {"holders": [asdict(it) for it in found[:MOST_HOLDERS]], "explained": explained}
+    return {
+        "holders": [holder_record(it) for it in found[:MOST_HOLDERS]],
+        "cause": asdict(cause),
+        "cut_short": searcher.cut_short,
+    }
 
 
 def lines(job: Job, module: ModuleType, slots: Slots) -> list[dict[str, Any]]:
@@ -63,3 +77,5 @@ def tensorboard(job: Job, module: ModuleType, slots: Slots) -> None:
     for step in range(1, steps + 1):
         _advance(variant, slots, step)
         scalars.log(step, subject.read(), last=step == steps)
+    if scalars.failure:
+        raise WorkerError(scalars.failure)

@@ -3,7 +3,6 @@
 import functools
 import gc
 import math
-import random
 import sys
 import time
 from array import array
@@ -13,6 +12,7 @@ from types import ModuleType
 
 from .._base.units import MIB
 from .._meters import process
+from .._meters.pacing import Pace, Pacer
 from .._meters.panel import Readings
 from .._meters.table import is_count
 from .._meters.trace import Recorder
@@ -23,16 +23,18 @@ from .variant import Variant, prepare
 
 RESULTS_KEPT = 64
 # Each step is read while that is cheap. mallinfo2 walks the free lists, so on a fragmented heap
-# it is not, and readings are then spaced to take this share of the time.
+# it is not, and readings are then spaced to take half of the time.
 CHEAP_SECONDS = 0.02
-READING_SHARE = 0.5
+PACE = Pace(share=0.5, overdraft=math.inf)
+LONGEST_GAP = 12  # in steps, early in a run; the pacer widens it later
 FEWEST_READINGS = 64
 SETTLE_SECONDS = 0.3
 
 
 def measure(job: Job, module: ModuleType, slots: Slots, folder: Path) -> Measurement:
     latest: Readings = {}
-    gaps = random.Random(0)
+    steps = job["settings"]["steps"]
+    pacer = Pacer(PACE, gap=max(1, min(steps // FEWEST_READINGS, LONGEST_GAP)))
     results = array("d", [math.nan]) * RESULTS_KEPT
     in_ranks = "ranks" in job["settings"]["values"]
     if in_ranks:
@@ -46,7 +48,8 @@ def measure(job: Job, module: ModuleType, slots: Slots, folder: Path) -> Measure
         subject = Subject(job, variant)
 
     def read() -> Readings:
-        return subject.read() | {"tree": process.tree_bytes()}
+        workers = {} if in_ranks else {"workers": process.workers_bytes() or 0}
+        return subject.read() | {"tree": process.tree_bytes()} | workers
 
     latest |= read()
     recorder = Recorder({name: functools.partial(latest.__getitem__, name) for name in latest})
@@ -59,7 +62,7 @@ def measure(job: Job, module: ModuleType, slots: Slots, folder: Path) -> Measure
     if not in_ranks:
         variant.begin(prepare(job, module))
 
-    steps, done, due, latest_step = job["settings"]["steps"], 0, 0.0, 0
+    done, cost = 0, 0.0
     while done < steps:
         stepped, result = subject.step()
         if not stepped:
@@ -67,16 +70,15 @@ def measure(job: Job, module: ModuleType, slots: Slots, folder: Path) -> Measure
         if done < RESULTS_KEPT and result is not None:
             results[done] = result
         slots.values[Slots.STEP] = done = done + 1
-        started = time.thread_time()  # by the wall clock, a busy machine would look like cost
-        if started >= due or done >= latest_step:
+        if cost < CHEAP_SECONDS or done == steps or pacer.is_due(done, time.perf_counter()):
+            started = time.thread_time()  # by the wall clock, a busy machine would look like cost
             latest |= read()
             recorder.read(done)
             for index, value in enumerate(latest.values()):
                 highest[index] = max(highest[index], value)
             cost = time.thread_time() - started
-            due = 0 if cost < CHEAP_SECONDS else started + cost / READING_SHARE
-            # At uneven gaps, or every reading could fall on the same part of a sawtooth.
-            latest_step = min(steps, done + gaps.randint(1, 1 + 2 * steps // FEWEST_READINGS))
+            if cost >= CHEAP_SECONDS:
+                pacer.spend(done, cost)
 
     # A variant that ran out has dropped its locals: what it kept is in its last reading.
     kept = _settled(read) if done == steps else dict(latest)
@@ -104,7 +106,7 @@ def measure(job: Job, module: ModuleType, slots: Slots, folder: Path) -> Measure
     closed = _settled(read)
 
     zero = {name: value for name, value in baseline.items() if not is_count(name)}
-    names = [name for name in closed if name != "tree" or had_children]
+    names = [name for name in closed if name not in ("tree", "workers") or had_children]
 
     def above(readings: Readings) -> Readings:
         return {name: readings[name] - zero.get(name, 0) for name in names if name in readings}

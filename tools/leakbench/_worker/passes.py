@@ -14,10 +14,10 @@ from . import explain
 from .detect import detect
 from .failures import UnavailableError, describe_exception
 from .frameworks import load_framework
+from .loading import import_scenario
 from .measure import measure
 from .peak import heap_peak
 from .protocol import Job, Outcome, Slots
-from .variant import import_scenario
 
 
 def main(folder_name: str) -> None:

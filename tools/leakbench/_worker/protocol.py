@@ -4,12 +4,10 @@ import mmap
 from pathlib import Path
 from typing import Any, Literal, TypedDict
 
-from .._meters.table import METERS
 from .._meters.trace import Trace
 from .._scenario.settings import Settings
 
 BOOT = Path(__file__).with_name("boot.py")
-COUNTS = tuple(name for name, meter in METERS.items() if meter.is_count)
 
 PassName = Literal["probe", "fresh", "heap", "peak", "holders", "lines", "tensorboard", "detect"]
 
@@ -28,7 +26,7 @@ class Job(TypedDict):
     read_heap: bool
     needs: list[str]
     own_sync: bool
-    heap_growth: float  # bytes a step, for the holders to explain
+    growth: float  # bytes a step, for the holders to explain
     tensorboard: str
     count: list[str]
     detector: str

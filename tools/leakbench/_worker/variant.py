@@ -1,12 +1,8 @@
-"""Loading a scenario file and stepping through one of its variants."""
+"""Stepping through one of a scenario's variants."""
 
-import importlib.util
 import inspect
-import sys
 from collections.abc import Generator
 from dataclasses import replace
-from importlib.machinery import SourceFileLoader
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -14,18 +10,6 @@ from .._scenario.contract import Run
 from .failures import WorkerError
 from .frameworks import load_framework
 from .protocol import Job
-
-
-def import_scenario(path: str) -> ModuleType:
-    sys.path.append(str(Path(path).parent))  # a user's file may import its neighbours
-    sys.argv[:] = [path]
-    loader = SourceFileLoader("scenario", path)
-    spec = importlib.util.spec_from_file_location("scenario", path, loader=loader)
-    assert spec
-    module = sys.modules["scenario"] = importlib.util.module_from_spec(spec)
-    # Compiled from the source: cached bytecode misses an edit made within the same second.
-    exec(loader.source_to_code(loader.get_data(path), path), vars(module))
-    return module
 
 
 def prepare(job: Job, module: ModuleType) -> Run:

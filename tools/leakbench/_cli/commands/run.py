@@ -40,7 +40,7 @@ def command(
     repeat: flags.Repeat = 1,
     resident: flags.Resident = None,
     lines: Lines = False,
-    tensorboard: flags.Board = None,
+    tensorboard: flags.TensorBoard = None,
     count: flags.Count = None,
     jobs: flags.Jobs = None,
     timeout: flags.Timeout = None,

@@ -48,7 +48,7 @@ def command(
     ignore: Ignore = None,
     fail_on_leak: FailOnLeak = False,
     lines: Lines = None,
-    tensorboard: flags.Board = None,
+    tensorboard: flags.TensorBoard = None,
     count: flags.Count = None,
     output: flags.RecordFolder = None,
 ) -> None:

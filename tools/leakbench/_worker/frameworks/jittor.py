@@ -13,7 +13,7 @@ from ..._scenario.catalogue import catalogue
 from ..._scenario.contract import Run
 from ..._scenario.settings import declared_settings
 from ..failures import UnavailableError
-from ..variant import import_scenario
+from ..loading import import_scenario
 from . import Device
 
 # Left alone, importing Jittor downloads MKL and CUDA libraries, and starts a pool of compilers.
