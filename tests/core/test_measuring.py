@@ -195,19 +195,14 @@ def test_a_page_that_ranks_share_is_counted_once(tmp_path):
     assert variants["fixed"]["peak_bytes"] == pytest.approx(64 * MIB, abs=8 * MIB)
 
 
-def test_under_jemalloc_the_meters_fall_back_and_say_so(tmp_path):
+def test_under_jemalloc_a_small_leak_is_found_by_its_own_count(tmp_path):
     library = ctypes.util.find_library("jemalloc")
     if not library:
         pytest.skip("jemalloc is not installed")
-    large = KNOWN["broken_fix"].partition("def fixed")[0].replace("1024", "2**18")
-    paths = [
-        write_scenario(tmp_path, "large", large),
-        write_scenario(tmp_path, "small", KNOWN["native_64"]),
-    ]
-    code, records = run_records(*paths, "--steps", 100, cwd=tmp_path, LD_PRELOAD=library)
-    assert code == 0
-    assert records["large"]["status"] == "reproduced"
-    assert records["large"]["variants"]["leaky"]["meters"]["peak_bytes"] == "resident"
-    assert "blind" in records["large"]["notes"][0]
-    assert records["large"]["environment"]["allocator"]["LD_PRELOAD"] == library
-    assert records["small"]["status"] == "inconclusive"
+    path = write_scenario(tmp_path, "small", KNOWN["native_64"])
+    code, records = run_records(path, "--no-resident", cwd=tmp_path, LD_PRELOAD=library)
+    record = records["small"]
+    assert (code, record["status"]) == (0, "reproduced")
+    assert record["variants"]["leaky"]["growth_bytes_per_step"] == pytest.approx(64, abs=12)
+    assert record["environment"]["malloc"] == "jemalloc"
+    assert record["environment"]["allocator"]["LD_PRELOAD"] == library

@@ -26,6 +26,7 @@ if sys.argv[1] == "XLA":
     import torch_xla
     torch.ones(1, device=torch_xla.device())
 panel = Panel()
+meters["stand-in for tensors"] = heap.cpu_tensor_bytes
 meters |= panel.readers | {"peaks": panel.peaks, "all together": panel.read}
 meters |= {"looking for more": panel.add_new_meters, "blind": lambda: panel.blind}
 
@@ -48,7 +49,7 @@ print(json.dumps({name: left_by(read) for name, read in meters.items()}))
     ("where", "meter"),
     [
         ("CPU", "heap"),
-        ("stand-in GPU", "cuda_allocated"),
+        ("stand-in GPU", "cuda_driver"),
         pytest.param("GPU", "cuda_allocated", marks=pytest.mark.cuda),
         pytest.param("XLA", "xla_tensors", marks=pytest.mark.xla),
     ],

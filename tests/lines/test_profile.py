@@ -49,6 +49,8 @@ def test_peak_and_kept_bytes():
 
 def test_small_objects_show_and_bookkeeping_does_not():
     floats = [None] * 1000
+    for _ in range(16):  # a list that grows leaves chunks in malloc's cache, until that is full
+        list(map(float, range(1000)))
 
     def action():
         for _ in range(40):
@@ -119,5 +121,6 @@ def test_cuda_active_and_reserved_bytes():
 
     rows = by_source(action, cuda=True)
     first, second = rows['x = mebibyte(device="cuda")'], rows["x.sin().cos()"]
-    assert second.cuda_active_bytes - first.cuda_active_bytes == 2 * MIB
+    assert (first.cuda_peak_bytes, first.cuda_kept_bytes) == (MIB, MIB)
+    assert second.cuda_peak_bytes == 2 * MIB
     assert second.cuda_reserved_bytes >= second.cuda_active_bytes

@@ -112,7 +112,7 @@ def is_whole() -> bool:
 def why_malloc_is_blind() -> str | None:
     """What `heap_bytes` would miss in this process, found by allocating and looking."""
     if not malloc.allocator():
-        return "malloc gives no count of its bytes (mimalloc, musl, or glibc before 2.33)"
+        return "malloc gives no count of its bytes (preloaded mimalloc, musl, or glibc before 2.33)"
     if not can_read_python_bytes():
         return "this Python gives no count of its objects' bytes (free-threaded builds do not)"
     return None if is_whole() else "this torch allocates CPU tensors outside malloc"

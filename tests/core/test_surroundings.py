@@ -1,0 +1,81 @@
+"""What a process learns of its launcher and its limits, and a disk that fails under it."""
+
+import errno
+import os
+
+import pytest
+
+from leakbench._base.ranks import current_rank
+from leakbench._meters import capacity
+from leakbench._records.scalars import ScalarLog
+from leakbench._runner.options import Options
+from leakbench._runner.run import _fitted, make_plans
+from leakbench._scenario.catalogue import select_scenarios
+
+MIB = 2**20
+SRUN = "SLURM_PROCID=9 SLURM_STEP_NUM_TASKS=11 SLURM_STEP_TASKS_PER_NODE=4(x2),3 SLURM_NODEID=2"
+
+
+@pytest.mark.parametrize(
+    ("variables", "expected"),
+    [
+        ("RANK=5 WORLD_SIZE=8 LOCAL_WORLD_SIZE=4", (5, 4)),
+        ("RANK=1 WORLD_SIZE=2", (1, 2)),
+        (SRUN, (9, 3)),
+        (f"{SRUN} RANK=9 WORLD_SIZE=11", (9, 3)),
+        ("OMPI_COMM_WORLD_RANK=3 OMPI_COMM_WORLD_SIZE=4 OMPI_COMM_WORLD_LOCAL_SIZE=2", (3, 2)),
+        ("SLURM_PROCID=0 SLURM_NTASKS=8", None),  # a batch script
+        ("RANK=0 WORLD_SIZE=1", None),
+        ("RANK=captain WORLD_SIZE=2", None),
+    ],
+)
+def test_ranks_are_found_under_each_launcher(monkeypatch, variables, expected):
+    monkeypatch.setattr(os, "environ", dict(it.split("=") for it in variables.split()))
+    rank = current_rank()
+    assert (rank and (rank.number, rank.on_this_machine)) == expected
+
+
+@pytest.mark.parametrize(
+    ("membership", "mount", "limit", "use"),
+    [
+        ("0::/slurm/job/step", "/ {} rw - cgroup2 none rw", "max", "current"),
+        (
+            "4:memory:/pod/slurm/job/step",
+            "/pod {} rw - cgroup none rw,memory",
+            "limit_in_bytes",
+            "usage_in_bytes",
+        ),
+    ],
+)
+def test_a_limit_on_an_ancestor_cgroup_counts(tmp_path, monkeypatch, membership, mount, limit, use):
+    files = {
+        "self/cgroup": membership,
+        "self/mountinfo": f"1 0 0:1 {mount.format(tmp_path)}",
+        "meminfo": "MemTotal: 9999999 kB\nMemAvailable: 8888888 kB",
+    }
+    for folder, most in (("slurm/job", 100 * MIB), ("slurm/job/step", "max"), ("slurm/other", 1)):
+        files |= {f"{folder}/memory.{limit}": most, f"{folder}/memory.{use}": 60 * MIB}
+        files[f"{folder}/memory.stat"] = f"anon 1\ninactive_file {10 * MIB}"
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    monkeypatch.setattr(capacity, "_PROC", tmp_path)
+    assert (capacity.memory_limit(), capacity.free_memory()) == (100 * MIB, 50 * MIB)
+
+
+@pytest.mark.parametrize(("given", "ranks"), [({}, 8), ({"ranks": "1"}, 1)])
+def test_a_tpu_gets_one_rank_a_chip_unless_the_user_chose(given, ranks):
+    options = Options(backends=["xla"], settings=given)
+    (plan,) = make_plans(select_scenarios(["xla_multiprocess"]), options)
+    assert _fitted(plan, {"value": {"chips": 8}}).settings["values"]["ranks"] == ranks
+
+
+def test_a_full_disk_ends_the_tensorboard_log_and_not_the_job(tmp_path, monkeypatch, capsys):
+    def write(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr("tensorboard.summary.writer.record_writer.RecordWriter.write", write)
+    log = ScalarLog(tmp_path, [], share=1)
+    log.log(1, {"heap": 1})
+    log.close()
+    assert capsys.readouterr().err.count("No space left") == 1
