@@ -55,6 +55,8 @@ def bound_of(pile: Pile, before: Snapshot, after: Snapshot, steps: int) -> Bound
 def _items_get_larger(path: str, before: Snapshot, after: Snapshot, then: int, now: int) -> bool:
     """If each is larger than the last, their mean size rises as fast as their number."""
     inside = paths.extend(path, paths.ITEM)
+    if path in after.extent.plans:  # skimmed, so not weighed
+        return False
     if then < _SAMPLED_ITEMS or (size_then := rank(before.under(inside))) <= 0:
         return False
     rise = (rank(after.under(inside)) / now) / (size_then / then)

@@ -3,10 +3,11 @@
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+from types import FunctionType
 from typing import Any
 
-from .raw import loaded_namespace
+from .raw import class_attribute, loaded_namespace, refusal
 from .usage import Usage
 
 _SPARSE_PARTS = {
@@ -34,6 +35,18 @@ def tensor_field(tensor: Any, name: str) -> Any:
     return getattr(sys.modules["torch"]._C.TensorBase, name).__get__(tensor)
 
 
+def has_own_dispatch(tensor: Any) -> bool:
+    """Such a subclass, like DTensor, may run its code for a question as plain as its size."""
+    cls = type(tensor)
+    if cls is loaded_namespace("torch").get("Tensor"):
+        return False
+    return type(class_attribute(cls, "__torch_dispatch__")) in (
+        classmethod,
+        staticmethod,
+        FunctionType,
+    )
+
+
 class Buffers:
     def __init__(self, seen: dict[int, Any]) -> None:
         # Shared with the walk: torch makes a Python object for each storage that is looked at.
@@ -52,7 +65,10 @@ class Buffers:
 
     def count_tensor(self, tensor: Any, usage: Usage) -> None:
         # Tensors with no storage to show (functorch's wrappers, for one) add no bytes.
-        with suppress(RuntimeError, TypeError, ValueError):
+        with refusal(RuntimeError, TypeError, ValueError):
+            if has_own_dispatch(tensor):
+                self.count_storage(tensor_field(tensor, "untyped_storage")(), usage)
+                return
             layout = str(tensor_field(tensor, "layout"))
             if layout in _SPARSE_PARTS:
                 for part in _SPARSE_PARTS[layout]:
@@ -72,9 +88,10 @@ class Buffers:
         device = str(base.device.__get__(storage))
         if device == "meta" or not _has_memory(storage):
             return
+        usage.storages += 1
         self._add_data(usage, base.nbytes(storage), device)
         if device == "cpu" and base.is_shared(storage):
-            with suppress(RuntimeError):  # shared by file name, which keeps no descriptor
+            with refusal(RuntimeError):  # shared by file name, which keeps no descriptor
                 base._get_shared_fd(storage)
                 usage.descriptors += 1
 
@@ -90,6 +107,7 @@ class Buffers:
                 self._pending.append(tensor)
                 return
         size = _dense_bytes(tensor)
+        usage.storages += 1
         self._add_data(usage, size, str(tensor_field(tensor, "device")))
         usage.visible_bytes += size
 
@@ -104,6 +122,7 @@ class Buffers:
         base, size = ndarray.base.__get__(array), ndarray.nbytes.__get__(array)
         usage.visible_bytes += size
         if base is None:
+            usage.storages += 1
             usage.data_bytes += size
             holds_objects = ndarray.dtype.__get__(array).kind == "O"
             return list(ndarray.flat.__get__(array)) if holds_objects else []
@@ -119,6 +138,7 @@ class Buffers:
         else:
             return [base]
         usage.data_bytes += hidden.data_bytes
+        usage.storages += hidden.storages
         usage.descriptors += hidden.descriptors
         return referents
 
@@ -131,7 +151,6 @@ def _has_memory(storage: Any) -> bool:
     """False for the empty shell inside a wrapper subclass, which states a size all the same."""
     base = sys.modules["torch"]._C.StorageBase
     # Asking a copy-on-write storage for its address would copy it, and those are resizable.
-    try:
+    with refusal(RuntimeError):
         return bool(base.resizable(storage) or base.data_ptr(storage))
-    except RuntimeError:
-        return False
+    return False

@@ -5,16 +5,16 @@ import sys
 import types
 from array import array
 from collections import defaultdict, deque
-from itertools import compress
 from typing import Any
 
 from . import paths
 from .buffers import tensor_field
+from .collector import tracked_objects
 from .definitions import is_definition
 from .layout import Shape
 from .origin import is_own_class, is_own_file
 from .paths import UNROOTED_PREFIX
-from .raw import class_name, class_namespace, module_namespace, named_items
+from .raw import all_classes, class_name, class_namespace, module_namespace, named_items
 from .scopes import local_variables, thread_frames
 from .walk import Walk
 
@@ -32,16 +32,9 @@ def census_candidates() -> list[Any]:
 
     No dict is among them, so a frame's copy of its locals does not look held by the user.
     """
-    # `map` and `compress` keep the pass over every object in the process out of the interpreter.
-    tracked = gc.get_objects()
-    classes = list(map(type, tracked))
-    keys = list(map(id, classes))
-    wanted = {
-        key
-        for key, cls in dict(zip(keys, classes, strict=True)).items()
-        if key not in _SCAFFOLDING and not is_definition(cls)
-    }
-    return list(compress(tracked, map(wanted.__contains__, keys)))
+    classes = all_classes(object)
+    definitions = {key for key, cls in classes.items() if is_definition(cls)}
+    return tracked_objects(frozenset(classes) - _SCAFFOLDING - definitions)
 
 
 def explore_unrooted(walk: Walk, candidates: list[Any]) -> None:
@@ -80,7 +73,8 @@ def _unseen_by_class(walk: Walk, candidates: list[Any]) -> list[tuple[type, list
     for each in candidates:
         if id(each) not in seen:
             by_class[id(type(each))].append(each)
-    return [(type(group[0]), group) for group in by_class.values()]
+    passed_over = walk.budget.passed_over
+    return [(type(group[0]), group) for key, group in by_class.items() if key not in passed_over]
 
 
 def _count_classes(walk: Walk, classes: list[type]) -> None:

@@ -36,6 +36,10 @@ def rank(gain: Usage) -> int:
 def changed_roots(before: Snapshot, after: Snapshot) -> list[Change]:
     changed = [path for path, row in after.rows.items() if before.rows.get(path) != row]
     changed += [path for path in before.rows if path not in after.rows]
+    if unlike := before.extent.incomparable(after.extent) + after.extent.incomparable(
+        before.extent
+    ):
+        changed = [path for path in changed if not path.startswith(unlike)]
     tree = {"": Change("")}
     for path in changed:
         gain = Usage(*map(sub, after.rows.get(path, NOTHING), before.rows.get(path, NOTHING)))

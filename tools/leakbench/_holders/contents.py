@@ -3,13 +3,14 @@
 import gc
 from collections import defaultdict
 from collections.abc import Iterable
-from contextlib import suppress
+from itertools import chain, islice
 from typing import Any
 
-from .layout import Layout, Shape
+from .budget import MAX_ITEMS
+from .layout import Layout, Reader, Shape
 from .origin import is_own_file
 from .paths import END, ITEM
-from .raw import named_items
+from .raw import named_items, refusal
 from .scopes import function_variables, local_variables, paused_state
 
 Steps = defaultdict[str, list[Any]]
@@ -17,7 +18,9 @@ Steps = defaultdict[str, list[Any]]
 # A small dict with string keys is a record, and its keys are worth naming.
 _MAX_NAMED_KEYS = 32
 _MAX_KEY_LENGTH = 60
-_NETWORK_TABLES = ("_modules", "_parameters", "_buffers")
+_MAX_NAMES_AT_A_PATH = 128
+_NO_TABLE = refusal(AttributeError, TypeError)
+NETWORK_TABLES = ("_modules", "_parameters", "_buffers")
 
 
 def add_variables(steps: Steps, variables: Iterable[tuple[str, Any]], form: str = ".{}") -> None:
@@ -29,23 +32,22 @@ def add_attributes(steps: Steps, batch: list[Any], layout: Layout) -> list[Any]:
     """Add slots and attributes, and return the dicts that the attributes live in."""
     for name, read in layout.slots:
         for each in batch:
-            with suppress(AttributeError):  # an empty slot
+            with refusal(AttributeError):  # an empty slot
                 value = read(each)
                 steps[f".{name}"].append(value)
     if layout.dict_of is None:
         return []
     tables = []
     for each in batch:
-        try:
+        table = None
+        with _NO_TABLE:
             table = layout.dict_of(each)
-        except (AttributeError, TypeError):
-            continue
         if not issubclass(type(table), dict):
             continue
         tables.append(table)
         for name, value in named_items(table):
             # `net.head.weight`, as the user writes it, not `net._modules['head']._parameters...`.
-            is_table = layout.shape is Shape.NETWORK and name in _NETWORK_TABLES
+            is_table = layout.shape is Shape.NETWORK and name in NETWORK_TABLES
             if is_table and issubclass(type(value), dict):
                 tables.append(value)
                 add_variables(steps, named_items(value))
@@ -54,19 +56,31 @@ def add_attributes(steps: Steps, batch: list[Any], layout: Layout) -> list[Any]:
     return tables
 
 
-def add_entries(steps: Steps, mappings: list[Any], *, name_keys: bool) -> list[Any]:
+def add_items(steps: Steps, batch: list[Any], iterator_of: Reader) -> None:
+    """In order, and in one call into C, which no other thread can interrupt."""
+    steps[ITEM] += islice(chain.from_iterable(map(iterator_of, batch)), MAX_ITEMS)
+
+
+def add_entries(steps: Steps, mappings: list[Any]) -> list[Any]:
     """Add the entries of dicts, and return the keys that became steps."""
-    named = []
+    by_key: Steps = defaultdict(list)
+    keys, others = [], []
     for mapping in mappings:
-        if name_keys and dict.__len__(mapping) <= _MAX_NAMED_KEYS:
-            entries = list(dict.items(mapping))
-            if all(type(key) is str and len(key) <= _MAX_KEY_LENGTH for key, _ in entries):
-                for key, value in entries:
-                    steps[f"[{key!r}]"].append(value)
-                    named.append(key)
-                continue
-        steps[ITEM] += list(dict.values(mapping)) + list(dict.keys(mapping))
-    return named
+        entries = list(dict.items(mapping)) if dict.__len__(mapping) <= _MAX_NAMED_KEYS else []
+        if entries and all(type(key) is str and len(key) <= _MAX_KEY_LENGTH for key, _ in entries):
+            for key, value in entries:
+                by_key[key].append(value)
+                keys.append(key)
+        else:
+            others.append(mapping)
+        if len(by_key) > _MAX_NAMES_AT_A_PATH:  # the keys are data, such as words
+            by_key, keys, others = defaultdict(list), [], mappings
+            break
+    for key, values in by_key.items():
+        steps[f"[{key!r}]"] += values
+    entries_in_order = chain.from_iterable(chain.from_iterable(map(dict.items, others)))
+    steps[ITEM] += islice(entries_in_order, MAX_ITEMS)
+    return keys
 
 
 def add_scopes(steps: Steps, batch: list[Any], shape: Shape) -> None:

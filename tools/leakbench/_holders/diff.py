@@ -3,11 +3,11 @@
 from . import paths
 from .bounds import bound_of
 from .changes import Change, rank
+from .collector import collector_paused
 from .evidence import evidence_for
 from .holder import Holder, describe_gain
 from .paths import UNROOTED_PREFIX
 from .piles import Pile, find_piles, largest_part
-from .raw import collector_paused
 from .share import most_bytes
 from .snapshot import Snapshot
 

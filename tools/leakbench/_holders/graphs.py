@@ -4,15 +4,16 @@ import sys
 from array import array
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from . import relay
-from .raw import class_namespace, loaded_namespace
+from .raw import class_namespace, loaded_namespace, refusal
 
 # An output of a node: where a tensor is attached to its graph.
 Edge = tuple[Any, int]
+
+_REFUSAL = refusal(RuntimeError)
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,17 +93,15 @@ class Graphs:
         return getattr(node, name)
 
     def _next_edges(self, node: Any) -> tuple[Edge, ...]:
-        try:
+        with _REFUSAL:  # by a `ctx` that has outlived its node
             return tuple(self._field(node, "next_functions"))
-        except RuntimeError:  # a `ctx` that has outlived its node
-            return ()
+        return ()
 
     def edge_number(self, node: Any, output: int) -> int:
-        try:
+        with _REFUSAL:
             # A parameter's node has the largest unsigned number, which an array cannot hold.
             return int(self._field(node, "_sequence_nr")() % 2**46 << 16 | output % 2**16)
-        except RuntimeError:
-            return -1
+        return -1
 
     def saved_by(self, node: Any) -> Iterator[Any]:
         """What a node keeps for the backward pass: tensors, or what a pack hook made of them."""
@@ -114,7 +113,7 @@ class Graphs:
                 if name == "variable" or name.startswith("_raw_saved_")
             ]
         for name in self._saved_names[id(cls)]:
-            with suppress(RuntimeError):  # freed by backward()
+            with _REFUSAL:  # freed by backward()
                 found = self._field(node, name)
                 if name == "variable":
                     yield found
@@ -122,6 +121,11 @@ class Graphs:
                 for saved in found if type(found) is tuple else (found,):
                     if (data := getattr(saved, "data", None)) is not None:
                         yield data
+
+    def is_chain(self, path: str) -> bool:
+        """Whether the tensors at a path lie one behind the other."""
+        tips = self._tips.get(path, [(0, 0)])
+        return max(tips)[0] >= len(tips)
 
     def summaries(self) -> dict[str, GraphSummary]:
         return {

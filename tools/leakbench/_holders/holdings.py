@@ -5,9 +5,10 @@ from collections.abc import Iterable
 from types import FrameType
 
 from . import paths
+from .budget import Budget
 from .buffers import torch_overrides_off
+from .collector import collector_paused
 from .holder import Holding
-from .raw import collector_paused
 from .roots import failure_roots
 from .walk import Walk
 
@@ -25,7 +26,7 @@ def largest_holdings(frames: Iterable[FrameType]) -> list[Holding]:
     A graph is named apart from its variable, since it has another cure.
     """
     with collector_paused(), torch_overrides_off():
-        walk = Walk()
+        walk = Walk(Budget(is_first=False))
         try:
             failing = list(frames)
             # Or the variable that holds the error would be named for all that they hold.
@@ -37,8 +38,10 @@ def largest_holdings(frames: Iterable[FrameType]) -> list[Holding]:
             walk.seen.clear()
         sizes: dict[str, Counter[str]] = {_HOST: Counter()}
         for path, usage in walk.usage.items():
-            sizes[_HOST][path] += usage.bytes
+            whole = walk.estimate(path)
+            sizes[_HOST][path] += whole.bytes
             for device, size in walk.buffers.device_bytes.get(id(usage), {}).items():
+                size = size * whole.data_bytes // usage.data_bytes if size else 0
                 sizes.setdefault(device, Counter())[path] += size
                 sizes[_HOST][path] -= size
     found = [it for device, by_path in sizes.items() for it in _holdings(by_path, device)]

@@ -4,10 +4,12 @@ import gc
 import sys
 from collections import Counter
 from collections.abc import Iterable
-from itertools import filterfalse, islice
+from itertools import compress, filterfalse, islice, repeat
+from operator import is_
 from typing import Any
 
-from .raw import class_name, collector_paused, module_name, qualified_name
+from .collector import collector_paused, tracked_objects
+from .raw import all_classes, class_name, flags_of, module_name, qualified_name
 from .scopes import stack_variables, thread_frames
 
 
@@ -15,29 +17,19 @@ def count_instances(class_names: Iterable[str]) -> dict[str, int]:
     """How many instances each class has, subclasses included: `Tensor`, `torch.nn.Linear`..."""
     counts = dict.fromkeys(class_names, 0)
     with collector_paused():
-        classes = _all_classes(object).values()
+        classes = all_classes(object).values()
         named = {name: [cls for cls in classes if _is_named(cls, name)] for name in counts}
         # The collector lists neither frozen objects nor those, like arrays, that it never tracks.
         if gc.get_freeze_count() or any(map(_may_be_untracked, named.values())):
             objects = _all_reachable()
         else:
-            objects = gc.get_objects()
+            objects = _all_but_tuples()
         by_class = Counter(map(id, map(type, objects)))
         del objects
         for name, bases in named.items():
-            subclasses = {key for base in bases for key in _all_classes(base)}
+            subclasses = {key for base in bases for key in all_classes(base)}
             counts[name] = sum(map(by_class.__getitem__, subclasses))
     return counts
-
-
-def _all_classes(base: type) -> dict[int, type]:
-    classes, pending = {}, [base]
-    while pending:
-        cls = pending.pop()
-        if id(cls) not in classes:
-            classes[id(cls)] = cls
-            pending += type.__subclasses__(cls)
-    return classes
 
 
 def _is_named(cls: type, name: str) -> bool:
@@ -58,9 +50,12 @@ def _may_be_untracked(classes: list[type]) -> bool:
     """True of classes without collector support, and of built-in ones such as dict and tuple."""
     has_gc = 1 << 14
     return bool(classes) and all(
-        not vars(type)["__flags__"].__get__(cls) & has_gc or module_name(cls) == "builtins"
-        for cls in classes
+        not flags_of(cls) & has_gc or module_name(cls) == "builtins" for cls in classes
     )
+
+
+def _all_but_tuples() -> list[Any]:
+    return tracked_objects(frozenset(all_classes(object)) - {id(tuple)})
 
 
 def _all_reachable() -> list[Any]:
@@ -69,7 +64,7 @@ def _all_reachable() -> list[Any]:
         for _, variables in stack_variables(innermost):
             roots += variables.values()
     # A new list: one that existed before the call would contain itself, and never be freed.
-    level = gc.get_objects() + roots
+    level = _all_but_tuples() + roots
     is_frozen = gc.get_freeze_count() > 0
     found: dict[int, Any] = {}
     # No comprehension here: it would put `found` in a cell, which `found` itself would then hold.
@@ -77,6 +72,7 @@ def _all_reachable() -> list[Any]:
         known = len(found)
         found.update(zip(map(id, level), level, strict=True))
         level = gc.get_referents(*islice(found.values(), known, None))
-        if not is_frozen:  # all that is tracked has been found already
-            level = list(filterfalse(gc.is_tracked, level))
+        if not is_frozen:  # all else that is tracked has been found already
+            tuples = compress(level, map(is_, map(type, level), repeat(tuple)))
+            level = [*filterfalse(gc.is_tracked, level), *tuples]
     return list(found.values())

@@ -13,12 +13,12 @@ from typing import Any
 
 from .definitions import is_definition
 from .origin import is_own_class, is_user_class
-from .raw import class_namespace, derives_from, mro_of, named_items
+from .raw import class_namespace, derives_from, flags_of, is_heap_type, mro_of, named_items
 from .scopes import PAUSABLE
 
 Reader = Callable[[Any], Any]
 
-_HEAP_TYPE, _HAS_GC = 1 << 9, 1 << 14
+_HAS_GC = 1 << 14
 _GC_HEADER_BYTES = 16
 _C_DESCRIPTORS = (types.GetSetDescriptorType, types.MemberDescriptorType)
 _SEQUENCES = (list, tuple, set, frozenset, collections.deque)
@@ -28,7 +28,6 @@ _TEST_CAPTURES = (
     ("_pytest.recwarn", "WarningsRecorder"),
     ("_pytest.capture", "CaptureIO"),
 )
-_flags_of: Callable[[type], int] = vars(type)["__flags__"].__get__
 
 
 class Shape(enum.Enum):
@@ -58,6 +57,7 @@ class Layout:
     size_of: Reader
     header_bytes: int
     length_of: Reader | None
+    iterator_of: Reader
     dict_of: Reader | None
     slots: tuple[tuple[str, Reader], ...]
     user_classes: tuple[type, ...]
@@ -86,15 +86,14 @@ def layout_of(cls: type) -> Layout:
         size_of=object.__sizeof__
         if shape is Shape.ARRAY
         else _first_in_c(namespaces, "__sizeof__", (types.MethodDescriptorType,)),
-        header_bytes=_GC_HEADER_BYTES if _flags_of(cls) & _HAS_GC else 0,
+        header_bytes=_GC_HEADER_BYTES if flags_of(cls) & _HAS_GC else 0,
         length_of=_first_in_c(namespaces, "__len__", (types.WrapperDescriptorType,))
         if is_container
         else None,
+        iterator_of=_first_in_c(namespaces, "__iter__", (types.WrapperDescriptorType,)),
         dict_of=None if dict_descriptor is None else dict_descriptor.__get__,
         slots=tuple(slots),
-        user_classes=tuple(
-            base for base in mro if _flags_of(base) & _HEAP_TYPE and is_user_class(base)
-        ),
+        user_classes=tuple(base for base in mro if is_heap_type(base) and is_user_class(base)),
     )
 
 
@@ -132,13 +131,13 @@ def _shape_of(cls: type) -> Shape:
     ):
         if derives_from(cls, module, name):
             return shape
-    in_c = _flags_of(cls) & _HAS_GC and any(map(_is_written_in_c, mro_of(cls)[:-1]))
+    in_c = flags_of(cls) & _HAS_GC and any(map(_is_written_in_c, mro_of(cls)[:-1]))
     return Shape.NATIVE if in_c else Shape.PLAIN
 
 
 def _is_written_in_c(cls: type) -> bool:
     constructor = class_namespace(cls).get("__new__")
-    return not _flags_of(cls) & _HEAP_TYPE or type(constructor) is types.BuiltinFunctionType
+    return not is_heap_type(cls) or type(constructor) is types.BuiltinFunctionType
 
 
 def _role_of(cls: type) -> str:

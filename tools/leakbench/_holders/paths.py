@@ -7,6 +7,8 @@ from collections.abc import Iterator
 
 END = "\0"
 ITEM = "[*]"
+# The items of a data set that are skimmed. It is shown as `ITEM`.
+SKIMMED = ITEM + "\1"
 ATTRIBUTE = ".*"
 GRAPH = " -> grad_fn"
 UNROOTED_PREFIX = "<unrooted "
@@ -51,4 +53,4 @@ def lineage(path: str) -> Iterator[str]:
 
 
 def display(path: str) -> str:
-    return path.replace(END, "")
+    return path.replace(END, "").replace(SKIMMED, ITEM)

@@ -33,7 +33,7 @@ class Pile:
     def owner(self) -> str:
         """The path of the container, object or variable to which the job adds."""
         path = self.carriers[0] if self.carriers else self.path
-        is_part = paths.last_step(path) in (paths.ITEM, paths.ATTRIBUTE, paths.GRAPH)
+        is_part = paths.last_step(path) in (paths.ITEM, paths.SKIMMED, paths.ATTRIBUTE, paths.GRAPH)
         return paths.parent(path) if is_part and not self.is_container else path
 
 

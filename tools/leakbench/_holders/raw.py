@@ -4,10 +4,8 @@
 through the interpreter's own descriptors and keys everything by `id`.
 """
 
-import gc
 import sys
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from types import GetSetDescriptorType, MemberDescriptorType, ModuleType, TracebackType
 from typing import Any
 
@@ -17,15 +15,19 @@ mro_of: Callable[[type], tuple[type, ...]] = vars(type)["__mro__"].__get__
 class_namespace: Callable[[type], Mapping[str, Any]] = vars(type)["__dict__"].__get__
 class_name: Callable[[type], str] = vars(type)["__name__"].__get__
 qualified_name: Callable[[type], str] = vars(type)["__qualname__"].__get__
+flags_of: Callable[[type], int] = vars(type)["__flags__"].__get__
+_module_of: Callable[[type], Any] = vars(type)["__module__"].__get__
 module_namespace: Callable[[Any], dict[str, Any]] = vars(ModuleType)["__dict__"].__get__
 
 
 def module_name(cls: type) -> str:
-    try:
-        name = vars(type)["__module__"].__get__(cls)
-    except AttributeError:
-        return ""
+    name = class_namespace(cls).get("__module__") if is_heap_type(cls) else _module_of(cls)
     return name if type(name) is str else ""
+
+
+def is_heap_type(cls: type) -> bool:
+    """False of the classes that are compiled into the interpreter or an extension."""
+    return bool(flags_of(cls) & 1 << 9)
 
 
 def loaded_namespace(name: str) -> dict[str, Any]:
@@ -90,13 +92,11 @@ def named_items(namespace: Mapping[str, Any]) -> list[tuple[str, Any]]:
     return [item for item in list(items) if type(item[0]) is str]
 
 
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """Keep the search's own allocations from starting a collection that frees the evidence."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
+def all_classes(base: type) -> dict[int, type]:
+    classes, pending = {}, [base]
+    while pending:
+        cls = pending.pop()
+        if id(cls) not in classes:
+            classes[id(cls)] = cls
+            pending += type.__subclasses__(cls)
+    return classes

@@ -9,13 +9,13 @@ from itertools import islice, pairwise
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
+from .contents import NETWORK_TABLES
 from .origin import is_own_file
 from .raw import MISSING, attribute, class_attribute, class_namespace, derives_from, mro_of
 from .scopes import function_variables
 from .source import Sources
 
 _NESTED = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
-_NETWORK_TABLES = ("_modules", "_buffers", "_parameters")
 # Calls that give what is inside their receiver, and calls that give what is inside their arguments.
 _ITEM_METHODS = frozenset(
     [
@@ -133,7 +133,7 @@ class Scope:
     def _attribute(self, owner: Any, name: str, depth: int) -> list[Any]:
         found = attribute(owner, name)
         if found is MISSING and derives_from(type(owner), "torch.nn", "Module"):
-            tables = [attribute(owner, table) for table in _NETWORK_TABLES]
+            tables = [attribute(owner, table) for table in NETWORK_TABLES]
             return [it[name] for it in tables if type(it) is dict and name in it]
         if type(found) is property and type(found.fget) is FunctionType:
             return self.enter(found.fget, [[owner]])._returned(depth)

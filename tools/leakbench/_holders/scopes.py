@@ -4,12 +4,11 @@ import inspect
 import re
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from types import AsyncGeneratorType, CoroutineType, FrameType, FunctionType, GeneratorType
 from typing import Any
 
 from .origin import is_own_file
-from .raw import named_items
+from .raw import named_items, refusal
 
 PAUSABLE = (GeneratorType, CoroutineType, AsyncGeneratorType)
 
@@ -85,7 +84,7 @@ def function_variables(function: FunctionType) -> dict[str, Any]:
     code = function.__code__
     variables = {}
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-        with suppress(ValueError):  # not assigned yet
+        with refusal(ValueError):  # not assigned yet
             variables[name] = cell.cell_contents
     if function.__defaults__:
         positional = code.co_varnames[: code.co_argcount]

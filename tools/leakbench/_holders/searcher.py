@@ -1,15 +1,17 @@
 """The searches of one loop, which share what they have learnt and what they may cost."""
 
+import sys
 import weakref
 from collections.abc import Mapping
 
+from .budget import MAX_CENSUS_BLOCKS, Budget
 from .buffers import torch_overrides_off
 from .census import census_candidates, explore_unrooted
+from .collector import collector_paused
 from .diff import find_holders
 from .examine import examine
 from .holder import Holder, SourceLine
 from .process import count_exit_callbacks, explore_process
-from .raw import collector_paused
 from .roots import subjects_of
 from .snapshot import Snapshot
 from .usage import as_row
@@ -19,15 +21,21 @@ from .walk import Walk
 class Searcher:
     def __init__(self) -> None:
         self.cut_short = ""  # what a budget left unsearched, as a sentence
+        self._budget = Budget()
+        self._extents: set[bool] = set()  # the values of `whole_process` so far
         self._lines: dict[str, tuple[SourceLine, ...]] = {}
         self._taken: list[weakref.ref[Snapshot]] = []
 
     def snapshot(self, roots: Mapping[str, object], *, whole_process: bool = False) -> Snapshot:
         """Count what the roots reach and, with `whole_process`, all else that Python can see."""
         with collector_paused(), torch_overrides_off():
+            has_census = whole_process and sys.getallocatedblocks() <= MAX_CENSUS_BLOCKS
             # Listed first, so that the census leaves out the search's own objects.
-            candidates = census_candidates() if whole_process else []
-            walk = Walk()
+            candidates = census_candidates() if has_census else []
+            is_first = whole_process not in self._extents
+            self._budget.begin(whole_process=whole_process, is_first=is_first)
+            walk = Walk(self._budget)
+            walk.extent.lacks_census = whole_process and not has_census
             try:
                 walk.seen.update({id(roots): roots, id(candidates): candidates})
                 walk.explore((name, [value]) for name, value in roots.items())
@@ -40,6 +48,8 @@ class Searcher:
                 # Freed here, so that they do not count towards the collector's next run.
                 walk.seen.clear()
                 del walk, candidates
+        self._extents.add(whole_process)
+        self.cut_short = snapshot.extent.describe()
         # The code may be out of sight by now, as after the function with the loop has returned.
         self._lines |= snapshot.lines
         snapshot.lines.update(self._lines)
@@ -64,9 +74,10 @@ def take_snapshot(roots: Mapping[str, object], *, whole_process: bool = False) -
 def _summarise(walk: Walk, whole_process: bool) -> Snapshot:
     return Snapshot(
         whole_process=whole_process,
-        rows={path: as_row(usage) for path, usage in walk.usage.items()},
+        rows={path: as_row(walk.estimate(path)) for path in walk.usage},
         roles=walk.roles,
         graphs=walk.graphs.summaries() if walk.graphs else {},
         inner_edges=walk.graphs.inner_edges if walk.graphs else (),
+        extent=walk.extent,
         exit_callbacks=count_exit_callbacks(),
     )

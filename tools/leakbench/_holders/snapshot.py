@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from .extent import Extent
 from .graphs import GraphSummary
 from .holder import SourceLine
 from .usage import NOTHING, Usage
@@ -27,6 +28,7 @@ class Snapshot:
     graphs: Mapping[str, GraphSummary]
     inner_edges: Sequence[int]
     exit_callbacks: int
+    extent: Extent
     # Worked out only for the paths that have grown since an earlier snapshot.
     fills: dict[str, Fill] = field(default_factory=dict)
     lines: dict[str, tuple[SourceLine, ...]] = field(default_factory=dict)

@@ -1,20 +1,31 @@
 """Walk from roots through everything that they reach, and count each object under one path."""
 
 import gc
-from collections import OrderedDict, defaultdict, deque
-from collections.abc import Iterable
-from contextlib import suppress
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from types import FunctionType, ModuleType
 from typing import Any
 
 from . import paths
-from .buffers import Buffers, tensor_field
-from .contents import Steps, add_attributes, add_entries, add_scopes, add_variables
+from .budget import (
+    BATCH_WORK,
+    MAX_ITEMS,
+    MAX_VISITS,
+    MAX_WORK,
+    MEDIUM,
+    TENSOR_WORK,
+    Budget,
+)
+from .buffers import Buffers, has_own_dispatch, tensor_field
+from .contents import Steps, add_attributes, add_entries, add_items, add_scopes, add_variables
+from .extent import Extent
 from .graphs import Edge, Graphs
 from .layout import Layout, Shape, layout_of
 from .origin import is_user_class, is_user_namespace
-from .raw import class_name, class_namespace, loaded_namespace, module_namespace
+from .raw import class_name, class_namespace, loaded_namespace, module_namespace, refusal
 from .scopes import global_variables
+from .skim import Skim
 from .usage import Usage
 
 _NUMBERS = frozenset(map(id, (type(None), bool, int, float, complex)))
@@ -32,7 +43,11 @@ _TENSOR_HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
 class Walk:
     """Breadth first, so the shortest name wins. All objects at a path are handled as a batch."""
 
-    def __init__(self) -> None:
+    def __init__(self, budget: Budget) -> None:
+        self.budget = budget
+        self.extent = Extent()
+        self._work = 0
+        self._visits: Counter[str] = Counter()
         self.seen: dict[int, Any] = {}
         self.usage: defaultdict[str, Usage] = defaultdict(Usage)
         self.objects: defaultdict[str, list[Any]] = defaultdict(list)
@@ -64,6 +79,14 @@ class Walk:
             else:
                 self._walk_graphs()
 
+    def estimate(self, path: str) -> Usage:
+        """What a path holds, with the items that a sample has passed over."""
+        usage, stride = self.usage[path], self.extent.stride(path)
+        if stride == 1:
+            return usage
+        is_chain = self.graphs is not None and self.graphs.is_chain(path)
+        return usage.for_sample(stride, is_chain=is_chain)
+
     def layout(self, cls: type) -> Layout:
         layout = self._layouts.get(id(cls))
         if layout is None:
@@ -78,15 +101,65 @@ class Walk:
                 fresh.append(each)
         return fresh
 
-    def _enqueue(self, path: str, objects: Iterable[Any]) -> None:
+    @property
+    def work(self) -> int:
+        return self._work + len(self.seen)
+
+    def _enqueue(self, path: str, objects: list[Any]) -> None:
+        if len(objects) > MEDIUM:
+            stride = self.budget.plan(path, len(objects), self.work, may_skim=False).stride(
+                len(objects)
+            )
+            objects = self._sample(path, objects, stride)
         if fresh := self._claim(objects):
             self._queue.append((path, fresh))
 
+    def _thin_out(self, path: str, step: str, values: list[Any]) -> tuple[list[Any], int]:
+        """Skim a data set and sample what else is too many. Returns the sample and its stride."""
+        inside = paths.extend(path, step)
+        plan = self.budget.plan(inside, len(values), self.work, may_skim=step == paths.ITEM)
+        if len(values) >= MAX_ITEMS:
+            self.extent.partial.add(inside)
+        if plan.skimmed:
+            self.extent.plans[path] = plan.skimmed
+            self._skim(path, values, Skim(plan, self.layout, self.seen))
+        stride = plan.stride(len(values))
+        return self._sample(inside, values[plan.skimmed :], stride), stride
+
+    def _sample(self, path: str, values: list[Any], stride: int) -> list[Any]:
+        if stride == 1:
+            return values
+        self.extent.strides[path] = stride
+        # Neighbours stay together, since a dict's keys and values alternate.
+        return list(
+            chain.from_iterable(zip(values[:: 2 * stride], values[1 :: 2 * stride], strict=False))
+        )
+
+    def _skim(self, container: str, items: list[Any], skim: Skim) -> None:
+        path = f"{container}{paths.SKIMMED}{paths.END}"
+        is_whole = skim.run(items, self.budget.allowance)
+        self.budget.spend(skim.done + skim.inner)
+        self.budget.passed_over |= skim.classes
+        self.extent.plans[path] = -1 if is_whole else skim.done
+        if not is_whole:
+            self.extent.partial.add(path)
+        self.usage[container].filled += skim.filled
+        self.usage[path].items += skim.inner
+        for depth, objects in skim.standing_out():
+            self._enqueue(path + f"{paths.ITEM}{paths.END}" * depth, objects)
+
     def _expand(self, path: str, objects: list[Any]) -> None:
+        self._work += BATCH_WORK
+        self._visits[path] += 1
+        if self.work > MAX_WORK or self._visits[path] > MAX_VISITS:
+            self.extent.left_out.add(path)
+            return
         self.objects[path] += objects
         by_class = defaultdict(list)
         for each in objects:
             by_class[id(type(each))].append(each)
+        if self.extent.strides and self.extent.stride(path) > 1:
+            self.budget.passed_over.update(by_class)
         for batch in by_class.values():
             layout = self.layout(type(batch[0]))
             if layout.shape is Shape.NAMESPACE:
@@ -119,10 +192,9 @@ class Walk:
         if layout.length_of is not None:
             usage.items += sum(map(layout.length_of, batch))
         if shape is Shape.MAPPING:
-            parts += add_entries(steps, batch, name_keys=True)
+            parts += add_entries(steps, batch)
         elif shape is Shape.SEQUENCE:
-            # One C call, which no other thread can interrupt and no subclass can override.
-            steps[paths.ITEM] += gc.get_referents(*batch)
+            add_items(steps, batch, layout.iterator_of)
         elif shape is Shape.NATIVE:
             parts += self._open_native(steps, batch, parts, usage)
         elif shape in _SCOPES:
@@ -137,12 +209,15 @@ class Walk:
     def _follow(self, path: str, steps: Steps, parts: list[Any], *, in_network: bool) -> None:
         if parts:
             self._count_parts(path, parts)
-        seen, small = self.seen, []
+        seen = self.seen
         # Named steps go first: the collector's list of referents repeats the attributes.
         if paths.ITEM in steps:
             steps[paths.ITEM] = steps.pop(paths.ITEM)
         for step, values in steps.items():
-            large, known = [], len(seen)
+            values, stride = (
+                self._thin_out(path, step, values) if len(values) > MEDIUM else (values, 1)
+            )
+            small, large, known = [], [], len(seen)
             for value in values:
                 if id(value) in seen:
                     continue
@@ -153,7 +228,9 @@ class Walk:
                 else:
                     large.append(value)
             if step == paths.ITEM:
-                self.usage[path].filled += len(seen) - known
+                self.usage[path].filled += (len(seen) - known) * stride
+            if small:
+                self.usage[path].object_bytes += sum([it.__sizeof__() for it in small]) * stride
             if not large:
                 continue
             if in_network and self.layout(type(large[0])).shape is Shape.NETWORK:
@@ -161,8 +238,6 @@ class Walk:
                 self._queue.appendleft((f"{path}{step}{paths.END}", large))
             else:
                 self._queue.append((paths.extend(path, step), large))
-        if small:
-            self.usage[path].object_bytes += sum([each.__sizeof__() for each in small])
 
     def _count_parts(self, path: str, parts: list[Any]) -> None:
         for part in self._claim(parts):
@@ -181,7 +256,7 @@ class Walk:
             if type(value) is list or type(value) is dict:
                 inner.append(value)
                 usage.items += len(value)
-                steps[paths.ITEM] += gc.get_referents(value)
+                add_items(steps, [value], iter if type(value) is list else _entries)
             else:
                 steps[paths.ITEM].append(value)
         return inner
@@ -190,6 +265,7 @@ class Walk:
         usage = self.usage[path]
         # A view's base is no tensor that the user kept, and its storage is the view's.
         is_base = paths.last_step(path) == _BASE
+        self._work += TENSOR_WORK * len(batch)
         for each in batch:
             if shape is Shape.TENSOR:
                 if not is_base:
@@ -206,7 +282,10 @@ class Walk:
 
     def _open_tensor(self, path: str, steps: Steps, tensor: Any) -> None:
         # torch refuses to give the node of some views whose base has since been modified.
-        with suppress(RuntimeError):
+        with refusal(RuntimeError):
+            # Asking a view for its node may replay the operation that made it.
+            if has_own_dispatch(tensor) and tensor_field(tensor, "_is_view")():
+                return
             node = tensor_field(tensor, "grad_fn")
             if node is not None:
                 self._edges[_graph_path(path)].append((node, tensor_field(tensor, "output_nr")))
@@ -282,6 +361,10 @@ class Walk:
                     self._enqueue(paths.root(f"{name}.{variable}"), [each])
             else:
                 self._enqueue(paths.root(name), [value])
+
+
+def _entries(mapping: dict[Any, Any]) -> Iterator[Any]:
+    return chain.from_iterable(mapping.items())
 
 
 def _graph_path(path: str) -> str:
