@@ -51,9 +51,7 @@ def _holder(pile: Pile, before: Snapshot, after: Snapshot, steps: int) -> Holder
         if others:
             gain += f" (also held by {', '.join(_variable(other) for other in others[:3])})"
     shown = paths.display(path)
-    # Nodes outside autograd, behind no new tensor, are XLA's operations awaiting a sync.
-    is_lazy_chain = paths.GRAPH not in path and pile.gain.tensors <= 0
-    evidence = evidence_for(path, pile, before, after, is_chain=is_chain or is_lazy_chain)
+    evidence = evidence_for(path, pile, before, after, is_chain=is_chain)
     if pile.objects > 0 and path.startswith(UNROOTED_PREFIX):
         if path == pile.path:
             shown += _attributes(inside)
@@ -68,7 +66,7 @@ def _holder(pile: Pile, before: Snapshot, after: Snapshot, steps: int) -> Holder
         evidence,
         bound_of(pile, before, after, steps),
         after.lines.get(pile.owner, ()),
-        most_bytes(pile.gain, is_lazy=is_lazy_chain) / steps,
+        most_bytes(pile.gain, is_lazy=evidence == "pending-sync") / steps,
     )
 
 

@@ -44,12 +44,18 @@ class Entries:
         stacks = [(it != threading.get_ident(), frame) for it, frame in thread_frames().items()]
         for in_other_thread, innermost in stacks + [(False, frame) for frame in given]:
             above: list[Scope] = []
+            called: list[Scope] = []
             for frame, variables in stack_variables(innermost):
                 if id(frame) in added:
                     break
                 added.add(id(frame))
                 scope = self._frame_scope(frame, variables, in_other_thread)
                 if is_user_file(frame.f_code.co_filename):
+                    # What a loop or a library calls is repeated as a whole, and not only its loop.
+                    if _current_loop(scope) or above:
+                        for callee in called:
+                            callee.is_called_again = callee.code.co_name != "<module>"
+                    called.append(scope)
                     self.users.append(scope)
                     self.libraries += [(it, scope) for it in above]
                     above = []
@@ -76,13 +82,20 @@ class Entries:
         return called - used
 
 
+def _current_loop(scope: Scope) -> ast.AST | None:
+    loops = (it for it in scope.nodes if isinstance(it, _LOOPS))
+    return next(
+        (it for it in loops if it.lineno <= (scope.line or 0) <= (it.end_lineno or 0)), None
+    )
+
+
 def repeated_nodes(scope: Scope) -> list[ast.AST]:
     """The part of running code that is being repeated: its outermost loop, if it is in one."""
-    if scope.line is None:
+    if scope.line is None or scope.is_called_again:
         return scope.nodes
     line, loops = scope.line, [it for it in scope.nodes if isinstance(it, _LOOPS)]
-    if current := [it for it in loops if it.lineno <= line <= (it.end_lineno or 0)]:
-        return list(own_nodes(current[:1]))
+    if current := _current_loop(scope):
+        return list(own_nodes([current]))
     if scope.code.co_name != "<module>":
         return scope.nodes
     # A script is inside a call that does the work, or its last loop has just ended.

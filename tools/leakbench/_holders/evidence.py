@@ -29,6 +29,8 @@ def evidence_for(
         "descriptors": gain.descriptors > 0,
         "hooks": _HOOK_TABLE.search(pile.owner) is not None,
         "optimizer": "optimizer" in roles and max(pile.items, pile.objects) > 0,
+        # Nodes outside autograd, behind no new tensor, are XLA's operations.
+        "pending-sync": gain.nodes > 0 and paths.GRAPH not in path and gain.tensors <= 0,
         "graph-chain": gain.nodes > 0 and is_chain,
         "cache": "cache" in roles,
         "graph-list": gain.nodes > 0,

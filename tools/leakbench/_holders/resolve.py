@@ -47,6 +47,7 @@ class Scope:
     variables: Mapping[str, list[Any]]
     line: int | None = None  # where it is, if it is running
     in_other_thread: bool = False
+    is_called_again: bool = False
     enclosing: "Scope | None" = field(default=None, repr=False)
 
     @cached_property

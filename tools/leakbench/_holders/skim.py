@@ -123,7 +123,6 @@ class Skim:
 def _metaclasses_are_plain() -> bool:
     """Whether classes can go in a set without running the user's code. That is faster than `id`."""
     return not any(
-        is_user_class(metaclass)
-        and not {"__hash__", "__eq__"}.isdisjoint(class_namespace(metaclass))
-        for metaclass in all_classes(type).values()
+        is_user_class(it) and not {"__hash__", "__eq__"}.isdisjoint(class_namespace(it))
+        for it in all_classes(type).values()
     )

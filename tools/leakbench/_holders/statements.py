@@ -119,8 +119,8 @@ class Target:
                     pending += [(callee, site, depth + 1) for callee in callees]
             if is_users:
                 pending += [(inner, caller, depth + 1) for inner in scope.nested()]
-        # With code left unread, there may be another statement.
-        return [] if pending else found
+        # In code left unread there may be another statement. The user's own was read first.
+        return [it for it in found if it.users is it] if pending else found
 
     def _near_variables(self, scope: Scope) -> Iterator[str]:
         for name, values in scope.variables.items():
