@@ -25,6 +25,7 @@ class Measured:
     searched: Literal["", "names", "process"]
     explained: bool  # the holders account for the growth
     has_garbage: bool  # that the running collector frees
+    is_collectable: bool  # by a collection, whether or not the collector runs
     runs_out: str
 
 

@@ -1,6 +1,7 @@
 """How far `check` goes: until its patience is spent, and never past its limits."""
 
 import time
+from collections.abc import Callable
 
 from .._base.units import GIB
 from . import headroom
@@ -14,7 +15,9 @@ _HALF = (0.5, "half")
 # A verdict that is there after 600 steps may be wrong about an epoch of 5,000. So cheap steps go
 # on, for two such epochs, or for this much processor time, which a busy machine does not change.
 PATIENCE_STEPS = 12_000
-PATIENCE_SECONDS = 2.0
+PATIENCE_SECONDS = 1.5
+# Steps that mostly wait use no processor time. Even on a busy machine, others seldom get here.
+PATIENCE_WALL_SECONDS = 4 * PATIENCE_SECONDS
 PATIENCE_BYTES = 1 * GIB
 
 
@@ -25,7 +28,14 @@ class Budget:
         self._allowed: dict[str, float] = {}
         self._resources = (0.0, "")
         self._gained = 0.0
-        self.step_seconds = 0.0  # of processor time, in the user's steps
+        self._cpu_seconds = self._wall_seconds = 0.0  # of the user's steps
+
+    def time(self, step: Callable[[], object]) -> None:
+        started, cpu_started = time.perf_counter(), time.process_time()
+        step()
+        seconds = time.perf_counter() - started
+        self._wall_seconds += seconds
+        self._cpu_seconds += min(time.process_time() - cpu_started, seconds)  # on any cores
 
     def weigh(self, sampler: Sampler) -> None:
         """Call after each reading."""
@@ -47,7 +57,8 @@ class Budget:
     def patience_used(self, steps: int) -> float:
         return max(
             steps / PATIENCE_STEPS,
-            self.step_seconds / PATIENCE_SECONDS,
+            self._cpu_seconds / PATIENCE_SECONDS,
+            self._wall_seconds / PATIENCE_WALL_SECONDS,
             self._gained / PATIENCE_BYTES,
             2 * self._resources[0],
         )

@@ -6,7 +6,6 @@ import functools
 import inspect
 import math
 import numbers
-import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -103,7 +102,7 @@ def _run(
         return monitor.decide("finished", least_steps=max(least, CLEAN_STEPS))
 
     _refuse_lazy(step())
-    is_nearly_spent = has_had_verdict = False
+    has_had_verdict, marks = False, (False, 0)
     while True:
         was_read = monitor.step() or (
             budget.is_tight and monitor.sampler.sample(monitor.steps, force=True)
@@ -113,24 +112,22 @@ def _run(
             if board:
                 board.log(monitor.steps, monitor.sampler.latest)
         used, stopped = budget.used(monitor.steps)
-        if used >= 1 or monitor.look_is_due or (used >= _NEARLY and not is_nearly_spent):
-            is_nearly_spent = used >= _NEARLY
-            monitor.look(hurry=is_nearly_spent)
+        passed, marks = marks, (used >= _NEARLY, min(int(budget.patience_used(monitor.steps)), 2))
+        if used >= 1 or monitor.look_is_due or marks > passed:
+            monitor.look(hurry=used >= _NEARLY)
             decision = decide()
             has_had_verdict |= decision.verdict is not Verdict.INCONCLUSIVE
             if used >= 1 or _is_enough(monitor, decision, budget):
                 advice = _advice(decision, budget, monitor.steps, least)
                 return monitor.result(decision, stopped, advice, "finished")
-        started = time.thread_time()
         try:
-            step()
+            budget.time(step)
         except Exception as error:
             # Data and schedules run out. Steps beyond a verdict were our wish, not the user's.
             if not has_had_verdict:
                 raise
             note = f"Step {monitor.steps + 1:,} raised {type(error).__name__}, so it was the last."
             return monitor.result(decide(), "the step raised", [note], "finished")
-        budget.step_seconds += time.thread_time() - started
 
 
 def _is_enough(monitor: Monitor, decision: Decision, budget: Budget) -> bool:

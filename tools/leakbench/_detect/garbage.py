@@ -2,6 +2,7 @@
 
 import gc
 import sys
+from dataclasses import replace
 
 from .._judge.evidence import Garbage
 from .._meters.table import METERS, Noise
@@ -24,29 +25,45 @@ def collected_meter(meter: str) -> str:
 class Collections:
     def __init__(self, sensors: Sensors) -> None:
         self.freed: int | None = None  # by the first collection
-        self.garbage: Garbage | None = None  # where the running collector frees a good part
+        self.frees_much = False  # of what had been gained by then
         self.step = 0  # of the last one
         self._sensors = sensors
+        self._garbage: Garbage | None = None
+        self._awaited = (0, 0)  # the generation that holds the garbage, and its runs so far
 
-    def ask(self, meter: str) -> None:
+    @property
+    def garbage(self) -> Garbage | None:
+        """Where the running collector frees a good part of the growth."""
+        generation, runs = self._awaited
+        if self._garbage and self._garbage.may_not_fit and _runs(generation) > runs:
+            self._garbage = replace(self._garbage, may_not_fit=False)
+        return self._garbage
+
+    def ask(self, meter: str, gained: float) -> None:
         """What a collection frees, where the job has none. The traces go on as if it had none."""
         if self.freed is None:
             with self._sensors.aside():
-                self.freed = sum(self._collect(meter, generation)[0] for generation in range(3))
+                self.freed = self._collect(meter, 2)[0]
+            self.frees_much = self.freed > _SHARE * gained
 
     def collect(self, step: int, meter: str, gained: float) -> None:
-        """Do now what the running collector would do later."""
-        self.step = step
-        meter = self.garbage.meter if self.garbage else meter
-        by_generation = [self._collect(meter, generation) for generation in range(3)]
-        freed = sum(size for size, _ in by_generation)
-        self.freed = freed if self.freed is None else self.freed
-        if self.garbage is None and freed <= _SHARE * gained:
+        """Do now what the running collector would do later, unless that might save the job."""
+        garbage = self.garbage
+        if not collector_runs() or step == self.step or (garbage and garbage.may_not_fit):
             return
-        earlier = self.garbage.after_collections[-2:] if self.garbage else ()
-        point = step, self._sensors.read_afresh()[meter]
-        fits = self.garbage.fits if self.garbage else _fits(meter, by_generation)
-        self.garbage = Garbage(meter, [*earlier, point], fits)
+        self.step, meter = step, garbage.meter if garbage else meter
+        by_generation = [self._collect(meter, generation) for generation in range(3)]
+        points = [(step, self._sensors.read_afresh()[meter])]
+        if garbage:
+            self._garbage = Garbage(meter, [*garbage.after_collections[-2:], *points])
+            return
+        self.freed = sum(size for size, _ in by_generation)
+        self.frees_much = self.freed > _SHARE * gained
+        if self.frees_much:
+            pile, generation = _largest_pile(by_generation)
+            outlook = headroom.outlook({meter: pile})
+            self._garbage = Garbage(meter, points, outlook is not None and outlook.steps < 1)
+            self._awaited = generation, _runs(generation)
 
     def _collect(self, meter: str, generation: int) -> tuple[int, int]:
         """The bytes and the objects that it frees."""
@@ -55,14 +72,16 @@ class Collections:
         return max(before - self._sensors.read_afresh()[meter], 0), objects
 
 
-def _fits(meter: str, by_generation: list[tuple[int, int]]) -> bool:
-    """The collector counts objects, not bytes: see how many bytes it would let pile up."""
+def _runs(generation: int) -> int:
+    return sum(it["collections"] for it in gc.get_stats()[generation:])
+
+
+def _largest_pile(by_generation: list[tuple[int, int]]) -> tuple[float, int]:
+    """The most bytes that could wait for the collector, and in which generation."""
     young, middle, _ = gc.get_threshold()
-    # The oldest generation waits until it has grown by a quarter. About half of all blocks are
-    # objects that the collector tracks, and listing them would take memory.
+    # The oldest waits until it has grown by a quarter, and about half of all blocks are in it.
     waits = young, young * middle, max(young * middle, sys.getallocatedblocks() / 8)
-    pile = max(
-        size / max(n, 1) * wait for (size, n), wait in zip(by_generation, waits, strict=True)
+    return max(
+        (size / max(objects, 1) * waits[generation], generation)
+        for generation, (size, objects) in enumerate(by_generation)
     )
-    outlook = headroom.outlook({meter: pile})
-    return outlook is None or outlook.steps >= 1

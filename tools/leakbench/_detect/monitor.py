@@ -121,9 +121,11 @@ class Monitor:
 
     def _investigate(self, hurry: bool) -> None:
         search, collections = self.search, self.search.collections
+        garbage = collections.garbage
+        garbage = None if garbage and garbage.may_not_fit else garbage
         is_at_trough, self._is_at_trough = self._is_at_trough, False
         decision = self.decide()
-        if garbage := collections.garbage:
+        if garbage:
             is_open = self._finding().rising or decision.verdict is not Verdict.CLEAN
             if not is_open or self.steps < (1.1 if hurry else 1.5) * collections.step:
                 return
@@ -142,7 +144,7 @@ class Monitor:
         if not search.is_due(self.steps, finding, meter, is_sure=is_sure):
             return None
         level = self.sampler.latest[meter]
-        if collections.garbage and collections.garbage.meter == meter:
+        if garbage and collections.garbage and garbage.meter == meter:
             level = collections.garbage.after_collections[-1][1]
         elif not is_at_trough and self._waits_for_trough(meter, growth):
             return None
@@ -273,6 +275,7 @@ class Monitor:
                 searched="" if not found else "process" if found.covers_process else "names",
                 explained=bool(found and found.cause.is_named),
                 has_garbage=search.collections.garbage is not None,
+                is_collectable=search.collections.frees_much,
                 runs_out=outlook.resource if outlook else "",
             ),
         )

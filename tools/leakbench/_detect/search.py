@@ -41,6 +41,10 @@ class Found:
         return is_beneath_a_cycle or has_filled or (has_changed and step >= 2 * self.step)
 
 
+def _gained(growth: Growth) -> float:
+    return (growth.per_step or 0) * growth.lasted
+
+
 def _has_risen_since(base: _Base, growth: Growth) -> bool:
     return growth.last_rise is None or growth.last_rise.end > base.step
 
@@ -100,7 +104,7 @@ class Search:
             return None
         is_whole = sum(it.most_bytes_per_step for it in found.holders) >= 0.75 * rate
         if found.covers_process or (found.cause.is_named and is_whole):
-            return self._finish(meter)
+            return self._finish(meter, growth)
         if not is_sure:
             return None
         had_garbage = self.collections.garbage is not None
@@ -108,14 +112,12 @@ class Search:
         if self.collections.garbage and not had_garbage:
             return self._drop_base()  # the next collection shows whether there is more to it
         if found.cause.is_named and not found.cause.excuses:
-            return self._finish(meter)
+            return self._finish(meter, growth)
         self._whole_process = True
         return self.mark(step, level)
 
     def collect(self, step: int, meter: str, growth: Growth) -> None:
-        if collector_runs() and step != self.collections.step:
-            gained = (growth.per_step or 0) * growth.lasted
-            self.collections.collect(step, collected_meter(meter), gained)
+        self.collections.collect(step, collected_meter(meter), _gained(growth))
 
     def mark(self, step: int, level: int) -> None:
         """Take the snapshot that later growth is compared with."""
@@ -164,11 +166,11 @@ class Search:
             self.failure = type(error).__name__
             return None
 
-    def _finish(self, meter: str) -> None:
+    def _finish(self, meter: str, growth: Growth) -> None:
         self.is_done = True
         self._drop_base()
         if self._whole_process and not collector_runs():
-            self.collections.ask(collected_meter(meter))
+            self.collections.ask(collected_meter(meter), _gained(growth))
 
     def _drop_base(self) -> None:
         if self._base:

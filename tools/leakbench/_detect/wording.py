@@ -121,17 +121,16 @@ def _holder_rows(answer: Answer, measured: Measured) -> Rows:
     elif measured.searched and not measured.explained and answer.meter != "resident":
         rest = "for the rest, " if answer.holders else ""
         yield "holder", rest + _SEARCHED[measured.searched]
-    freed, gained = answer.collectable_bytes, _gained(answer, measured)
-    if freed is not None and freed > gained / 4 and not measured.has_garbage:
-        yield "gc", f"the collector is off, and gc.collect() frees {format_bytes(freed)}"
-    elif freed is not None and not measured.has_garbage:
+    freed = None if measured.has_garbage else answer.collectable_bytes
+    if freed is not None and measured.is_collectable:
+        yield (
+            "gc",
+            f"the collector is off, and gc.collect() frees it: {format_bytes(freed)} when tried",
+        )
+    elif freed is not None:
         yield "gc", "gc.collect() does not free it"
     elif measured.explained and answer.holders and answer.holders[0].evidence != "unrooted":
         yield "gc", "it is still referred to, so gc.collect() cannot free it"
-
-
-def _gained(answer: Answer, measured: Measured) -> int:
-    return measured.latest[answer.meter] - measured.baseline[answer.meter]
 
 
 def _growth_rows(answer: Answer, measured: Measured) -> Rows:
@@ -148,8 +147,8 @@ def _growth_rows(answer: Answer, measured: Measured) -> Rows:
         yield (
             "limits",
             (
-                f"a leak above {format_bytes(answer.smallest_leak)} a {unit} would have shown, if it "
-                f"comes at least every {quiet:,} {unit}s and does not start later"
+                f"a leak above {format_bytes(answer.smallest_leak)} a {unit} would have shown, "
+                f"if it comes at least every {quiet:,} {unit}s and does not start later"
             ),
         )
     elif answer.verdict is Verdict.LEAK and answer.ending != "out_of_memory" and not answer.reason:
@@ -201,7 +200,8 @@ def _clean_notes(answer: Answer, measured: Measured) -> Iterator[str]:
         height, length = format_bytes(growth.cycle.height), _rounded(growth.cycle.length)
         yield f"It rises by up to {height} and falls back, within about {length} {unit}s."
     elif growth.trend == "flat" and (rise := growth.last_rise):
-        yield f"It rose by {format_bytes(rise.size)}, and has been level since {unit} {rise.end:,}."
+        kept = format_bytes(measured.latest[answer.meter] - measured.baseline[answer.meter])
+        yield f"It has been level since {unit} {rise.end:,}, at {kept} above where it began."
     if "workers" in growths and (smallest := growths["workers"].smallest):
         yield f"In workers, a leak above {format_bytes(smallest)} a {unit} would have shown."
     elif "workers" in measured.traces:

@@ -17,11 +17,13 @@ def cause_of(holders: Sequence[Holder], bytes_per_step: float, exempt: Sequence[
     at_most = sum(it.most_bytes_per_step for it in holders)
     open_ended = sum(it.most_bytes_per_step for it in others)
     unexcused = bytes_per_step - sum(it.bytes_per_step or 0 for it in excused)
+    excused_at_most = sum(it.most_bytes_per_step for it in excused)
+    beyond = max(bytes_per_step - excused_at_most, 0)
     return Cause(
-        is_named=explains(holders, bytes_per_step),
+        is_named=explains(others, beyond) or (bool(excused) and beyond < bytes_per_step / 10),
         # A batch that happens to be larger looks like a holder, but the meters do not bear it out.
         open_ended=open_ended if unexcused > open_ended / 4 else 0,
-        excused_at_most=sum(it.most_bytes_per_step for it in excused),
+        excused_at_most=excused_at_most,
         excuses_handles=any(it.evidence in ("threads", "descriptors") for it in excused),
         steps_to_fill=max(
             ((it.capacity - it.items) / it.items_per_step for it in bounds), default=0
@@ -44,7 +46,8 @@ def _excuse(holder: Holder, measured_share: float, exempt: Sequence[str]) -> str
         return f"{holder.path} is ignored, as asked: {holder.gain}."
     if not holder.bound:
         return f"{holder.path} is pytest's own capture, and ends with the test."
-    # The meters see all of an item, and the search only a part.
-    gain = max(holder.most_bytes_per_step * min(measured_share, 1), holder.bytes_per_step or 0)
+    # The meters see all of an item and the search only a part, but they may see more besides.
+    measured = holder.most_bytes_per_step * measured_share if measured_share <= 1 else 0
+    gain = max(measured, holder.bytes_per_step or 0)
     size = format_bytes(holder.bound.capacity * gain / holder.bound.items_per_step)
     return f"{holder.path} stops at {holder.bound.capacity:,} items, about {size}."

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from .._meters.table import METERS, label_of
-from .evidence import Cause, Evidence
+from .evidence import Cause, Evidence, Garbage
 from .growth import Growth
 from .limits import LEAK_STEPS, NATIVE_SET_UP, NATIVE_SURGE_STEPS, STRAIGHT, WARNING_PER_STEP
 from .verdict import Finding, Verdict
@@ -23,9 +23,8 @@ class Decision:
 
 def decide(finding: Finding, evidence: Evidence) -> Decision:
     if garbage := evidence.garbage:
-        if not garbage.fits:
-            reason = "it is garbage, but memory would run out before the collector comes by"
-            return Decision(Verdict.LEAK, finding, reason)
+        if garbage.may_not_fit:
+            return _awaiting_collector(finding, evidence, garbage)
         beneath = garbage.growth_beneath(finding.limits[garbage.meter])
         finding = finding.with_growth(garbage.meter, beneath)
     if not finding.rising:
@@ -47,6 +46,20 @@ def decide(finding: Finding, evidence: Evidence) -> Decision:
         finding = finding.with_growth(finding.meter, flat)
         return _without_growth(finding, evidence, finding.doubt)
     return Decision(Verdict.INCONCLUSIVE, finding, finding.doubt)
+
+
+def _awaiting_collector(finding: Finding, evidence: Evidence, garbage: Garbage) -> Decision:
+    waited = evidence.steps - garbage.after_collections[-1][0]
+    if evidence.ending == "out_of_memory" or _is_urgent(evidence, waited):
+        reason = "it is garbage, but memory runs out before the collector comes by"
+        return Decision(Verdict.LEAK, finding, reason)
+    reason = "it is garbage, and memory may run out before the collector comes by"
+    return Decision(Verdict.INCONCLUSIVE, finding, reason, provisional=bool(finding.growing))
+
+
+def _is_urgent(evidence: Evidence, lasted: int) -> bool:
+    """Whether this growth has taken a quarter of the memory that was free."""
+    return evidence.steps_left < 3 * lasted
 
 
 def _without_growth(
@@ -79,7 +92,7 @@ def _with_growth(finding: Finding, evidence: Evidence) -> Decision:
         return Decision(Verdict.INCONCLUSIVE, finding, f"{label_of(name)}: {doubts[name]}")
     lasted = max(finding.growths[name].lasted for name, doubt in doubts.items() if not doubt)
     # With memory this short, there is no waiting for an epoch to end.
-    is_urgent = evidence.steps_left < 3 * lasted
+    is_urgent = _is_urgent(evidence, lasted)
     needed = min(evidence.leak_steps, LEAK_STEPS) if is_urgent else evidence.leak_steps
     if evidence.steps >= needed and lasted >= 0.75 * needed:  # less its warm-up
         return Decision(Verdict.LEAK, finding)

@@ -27,7 +27,8 @@ class Garbage:
 
     meter: str
     after_collections: Sequence[tuple[int, int]]  # step, reading
-    fits: bool = True  # the collector comes by before memory runs out
+    # The collector counts objects and not bytes, so it may come by only after memory has run out.
+    may_not_fit: bool = False
 
     def growth_beneath(self, limits: Limits) -> Growth:
         """The growth of what no collection frees."""

@@ -130,11 +130,14 @@ def _growing(floor: Floor, start: float, limits: Limits, flat: Growth, now: int)
     since = start
     while since > floor.start and floor.slope(since - third, since) > limits.per_step / 2:
         since -= third
-    is_straight = _is_straight(slopes)
+    is_straight, rhythm = _is_straight(slopes), flat.rhythm
+    if rhythm and not rate / ALIKE < rhythm.jump / rhythm.every < rate * ALIKE:
+        rhythm = None  # a few jumps on top of something else
     return replace(
         flat,
         trend="growing",
         per_step=rate,
+        rhythm=rhythm,
         smallest=max(limits.per_step, floor.noise / max(floor.end - start, 1)),
         lasted=now - round(max(since, floor.start)) + 1,
         is_straight=is_straight,
@@ -178,7 +181,8 @@ def _rhythm(rises: Sequence[Rise], floor: Floor, cycle: Cycle) -> Rhythm | None:
     if len(jumps) < 2 or sum(it.size for it in jumps) < 0.75 * sum(it.size for it in rises):
         return None
     every = (jumps[-1].start - jumps[0].start) / (len(jumps) - 1)
-    if median(it.end - it.start for it in jumps) >= every / 3 or every <= 1.5 * cycle.length:
+    rising = sum(it.end - it.start for it in jumps) / len(jumps)
+    if rising >= every / 3 or every <= 1.5 * cycle.length:
         return None
     return Rhythm(sum(it.size for it in jumps) / len(jumps), every)
 
