@@ -1,11 +1,13 @@
 import collections
 import gc
 import json
+import logging
 import os
 import random
 import subprocess
 import sys
 import time
+from urllib.parse import unquote
 
 import pytest
 import torch
@@ -13,16 +15,16 @@ from torch import nn
 
 import leakbench
 from leakbench._base.errors import UsageError
-from leakbench._detect import headroom
+from leakbench._detect import budget, headroom
 from leakbench._records.store import read_records
 from support import environ
 
 KIB = 1024
-PATIENT = {"max_seconds": 3000}
+PATIENT = {"max_seconds": 3000, "max_steps": 1000}
 
 
 def check(step, **options):
-    return leakbench.check(step, **PATIENT, **options)
+    return leakbench.check(step, **PATIENT | options)
 
 
 def hoarder(size=4 * KIB, maxlen=None):
@@ -131,6 +133,81 @@ def test_garbage_that_piles_up_is_said_to_be_collectable():
     assert "gc.collect() frees" in str(result)
 
 
+IN_A_FRESH_PROCESS = """
+import collections, leakbench
+from leakbench._detect import budget, headroom
+headroom.free_memory = lambda: {free}
+class Knot:
+    def __init__(self):
+        self.me, self.load = self, bytes({size})
+recent, kept = collections.deque(maxlen={lives}), []
+def step():
+    recent.append(Knot())
+    scratch = [[] for _ in range({churn})]
+    kept.extend([bytes({kept})] if {kept} else [])
+print(leakbench.check(step, max_steps=2000, max_seconds=3000))
+"""
+
+
+@pytest.mark.parametrize(
+    ("loop", "words"),
+    [
+        ({"kept": 0}, ["clean after"]),
+        ({"kept": 1024}, ["leak after", "heap in use +1.", "holder  kept[*]"]),
+        (
+            {"size": 2**23, "lives": 1, "churn": 0, "free": 2**30},
+            ["leak after", "memory runs out before the collector"],
+        ),
+    ],
+)
+def test_garbage_is_no_leak_while_the_collector_keeps_up(loop, words):
+    usual = {"size": 16 * KIB, "lives": 50, "churn": 800, "kept": 0, "free": 2**36}
+    program = IN_A_FRESH_PROCESS.format(**usual | loop)
+    done = subprocess.run(
+        [sys.executable, "-c", program], env=environ(), capture_output=True, text=True
+    )
+    assert all(it in done.stdout for it in words), done.stdout + done.stderr
+
+
+def test_an_epoch_or_a_least_number_of_steps_is_taken_at_its_word(monkeypatch):
+    monkeypatch.setattr(budget, "PATIENCE_STEPS", 1)
+
+    def gathering():
+        outputs = []
+        return lambda: outputs.append(bytes(4 * KIB)) if len(outputs) < 900 else outputs.clear()
+
+    assert check(gathering()).verdict == "leak"
+    assert check(gathering(), epoch=900, max_steps=None).verdict == "clean"
+    assert check(int, min_steps=700).steps >= 700
+
+
+def test_a_step_that_runs_out_after_a_verdict_ends_the_check_and_before_one_raises():
+    result = check(iter(range(700)).__next__)
+    assert (result.verdict, result.steps) == ("clean", 700)
+    assert "Step 701 raised StopIteration" in str(result)
+    with pytest.raises(StopIteration):
+        check(iter(range(100)).__next__)
+
+
+def test_pytests_own_capture_is_not_the_users_leak():
+    log = logging.getLogger("train")
+    result = check(lambda: log.warning("loss %.3f", random.random()))
+    assert result.verdict == "clean", result
+    assert "pytest's own capture" in str(result)
+
+
+def test_a_flat_step_that_ran_out_of_time_says_which_argument_to_raise():
+    result = leakbench.check(lambda: time.sleep(0.02), max_seconds=0.5)
+    assert result.verdict == "inconclusive"
+    assert "For 232 steps, pass max_seconds=" in str(result)
+
+
+def test_in_a_notebook_a_result_shows_its_curve():
+    page = check(hoarder(), max_steps=100)._repr_html_()
+    assert "hoard[*]" in page
+    assert "<polyline" in unquote(page) or "<path" in unquote(page)
+
+
 def test_pages_touched_late_are_reported_and_are_no_leak():
     import mmap
 
@@ -199,6 +276,9 @@ def generator_step():
         (int, {"allow": -1}, "allow"),
         (int, {"allow": "lots"}, "not a size"),
         (int, {"max_steps": 0}, "max_steps"),
+        (int, {"epoch": 1.5}, "epoch"),
+        (int, {"min_steps": 10, "max_steps": 5}, "below"),
+        (int, {"ignore": [3]}, "ignore"),
         (int, {"max_seconds": float("nan")}, "max_seconds"),
         (int, {"count": "Tensor"}, "TensorBoard"),
         (os.getpid, {"lines": True}, "written in Python"),

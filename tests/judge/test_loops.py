@@ -1,5 +1,6 @@
 """Made-up loops through the real monitor and search: those that perf/judge_rates.py draws."""
 
+import gc
 import importlib
 import random
 import re
@@ -19,7 +20,9 @@ KIB, MIB = 2**10, 2**20
 def made(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "perf")
     monkeypatch.setattr(headroom, "left", lambda resource: 2**36)
-    return importlib.import_module("judge_loops")
+    gc.freeze()  # or each collection and census would go over all of pytest and torch
+    yield importlib.import_module("judge_loops")
+    gc.unfreeze()
 
 
 @pytest.fixture

@@ -29,14 +29,14 @@ class Collections:
         self.step = 0  # of the last one
         self._sensors = sensors
         self._garbage: Garbage | None = None
-        self._awaited = (0, 0)  # the generation that holds the garbage, and its runs so far
+        self._full_runs = 0  # of the collector, when it was last ours
 
     @property
     def garbage(self) -> Garbage | None:
         """Where the running collector frees a good part of the growth."""
-        generation, runs = self._awaited
-        if self._garbage and self._garbage.may_not_fit and _runs(generation) > runs:
-            self._garbage = replace(self._garbage, may_not_fit=False)
+        garbage = self._garbage
+        if garbage and garbage.may_not_fit and not garbage.is_young:
+            self._garbage = replace(garbage, may_not_fit=_full_runs() == self._full_runs)
         return self._garbage
 
     def ask(self, meter: str, gained: float) -> None:
@@ -62,8 +62,9 @@ class Collections:
         if self.frees_much:
             pile, generation = _largest_pile(by_generation)
             outlook = headroom.outlook({meter: pile})
-            self._garbage = Garbage(meter, points, outlook is not None and outlook.steps < 1)
-            self._awaited = generation, _runs(generation)
+            may_not_fit = outlook is not None and outlook.steps < 1
+            self._garbage = Garbage(meter, points, may_not_fit, is_young=generation < 2)
+            self._full_runs = _full_runs()
 
     def _collect(self, meter: str, generation: int) -> tuple[int, int]:
         """The bytes and the objects that it frees."""
@@ -72,8 +73,8 @@ class Collections:
         return max(before - self._sensors.read_afresh()[meter], 0), objects
 
 
-def _runs(generation: int) -> int:
-    return sum(it["collections"] for it in gc.get_stats()[generation:])
+def _full_runs() -> int:
+    return int(gc.get_stats()[-1]["collections"])
 
 
 def _largest_pile(by_generation: list[tuple[int, int]]) -> tuple[float, int]:

@@ -9,7 +9,13 @@ from .._judge.decision import Decision, decide
 from .._judge.ending import Ending
 from .._judge.evidence import Evidence
 from .._judge.growth import Growth
-from .._judge.limits import CLEAN_STEPS, LEAK_STEPS, RECORDER_SET_UP, RUNNING_LEAK_STEPS
+from .._judge.limits import (
+    CLEAN_STEPS,
+    LEAK_STEPS,
+    RECORDER_SET_UP,
+    RUNNING_LEAK_STEPS,
+    SURGE_PER_STEP,
+)
 from .._judge.process import can_surge, judge_process, surges
 from .._judge.verdict import Finding, Verdict
 from .._meters.pacing import Pace
@@ -138,7 +144,8 @@ class Monitor:
         meter = finding.meter if finding.shares else next(iter(finding.rising))
         growth = finding.growths[meter]
         is_clear = growth.trend == "growing" or finding.rising[meter] > 16 * (growth.smallest or 0)
-        is_sure = is_clear and (hurry or self.steps >= _WIDEN_FROM or bool(self._surge_from))
+        is_steep = sum(finding.shares.values()) >= SURGE_PER_STEP
+        is_sure = is_clear and (hurry or is_steep or self.steps >= _WIDEN_FROM)
         if meter == "workers" or not (is_sure or self.steps >= _SEARCH_FROM):
             return None
         if not search.is_due(self.steps, finding, meter, is_sure=is_sure):

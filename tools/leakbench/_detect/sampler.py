@@ -83,10 +83,12 @@ class Sampler:
         self._read_at, self._glanced_when_read = step, self._glanced
         self._highest_glance = max(self._highest_glance, self._glanced)
         self.latest.update(readings)
+        if new := [name for name in readings if name not in self._tracks]:
+            with self.sensors.aside():
+                for name in new:
+                    self._tracks[name] = _Track(name, self.latest)
+                    self.baseline[name] = self.highest[name] = readings[name]
         for name, value in readings.items():
-            if name not in self._tracks:
-                self._tracks[name] = _Track(name, self.latest)
-                self.baseline[name] = self.highest[name] = value
             self._tracks[name].add(step)
             self.highest[name] = max(self.highest[name], value)
 

@@ -125,7 +125,7 @@ def _holder_rows(answer: Answer, measured: Measured) -> Rows:
     if freed is not None and measured.is_collectable:
         yield (
             "gc",
-            f"the collector is off, and gc.collect() frees it: {format_bytes(freed)} when tried",
+            f"the collector is off, and gc.collect() frees it ({format_bytes(freed)})",
         )
     elif freed is not None:
         yield "gc", "gc.collect() does not free it"

@@ -50,7 +50,8 @@ def decide(finding: Finding, evidence: Evidence) -> Decision:
 
 def _awaiting_collector(finding: Finding, evidence: Evidence, garbage: Garbage) -> Decision:
     waited = evidence.steps - garbage.after_collections[-1][0]
-    if evidence.ending == "out_of_memory" or _is_urgent(evidence, waited):
+    is_sure = garbage.is_young or evidence.ending == "out_of_memory" or _is_urgent(evidence, waited)
+    if is_sure and finding.growing:
         reason = "it is garbage, but memory runs out before the collector comes by"
         return Decision(Verdict.LEAK, finding, reason)
     reason = "it is garbage, and memory may run out before the collector comes by"

@@ -29,6 +29,7 @@ class Garbage:
     after_collections: Sequence[tuple[int, int]]  # step, reading
     # The collector counts objects and not bytes, so it may come by only after memory has run out.
     may_not_fit: bool = False
+    is_young: bool = False  # then it comes by after a known number of objects, and that is sure
 
     def growth_beneath(self, limits: Limits) -> Growth:
         """The growth of what no collection frees."""

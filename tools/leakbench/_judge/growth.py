@@ -92,7 +92,8 @@ def judge_growth(
         return doubtful
     if cycle.count == 1 and floor.cycles < 3:
         warm = bisect_left(steps, floor.start + WARM_UP * (steps[-1] - steps[0]))
-        if abs(floor.at(floor.end)[1] - values[warm]) > cycle.height / 4 + limits.noise:
+        has_risen = max(values[warm:]) - values[warm] > limits.per_step * span + limits.noise
+        if has_risen and abs(floor.at(floor.end)[1] - values[warm]) > cycle.height / 4:
             reason = "it has fallen only once, and not to where it began"
             return replace(flat, trend="unclear", reason=reason)
     return flat
