@@ -54,10 +54,14 @@ class Collections:
         self.step, meter = step, garbage.meter if garbage else meter
         by_generation = [self._collect(meter, generation) for generation in range(3)]
         points = [(step, self._sensors.read_afresh()[meter])]
+        freed = sum(size for size, _ in by_generation)
         if garbage:
-            self._garbage = Garbage(meter, [*garbage.after_collections[-2:], *points])
-            return
-        self.freed = sum(size for size, _ in by_generation)
+            *earlier, (_, level) = garbage.after_collections[-2:]
+            if earlier or freed > _SHARE * (points[0][1] - level):
+                self._garbage = Garbage(meter, [*garbage.after_collections[-2:], *points])
+                return
+        # The first collection may have freed what was there before the loop.
+        self._garbage, self.freed = None, freed
         self.frees_much = self.freed > _SHARE * gained
         if self.frees_much:
             pile, generation = _largest_pile(by_generation)

@@ -102,7 +102,8 @@ class Search:
         found = self._compare(base, step, level, growth, rate)
         if found is None:
             return None
-        is_whole = sum(it.most_bytes_per_step for it in found.holders) >= 0.75 * rate
+        seen = sum(it.most_bytes_per_step for it in found.holders)
+        is_whole = max(seen, found.cause.excused_at_most) >= 0.75 * rate
         if found.covers_process or (found.cause.is_named and is_whole):
             return self._finish(meter, growth)
         if not is_sure:

@@ -17,10 +17,10 @@ def cause_of(holders: Sequence[Holder], bytes_per_step: float, exempt: Sequence[
     at_most = sum(it.most_bytes_per_step for it in holders)
     open_ended = sum(it.most_bytes_per_step for it in others)
     unexcused = bytes_per_step - sum(it.bytes_per_step or 0 for it in excused)
-    excused_at_most = sum(it.most_bytes_per_step for it in excused)
+    excused_at_most = sum(map(_at_most, excused))
     beyond = max(bytes_per_step - excused_at_most, 0)
     return Cause(
-        is_named=explains(others, beyond) or (bool(excused) and beyond < bytes_per_step / 10),
+        is_named=explains(others, beyond) or (bool(excused) and beyond < bytes_per_step / 4),
         # A batch that happens to be larger looks like a holder, but the meters do not bear it out.
         open_ended=open_ended if unexcused > open_ended / 4 else 0,
         excused_at_most=excused_at_most,
@@ -34,6 +34,11 @@ def cause_of(holders: Sequence[Holder], bytes_per_step: float, exempt: Sequence[
 
 def is_excused(holder: Holder, exempt: Sequence[str]) -> bool:
     return bool(holder.bound) or holder.evidence == "test-capture" or _is_exempt(holder, exempt)
+
+
+def _at_most(holder: Holder) -> float:
+    """pytest also keeps each log record's text in two streams, which the search cannot enter."""
+    return holder.most_bytes_per_step * (3 if holder.evidence == "test-capture" else 1)
 
 
 def _is_exempt(holder: Holder, exempt: Sequence[str]) -> bool:
