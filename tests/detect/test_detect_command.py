@@ -144,8 +144,9 @@ def test_a_compiled_model_is_counted_and_loading_data_is_no_leak(tmp_path):
         data.append(bytearray(2**21))
         time.sleep(0.02)
     model = torch.compile(torch.nn.Linear(8, 8), backend="eager")
+    loss = torch.compile(torch.compile(lambda out: out.sum(), backend="eager"), backend="eager")
     for _ in range(301):
-        model(torch.ones(8))
+        loss(model(torch.ones(8)))
     """
     done, record = watch(tmp_path, source)
     assert (record["status"], record["variants"]["observed"]["steps"]) == ("clean", 300)

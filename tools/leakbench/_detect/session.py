@@ -127,7 +127,8 @@ class Session:
 
     def _warn(self, monitor: Monitor, decision: Decision, warns_from: int) -> None:
         """Say what is new about a leak, if anything is."""
-        if decision.verdict is Verdict.CLEAN and self._warnings.pop(monitor.unit, None):
+        if decision.verdict is Verdict.CLEAN and monitor.unit in self._warnings:
+            self.forget(monitor)
             if not self._warnings:
                 self.notes[:] = [*(it for it in self.notes if it != _STOPPED), _STOPPED]
                 self._announce(monitor, f"the growth has stopped\n{monitor.result(decision)}")
@@ -138,14 +139,15 @@ class Session:
                 return
             has_line = any(holder.kept_at for holder in result.holders)
             news = result.verdict, bool(result.holders), has_line
-            is_known = any(news in said for said in self._warnings.values())
+            as_leak = Verdict.LEAK, *news[1:]  # another monitor may be sure of it already
+            is_known = any(said & {news, as_leak} for said in self._warnings.values())
             self._warnings.setdefault(monitor.unit, set()).add(news)
             if not is_known:
                 self.notes[:] = [it for it in self.notes if it != _STOPPED]
                 self._announce(monitor, str(result))
 
     def forget(self, monitor: Monitor) -> None:
-        """This monitor takes no more steps, so it cannot take its warning back."""
+        """Its warnings no longer stand."""
         self._warnings.pop(monitor.unit, None)
 
     def _announce(self, monitor: Monitor, text: str) -> None:

@@ -147,7 +147,8 @@ def _set(signalnum: int, handler: Any) -> Any:
     elif callable(handler) and handler is not signal.default_int_handler:
         handler = handler if isinstance(handler, _Patient) else _Patient(handler)
     previous = _set_handler(signalnum, handler)
-    if is_sigterm and faulthandler.unregister(signalnum):  # which puts an older handler back
+    if is_sigterm:
+        faulthandler.unregister(signalnum)  # which may put an older handler back
         _set_handler(signalnum, handler)
     if _termination and handler is _termination.handler:
         faulthandler.register(signalnum, _termination.alarm, all_threads=False, chain=True)

@@ -206,11 +206,10 @@ def watch(
     watched: Watch[Item] = kind(iterable, history, _place(sys._getframe(1)))
     if key not in _histories:
         try:
-            finalizer = weakref.finalize(iterable, _forget, key)
+            weakref.finalize(iterable, _forget, key).atexit = False
             _histories[key] = history
         except TypeError:  # a list or a range cannot be referred to weakly
-            finalizer = weakref.finalize(watched, history.close)
-        finalizer.atexit = False
+            weakref.finalize(watched, history.close).atexit = False
     return watched
 
 

@@ -52,8 +52,8 @@ def hook_torch(stepped: Callable[[object], None], called: Callable[[int], None])
     torch = sys.modules["torch"]
     notes = []
     for what, hook in (
-        ("Optimizers' steps", lambda: _hook_optimizers(torch, stepped)),
-        ("Forward calls", lambda: _hook_forward_calls(torch, called)),
+        ("Optimizers' steps", functools.partial(_hook_optimizers, torch, stepped)),
+        ("Forward calls", functools.partial(_hook_forward_calls, torch, called)),
     ):
         try:
             hook()
@@ -108,7 +108,11 @@ def _hook_forward_calls(torch: Any, called: Callable[[int], None]) -> None:
         if model is None or compiled is model:  # a decorator, or compiling is switched off
             return compiled
         if isinstance(compiled, FunctionType):
-            return counted(compiled, id(compiled))
+            function = counted(compiled, id(compiled))
+            # By this mark torch sees through its own wrapper, when that is compiled again.
+            if hasattr(function, "_torchdynamo_wrapper_id"):
+                function._torchdynamo_wrapper_id = id(function)
+            return function
         wrapper = type(compiled)
         if isinstance(compiled, torch.nn.Module) and wrapper not in hooked_classes:
             hooked_classes.add(wrapper)
