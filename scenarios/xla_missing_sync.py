@@ -26,6 +26,7 @@ SCENARIO = {
     "symptom": "On XLA, memory climbs by a batch a step, and reading a result stalls.",
     "fix": "Call torch_xla.sync() at the end of each step.",
     "holder": None,  # to Python, `sums` never grows: its graph is XLA's
+    "evidence": "pending-sync",
     "source": "PyTorch on XLA Devices, torch_xla's guide to lazy tensors and sync()",
     "sizes": {"small": {"steps": 200, "batch": 256, "features": 256}},
 }
