@@ -1,4 +1,4 @@
-"""The search for holders, spread over a loop's steps: when to take a snapshot, and of how much."""
+"""The search for holders, spread over a loop's steps: snapshots, and what grew between them."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -54,6 +54,7 @@ class Search:
         self.found: Found | None = None
         self.is_done = False  # more snapshots would add nothing
         self.failure = ""
+        self.excuses: Sequence[str] = ()  # of the last holders found, which hold once they are full
         self.collections = Collections(sensors)
         self._sensors, self._roots, self._exempt = sensors, roots, exempt
         self._searcher = Searcher()
@@ -157,6 +158,7 @@ class Search:
             holders = [it for it in holders if it.most_bytes_per_step >= distraction]
             cause = cause_of(holders, rate, self._exempt)
             self.found = Found(holders, cause, self._whole_process, step, rate, growth.cycle.length)
+            self.excuses = cause.excuses
             self._base, self._before = _Base(step, level), after
         return self.found
 

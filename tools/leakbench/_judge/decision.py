@@ -25,8 +25,7 @@ def decide(finding: Finding, evidence: Evidence) -> Decision:
     if garbage := evidence.garbage:
         if garbage.may_not_fit:
             return _awaiting_collector(finding, evidence, garbage)
-        beneath = garbage.growth_beneath(finding.limits[garbage.meter])
-        finding = finding.with_growth(garbage.meter, beneath)
+        finding = garbage.beneath(finding)
     if not finding.rising:
         return _without_growth(finding, evidence, finding.doubt)
     if evidence.ending == "out_of_memory" and finding.growing and evidence.surge_steps:

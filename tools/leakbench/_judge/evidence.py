@@ -7,6 +7,7 @@ from itertools import pairwise
 from .ending import Ending
 from .growth import Growth
 from .limits import Limits
+from .verdict import Finding
 
 
 @dataclass(frozen=True)
@@ -31,8 +32,11 @@ class Garbage:
     may_not_fit: bool = False
     is_young: bool = False  # then it comes by after a known number of objects, and that is sure
 
-    def growth_beneath(self, limits: Limits) -> Growth:
-        """The growth of what no collection frees."""
+    def beneath(self, finding: Finding) -> Finding:
+        """With only the growth that no collection frees."""
+        return finding.with_growth(self.meter, self._growth(finding.limits[self.meter]))
+
+    def _growth(self, limits: Limits) -> Growth:
         points = self.after_collections[-3:]
         if len(points) < 2:
             return Growth(

@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .._judge.decision import Decision, decide
-from .._judge.evidence import Cause, Evidence
+from .._judge.evidence import Cause, Evidence, Garbage
+from .._judge.limits import WARM_UP
 from .._judge.method import (
     Method,
     collectable,
@@ -53,10 +54,23 @@ def _decide(plan: Plan, passes: Passes, main: Measurement) -> Decision:
     evidence = Evidence(
         main["steps"],
         cause=passes.cause,
+        garbage=_garbage(finding, main),
         steps_left=memory_limit() / max(sum(finding.shares.values()), 1),
         blind=main["blind"],
     )
     return decide(finding, evidence)
+
+
+def _garbage(finding: Finding, main: Measurement) -> Garbage | None:
+    """Where the collector ran, and the collection at the end freed all the growth."""
+    meter = finding.meter
+    if not (main["collector_on"] and main["collected"] and meter in finding.rising):
+        return None
+    trace, left = main["traces"][meter], main["collected"][meter]
+    warm = round(WARM_UP * len(trace["steps"]))
+    start = trace["steps"][warm], min(trace["values"][warm], left)
+    garbage = Garbage(meter, [start, (main["steps"], left)])
+    return garbage if garbage.beneath(finding).growths[meter].trend == "flat" else None
 
 
 def variant_record(plan: Plan, passes: Passes) -> VariantRecord:
