@@ -1,5 +1,6 @@
 """How much is left of what a leak uses up."""
 
+import contextlib
 import resource
 import sys
 from collections.abc import Mapping
@@ -7,6 +8,7 @@ from dataclasses import dataclass
 
 from .._meters import cuda, process, xla
 from .._meters.capacity import free_memory
+from .._meters.errors import UnreadableError
 from .._meters.table import Resource
 
 MEMORY, GPU = Resource.MEMORY.value, Resource.GPU.value
@@ -49,7 +51,11 @@ def left(name: str) -> int:
 
 
 def outlook(rates: Mapping[str, float]) -> Outlook | None:
-    outlooks = [Outlook(name, int(left(name) / rate)) for name, rate in demands(rates).items()]
+    outlooks = []
+    for name, rate in demands(rates).items():
+        # A device that has failed answers no more questions, and the verdict must still be given.
+        with contextlib.suppress(RuntimeError, UnreadableError):
+            outlooks.append(Outlook(name, int(left(name) / rate)))
     return min(outlooks, key=lambda it: it.steps, default=None)
 
 

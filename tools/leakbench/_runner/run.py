@@ -73,9 +73,14 @@ def run_plans(
                 yield from scrub_records([_record(plan, options, probe.result(), passes)])
 
 
+def _found(probe: Outcome) -> dict[str, Any]:
+    """The worker's part of the environment. Empty if the probe failed."""
+    return probe.get("value") or {}
+
+
 def _fitted(plan: Plan, probe: Outcome) -> Plan:
     """A TPU takes one rank a chip, unless the user has chosen a number."""
-    chips, settings = probe.get("value", {}).get("chips"), plan.settings
+    chips, settings = _found(probe).get("chips"), plan.settings
     if not chips or plan.in_one_process or "ranks" in settings["given"]:
         return plan
     return replace(plan, settings={**settings, "values": settings["values"] | {"ranks": chips}})
@@ -83,12 +88,12 @@ def _fitted(plan: Plan, probe: Outcome) -> Plan:
 
 def _has_exact_heap(probe: Outcome) -> bool:
     """Whether the heap is read whole, from an allocator that counts a freed block as free."""
-    found = probe.get("value", {})
+    found = _found(probe)
     return found.get("malloc") not in (None, "macOS") and not found["heap_meter_blind"]
 
 
 def _record(plan: Plan, options: Options, probe: Outcome, passes: dict[str, Passes]) -> Record:
-    environment = machine_environment() | probe.get("value", {})
+    environment = machine_environment() | _found(probe)
     plan, framework = _fitted(plan, probe), plan.framework
     if plan.unsupported and "value" in probe:
         return unmeasured_record(plan, environment, "skipped", plan.unsupported)
