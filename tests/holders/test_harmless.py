@@ -1,6 +1,7 @@
 """The search runs none of the user's code, and leaves the process as it was."""
 
 import gc
+import os
 import threading
 import weakref
 
@@ -10,6 +11,9 @@ from torch.overrides import TorchFunctionMode
 from torch.utils.checkpoint import checkpoint
 
 from leakbench._holders import count_instances, find_holders, take_snapshot
+from leakbench._holders.census import census_candidates
+from leakbench._holders.collector import collector_paused
+from leakbench._holders.raw import MISSING, attribute, refusal
 
 
 def with_traps(base, calls, metaclass=type):
@@ -135,3 +139,54 @@ def test_containers_that_another_thread_changes():
     finally:
         done.set()
         thread.join()
+
+
+def test_a_wrapper_subclass_is_not_asked_anything():
+    calls = []
+
+    class Wrapper(torch.Tensor):
+        def __new__(cls, inner):
+            asked = {"dispatch_device": True, "dispatch_layout": True}
+            self = cls._make_wrapper_subclass(
+                cls, inner.shape, dispatch_sizes_strides_policy="sizes", **asked
+            )
+            self.inner = inner
+            return self
+
+        @classmethod
+        def __torch_dispatch__(cls, func, types, args=(), kwargs=None):
+            calls.append(func)
+            return NotImplemented
+
+    kept = [Wrapper(torch.ones(1024))]
+    before = take_snapshot({"kept": kept})
+    kept.append(Wrapper(torch.ones(1024)))
+    (holder,) = find_holders(before, take_snapshot({"kept": kept}), 1)
+    assert calls == []
+    assert 4096 < holder.bytes_per_step < 2 * 4096
+
+
+def test_a_tuple_under_construction_is_not_held():
+    held = []
+
+    def items():
+        held.append(census_candidates())
+        yield 1
+
+    assert tuple(items()) == (1,)  # which shrinks the tuple, and fails if another refers to it
+
+
+def test_a_child_forked_during_a_search_has_its_collector():
+    with collector_paused():
+        if (child := os.fork()) == 0:
+            os._exit(not gc.isenabled())
+    assert os.waitpid(child, 0)[1] == 0
+
+
+def test_only_errors_of_the_searchs_own_calls_are_swallowed():
+    def signal_handler():
+        raise AttributeError
+
+    with pytest.raises(AttributeError), refusal(AttributeError):
+        signal_handler()
+    assert attribute(type("Slotted", (), {"__slots__": ("unset",)})(), "unset") is MISSING

@@ -3,6 +3,7 @@
 import collections
 import functools
 import itertools
+import logging
 import queue
 import threading
 import types
@@ -263,3 +264,18 @@ def test_steps_must_be_positive():
 def test_cuda_tensors(search):
     kept = []
     assert_holds_a_block(search(lambda: kept.append(block(device="cuda"))), "kept[*]", "tensors")
+
+
+def test_a_rare_gain_is_given_as_it_was_seen():
+    checkpoints = []
+    before = take_snapshot({"checkpoints": checkpoints})
+    checkpoints.append({"weight": torch.empty(5 * 2**20)})
+    (holder,) = find_holders(before, take_snapshot({"checkpoints": checkpoints}), 2000)
+    assert holder.describe() == "checkpoints[*]['weight']: +1 tensor, +20.0 MiB in 2,000 steps"
+    assert holder.scaled(0.5).gain == "+1 tensor, +10.0 MiB in 2,000 steps"
+
+
+def test_pytests_own_capture_is_marked(search):
+    log = logging.getLogger("train")
+    holders = search(lambda: log.warning("loss"))
+    assert {it.evidence for it in holders} == {"test-capture"}

@@ -67,7 +67,11 @@ class Buffers:
         # Tensors with no storage to show (functorch's wrappers, for one) add no bytes.
         with refusal(RuntimeError, TypeError, ValueError):
             if has_own_dispatch(tensor):
-                self.count_storage(tensor_field(tensor, "untyped_storage")(), usage)
+                # A wrapper's storage states a size, but its data is in the tensors that it wraps.
+                storage = tensor_field(tensor, "untyped_storage")()
+                if sys.modules["torch"]._C.StorageBase.data_ptr(storage):
+                    self.count_storage(storage, usage)
+                    usage.visible_bytes += sys.modules["torch"]._C.StorageBase.nbytes(storage)
                 return
             layout = str(tensor_field(tensor, "layout"))
             if layout in _SPARSE_PARTS:

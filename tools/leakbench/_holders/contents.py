@@ -39,7 +39,7 @@ def add_attributes(steps: Steps, batch: list[Any], layout: Layout) -> list[Any]:
         return []
     tables = []
     for each in batch:
-        table = None
+        table: Any = None
         with _NO_TABLE:
             table = layout.dict_of(each)
         if not issubclass(type(table), dict):

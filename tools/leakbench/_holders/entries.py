@@ -30,6 +30,7 @@ class Entries:
                 if frame is not None and is_user_file(frame.f_code.co_filename):
                     self.users.append(self._frame_scope(frame, local_variables(frame), False))
         running = {scope.code for scope in self.users}
+        functions: dict[int, tuple[FunctionType, list[list[Any]]]]
         functions = {id(it): (it, []) for it in met if type(it) is FunctionType}
         functions |= _methods(walk)
         for function, arguments in functions.values():
@@ -68,7 +69,8 @@ class Entries:
 
     def _spent_names(self) -> set[str]:
         """Functions that only a script's set-up calls."""
-        called, used = set(), set()
+        called: set[str] = set()
+        used: set[str] = set()
         for scope in self.users:
             if scope.code.co_name != "<module>":
                 used |= {*scope.code.co_names, *scope.code.co_freevars}

@@ -73,7 +73,11 @@ def _compared(
             leaves = bool(full) and isinstance(full[-1], ast.Return | ast.Continue | ast.Raise)
             is_skipped = leaves and getattr(adding, "lineno", 0) > (branch.end_lineno or 0)
             keeps_up = adds_one or isinstance(branch, ast.While)
-            if adding in own_nodes(roomy) or is_skipped or _removes(target, scope, full, keeps_up):
+            if (
+                adding in list(own_nodes(roomy))
+                or is_skipped
+                or _removes(target, scope, full, keeps_up)
+            ):
                 yield number
 
 

@@ -261,6 +261,7 @@ def _functions(callee: Any, depth: int = 0) -> list[tuple[FunctionType, list[lis
 def _items(container: Any, key: Any = MISSING) -> list[Any]:
     """The item under a key that is a constant; else the first few hundred."""
     cls = type(container)
+    base: Any
     if derives_from(cls, "torch.nn", "Module"):
         if key is MISSING:
             return _items(attribute(container, "_modules")) + _items(

@@ -18,6 +18,7 @@ _ESCAPE = re.compile(r"""\\(.)""")
 class Sources:
     def __init__(self) -> None:
         self._lines: dict[str, list[str]] = {}
+        self._trees: dict[str, ast.Module] = {}
         self._bodies: dict[CodeType, list[ast.AST]] = {}
 
     def body(self, code: CodeType) -> list[ast.AST]:
@@ -40,12 +41,19 @@ class Sources:
             self._lines[file] = list(cached[2]) if len(cached) > 2 else _file_lines(file)
         return self._lines[file]
 
+    def _whole(self, file: str) -> ast.Module:
+        if file not in self._trees:
+            self._trees[file] = _tree(self._read(file))
+        return self._trees[file]
+
     def _parse(self, code: CodeType) -> list[ast.AST]:
         lines, first = self._read(code.co_filename), code.co_firstlineno
         if code.co_name == "<module>":
-            return list(_tree(lines).body)
+            return list(self._whole(code.co_filename).body)
         if code.co_name == "<lambda>":
-            nodes = ast.walk(_tree(lines))
+            statements = self._whole(code.co_filename).body
+            around = [it for it in statements if (it.end_lineno or 0) >= first][:1]
+            nodes = (node for it in around for node in ast.walk(it))
             found = [it for it in nodes if isinstance(it, ast.Lambda) and it.lineno == first]
             return [found[0].body] if len(found) == 1 else []
         block = inspect.getblock(lines[first - 1 :]) if first <= len(lines) else []

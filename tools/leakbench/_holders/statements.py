@@ -100,7 +100,7 @@ class Target:
     def _search(self, starts: list[tuple[Scope, Site | None]]) -> list[Site]:
         found: list[Site] = []
         pending = deque((scope, caller, 0) for scope, caller in starts)
-        visited = set()
+        visited: set[object] = set()
         while pending and len(visited) < _MAX_SCOPES:
             scope, caller, depth = pending.popleft()
             near = frozenset(self._near_variables(scope))

@@ -1,0 +1,52 @@
+"""Large groups are skimmed or sampled, and what grows in or beside them is still named."""
+
+import random
+
+import pytest
+import torch
+
+from leakbench._holders import Searcher
+from leakbench._holders.budget import LARGE
+
+BLOCK = 64 * 1024
+
+
+def records(count):
+    vocabulary = list(range(5000))
+    return [{"path": f"{i}.jpg", "log": [], "vocabulary": vocabulary} for i in range(count)]
+
+
+@pytest.mark.parametrize(
+    ("place", "path"),
+    [
+        (lambda dataset, kept: kept, "kept[*]"),
+        (lambda dataset, kept: dataset, "dataset[*]"),
+        (lambda dataset, kept: dataset[LARGE]["log"], "dataset[*][*][*]"),
+    ],
+)
+def test_leak_beside_or_inside_a_data_set(place, path):
+    searcher, roots = Searcher(), {"dataset": records(2 * LARGE), "kept": []}
+    before = searcher.snapshot(roots)
+    random.Random(0).shuffle(roots["dataset"])
+    place(**roots).extend(torch.ones(BLOCK // 4) for _ in range(64))
+    (holder,) = searcher.holders(before, searcher.snapshot(roots), 64)
+    assert holder.path == path
+    assert holder.bytes_per_step == pytest.approx(BLOCK, rel=0.02)
+    assert searcher.cut_short == ""
+
+
+@pytest.mark.parametrize("rows_a_storage", [1, 64])
+def test_a_long_list_is_estimated_from_a_sample_and_says_so(rows_a_storage):
+    searcher, kept = Searcher(), []
+    before = searcher.snapshot({"kept": kept})
+    while len(kept) < 2.5 * LARGE:
+        kept += torch.empty(rows_a_storage, 256).split(1)
+    (holder,) = searcher.holders(before, searcher.snapshot({"kept": kept}), len(kept))
+    assert 1024 <= holder.bytes_per_step < 1400
+    assert "estimated kept[*] from a sample" in searcher.cut_short
+
+
+def test_what_is_left_out_is_said():
+    searcher = Searcher()
+    searcher.snapshot({"dataset": [(i, i) for i in range(10 * LARGE)]})
+    assert "left out all or part of dataset[*]" in searcher.cut_short
