@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 
-from .._base.units import GIB
+from .._judge.limits import PATIENCE_BYTES, PATIENCE_SECONDS, PATIENCE_STEPS, PATIENCE_WALL_SECONDS
 from . import headroom
 from .sampler import Sampler
 
@@ -12,13 +12,6 @@ from .sampler import Sampler
 _SHARES = {headroom.DESCRIPTORS: (0.75, "three quarters")}
 _HALF = (0.5, "half")
 
-# A verdict that is there after 600 steps may be wrong about an epoch of 5,000. So cheap steps go
-# on, for two such epochs, or for this much processor time, which a busy machine does not change.
-PATIENCE_STEPS = 12_000
-PATIENCE_SECONDS = 1.5
-# Steps that mostly wait use no processor time. Even on a busy machine, others seldom get here.
-PATIENCE_WALL_SECONDS = 4 * PATIENCE_SECONDS
-PATIENCE_BYTES = 1 * GIB
 
 
 class Budget:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from .._base.units import KIB, MIB
+from .._base.units import GIB, KIB, MIB
 from .._meters.table import Noise
 
 
@@ -88,6 +88,17 @@ WARNING_PER_STEP = 64 * KIB
 NATIVE_SET_UP = 4 * MIB
 # Growth is the cause of an out-of-memory error if it took this share of what was in use.
 SHARE_OF_FAILURE = 0.1
+
+# How long `check` goes on after it has a verdict.
+
+# A verdict that is there after 600 steps may be wrong about an epoch of 5,000. So cheap steps go
+# on, for two such epochs, or for this much processor time, which a busy machine does not change.
+PATIENCE_STEPS = 12_000
+PATIENCE_SECONDS = 1.5
+# Steps that mostly wait use no processor time. Even on a busy machine, others seldom get here.
+PATIENCE_WALL_SECONDS = 4 * PATIENCE_SECONDS
+# Beyond this, more growth costs the user more than it tells.
+PATIENCE_BYTES = 1 * GIB
 
 # Leaky against fixed, outside the growth kind.
 
