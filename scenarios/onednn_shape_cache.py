@@ -27,6 +27,7 @@ SCENARIO = {
     "every": "new shape",
     "symptom": "Convolutions run on the CPU, and inputs vary in size.",
     "fix": "Pad inputs to a few fixed sizes.",
+    "evidence": "native-shapes",
     "source": "https://github.com/pytorch/pytorch/issues/27971",
     "sizes": {"small": {"steps": 96, "channels": 8, "longest": 2048}},
     "seen": [
