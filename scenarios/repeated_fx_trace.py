@@ -1,8 +1,8 @@
 """Every torch.fx trace leaves its generated source in tables that are never emptied.
 
 fx writes a forward() for each GraphModule, and files the text so that tracebacks can show it. The
-entry stays when the module goes. Copying or recompiling a GraphModule adds one too. It is under a KiB
-for this small model, so it takes a service that traces at each request to notice.
+entry stays when the module goes. Copying or recompiling a GraphModule adds one too. That is less
+than a KiB for this small model, so it takes a service that traces at each request to notice.
 
 A trace also leaves much more than that in cycles, which are no leak. Both variants collect them.
 """
