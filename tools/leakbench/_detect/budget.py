@@ -13,8 +13,7 @@ _SHARES = {headroom.DESCRIPTORS: (0.75, "three quarters")}
 _HALF = (0.5, "half")
 
 
-
-class Budget:
+class StepBudget:
     def __init__(self, max_steps: int, max_seconds: float) -> None:
         self._max_steps, self._max_seconds = max_steps, max_seconds
         self._started = time.perf_counter()

@@ -15,7 +15,7 @@ from .._judge.decision import Decision
 from .._judge.limits import CLEAN_STEPS, LEAK_STEPS
 from .._judge.verdict import Verdict
 from .._meters.pacing import Pace
-from .budget import Budget
+from .budget import StepBudget
 from .monitor import Monitor
 from .options import DEFAULT_ALLOW, Classes, Folder, Paths, allowed_bytes, holder_paths, open_board
 from .random_state import random_state_kept
@@ -71,7 +71,7 @@ def check(
     monitor = Monitor(sensors, _PACE, roots, allow, exempt=exempt, epoch=epoch)
     try:
         with random_state_kept():
-            budget = Budget(max_steps or max(_DEFAULT_MAX_STEPS, 2 * least), max_seconds)
+            budget = StepBudget(max_steps or max(_DEFAULT_MAX_STEPS, 2 * least), max_seconds)
             result = _run(step, monitor, budget, least, board)
             if board:
                 board.log(monitor.steps, monitor.sampler.latest, last=True)
@@ -96,7 +96,7 @@ def assert_no_leak(step: Step, **options: Any) -> Result:
 
 
 def _run(
-    step: Step, monitor: Monitor, budget: Budget, least: int, board: ScalarLog | None
+    step: Step, monitor: Monitor, budget: StepBudget, least: int, board: ScalarLog | None
 ) -> Result:
     def decide() -> Decision:
         return monitor.decide("finished", least_steps=max(least, CLEAN_STEPS))
@@ -130,7 +130,7 @@ def _run(
             return monitor.result(decide(), "the step raised", [note], "finished")
 
 
-def _is_enough(monitor: Monitor, decision: Decision, budget: Budget) -> bool:
+def _is_enough(monitor: Monitor, decision: Decision, budget: StepBudget) -> bool:
     patience = budget.patience_used(monitor.steps)
     if decision.verdict is Verdict.INCONCLUSIVE:
         return False
@@ -146,7 +146,7 @@ def _is_enough(monitor: Monitor, decision: Decision, budget: Budget) -> bool:
     return patience >= (1 if is_quiet else 2)
 
 
-def _advice(decision: Decision, budget: Budget, steps: int, least: int) -> list[str]:
+def _advice(decision: Decision, budget: StepBudget, steps: int, least: int) -> list[str]:
     if decision.verdict is not Verdict.INCONCLUSIVE:
         return []
     needed = max(least, LEAK_STEPS if decision.finding.rising else CLEAN_STEPS)

@@ -1,5 +1,6 @@
 """An answer in words."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -34,7 +35,8 @@ _SHAPES = (
 
 
 def describe(answer: Answer) -> str:
-    rows = [("reason", answer.reason)] if answer.reason else []
+    unit = answer.measured.unit if answer.measured else "step"
+    rows = [("reason", _in_units(answer.reason, unit))] if answer.reason else []
     rows += _failure_rows(answer)
     if measured := answer.measured:
         rows += _holder_rows(answer, measured)
@@ -46,6 +48,11 @@ def describe(answer: Answer) -> str:
     if answer.lines:
         lines += ["", format_lines(answer.lines)]
     return "\n".join(lines)
+
+
+def _in_units(text: str, unit: str) -> str:
+    """The judge and the search call every unit a step."""
+    return re.sub(r"(?<= )step(?=s?\b)", unit, text)
 
 
 def headline(answer: Answer) -> str:
@@ -108,8 +115,7 @@ def _failure_rows(answer: Answer) -> Rows:
 def _holder_rows(answer: Answer, measured: Measured) -> Rows:
     unit = measured.unit
     for holder in answer.holders[:_HOLDERS_SHOWN]:
-        gain = holder.gain.replace(" a step", f" a {unit}").replace(" steps", f" {unit}s")
-        yield "holder", f"{holder.path}: {gain}"
+        yield "holder", f"{holder.path}: {_in_units(holder.gain, unit)}"
         for label, line in zip(("line", "from"), holder.kept_at, strict=False):
             yield label, f"{Path(line.file).name}:{line.number}  {line.text}"
     if answer.verdict is not Verdict.LEAK and not measured.decision.provisional:

@@ -51,7 +51,7 @@ def judge_growth(
 ) -> Growth:
     """`epoch` is a cycle's length where the user has given one."""
     if len(steps) < FEWEST_READINGS or steps[-1] - steps[0] + 1 < FEWEST_STEPS:
-        return Growth("unclear", None, reason=f"{len(steps)} readings are too few to judge")
+        return Growth("unclear", None, reason="there are too few readings to judge")
     length = steps[-1] - steps[0] + 1
     if max(values) == min(values):
         return Growth("flat", 0, max(limits.per_step, 2 * limits.noise / length), lasted=length)

@@ -8,7 +8,7 @@ from statistics import median
 from .findings import curve_meter
 from .groups import Case, Group, split
 from .history import Timeline
-from .plot import Panel, Point, image
+from .plot import Point, Subplot, image
 from .tables import TITLES
 
 RUNS_DRAWN = 5
@@ -22,12 +22,12 @@ def curves_image(cases: Sequence[Case], image_format: str) -> bytes:
     return image(panels, columns, image_format)
 
 
-def group_panel(case: Case, group: Group) -> Panel:
+def group_panel(case: Case, group: Group) -> Subplot:
     title = [case.name, f"{case.label(group)}: {group.status}"]
     variants = sorted(group.measured.values(), key=lambda it: it["verdict"] != "leak")
     meter = next(filter(None, map(curve_meter, variants)), None)
     if meter is None:
-        return Panel(title, note=group.record["reason"] or "no readings")
+        return Subplot(title, note=group.record["reason"] or "no readings")
     traces = defaultdict(list)
     for record in group.records:
         for name, variant in record["variants"].items():
@@ -41,7 +41,7 @@ def group_panel(case: Case, group: Group) -> Panel:
         for name in (curves if group.judged_figure == "peak_bytes" else ())
         if (values := group.figures.get((name, "peak_bytes"), {}).get(meter))
     }
-    return Panel(title, meter, curves, peaks)
+    return Subplot(title, meter, curves, peaks)
 
 
 def _thinned(points: list[Point]) -> list[Point]:
@@ -56,14 +56,14 @@ def _thinned(points: list[Point]) -> list[Point]:
 
 def history_image(timelines: Sequence[Timeline], image_format: str) -> bytes:
     """Each series starts a row, with a panel for each figure and meter."""
-    panels: list[Panel | None] = []
+    panels: list[Subplot | None] = []
     for timeline in timelines:
         panels += _history_panels(timeline)
         panels += [None] * (-len(panels) % 3)
     return image(panels, 3, image_format)
 
 
-def _history_panels(timeline: Timeline) -> list[Panel]:
+def _history_panels(timeline: Timeline) -> list[Subplot]:
     known = [it for it in timeline.rows if it.torch]
     firsts = [later for earlier, later in pairwise(known) if later.torch != earlier.torch]
     events = {it.time: f"torch {it.torch}" for it in firsts if len(firsts) <= MOST_RELEASE_MARKS}
@@ -78,6 +78,6 @@ def _history_panels(timeline: Timeline) -> list[Panel]:
         variant, figure, meter = key
         curves[figure, meter][variant] = list(filter(None, runs))
     return [
-        Panel([timeline.title, TITLES[figure]], meter, lines, events=events, gaps=gaps)
+        Subplot([timeline.title, TITLES[figure]], meter, lines, events=events, gaps=gaps)
         for (figure, meter), lines in curves.items()
     ]

@@ -46,7 +46,7 @@ Point = tuple[Any, float]  # a step or a time, and a reading
 
 
 @dataclass(frozen=True)
-class Panel:
+class Subplot:
     """Readings of one meter. Without curves, it shows its note."""
 
     title: Sequence[str]  # lines
@@ -58,7 +58,7 @@ class Panel:
     note: str = ""
 
 
-def image(panels: Sequence[Panel | None], columns: int, image_format: str) -> bytes:
+def image(panels: Sequence[Subplot | None], columns: int, image_format: str) -> bytes:
     """A grid, in which None leaves a place empty."""
     if len(panels) > MOST_PANELS:
         raise UsageError(
@@ -81,7 +81,7 @@ def image(panels: Sequence[Panel | None], columns: int, image_format: str) -> by
     return output.getvalue()
 
 
-def inline_svg(panel: Panel) -> str:
+def inline_svg(panel: Subplot) -> str:
     """Without its title, and in the page's colours."""
     output = io.StringIO()
     with _own_style():
@@ -104,7 +104,7 @@ def _own_style() -> Iterator[None]:
         yield
 
 
-def _draw(axes: Axes, panel: Panel) -> None:
+def _draw(axes: Axes, panel: Subplot) -> None:
     points = [point for runs in panel.curves.values() for run in runs for point in run]
     if not points:
         note = textwrap.fill(clip(plain(panel.note), 240), 44)
@@ -150,7 +150,7 @@ def _draw(axes: Axes, panel: Panel) -> None:
     axes.legend(frameon=False, ncols=3, loc="upper right", bbox_to_anchor=below, columnspacing=1)
 
 
-def _mark_time(axes: Any, panel: Panel, times: Sequence[datetime]) -> None:
+def _mark_time(axes: Any, panel: Subplot, times: Sequence[datetime]) -> None:
     margin = (max(times) - min(times)) / 25 or timedelta(days=2)
     axes.set_xlim(min(times) - margin, max(times) + margin)
     axes.xaxis.get_major_locator().minticks = 3
