@@ -14,7 +14,7 @@ ALARMS = ("regression", "changed verdict", "no longer runs")
 
 
 @dataclass(frozen=True)
-class Change:
+class RecordChange:
     variant: str
     what: str
     before: str
@@ -29,18 +29,18 @@ class Pair:
     after: Record
 
     @property
-    def changes(self) -> list[Change]:
+    def changes(self) -> list[RecordChange]:
         return [*self._status(), *self._variants()]
 
-    def _status(self) -> Iterator[Change]:
+    def _status(self) -> Iterator[RecordChange]:
         before, after = self.before["status"], self.after["status"]
         if before != after:
             finding: Meaning = "note"
             if is_measured(self.before):
                 finding = "changed verdict" if is_measured(self.after) else "no longer runs"
-            yield Change("", "status", before, after, finding)
+            yield RecordChange("", "status", before, after, finding)
 
-    def _variants(self) -> Iterator[Change]:
+    def _variants(self) -> Iterator[RecordChange]:
         if not (is_measured(self.before) and is_measured(self.after)):
             return
         for name, new in self.after["variants"].items():
@@ -49,13 +49,13 @@ class Pair:
             # One status can stand for two pairs of verdicts.
             if old["verdict"] != new["verdict"] and self.before["status"] == self.after["status"]:
                 verdicts = str(old["verdict"]), str(new["verdict"])
-                yield Change(name, "verdict", *verdicts, "changed verdict")
+                yield RecordChange(name, "verdict", *verdicts, "changed verdict")
             for figure in TRACKED:
                 yield from self._figure(name, figure, old, new)
 
     def _figure(
         self, name: str, figure: str, old: VariantRecord, new: VariantRecord
-    ) -> Iterator[Change]:
+    ) -> Iterator[RecordChange]:
         before, after = get_figure(old, figure), get_figure(new, figure)
         if before is None and after is None:
             return
@@ -64,14 +64,14 @@ class Pair:
             or after is None
             or old["meters"].get(figure) != new["meters"].get(figure)
         ):
-            yield Change(
+            yield RecordChange(
                 name, TRACKED[figure], _metered(old, figure), _metered(new, figure), "note"
             )
         elif moved(self.before, self.after, name, figure):
             finding: Meaning = "regression" if after > before else "improvement"
             # A ratio to a rate that is scatter means nothing.
             has_ratio = before > 0 and (figure != GROWTH or bool(old["growing"]))
-            yield Change(
+            yield RecordChange(
                 name,
                 f"{TRACKED[figure]} ({meter_name(new, figure)})",
                 figure_text(old, figure),
