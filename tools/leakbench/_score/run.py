@@ -31,7 +31,7 @@ class Detector:
 
 
 @dataclass(frozen=True)
-class Answer:
+class Reply:
     """What one detector said of one variant."""
 
     detector: str
@@ -98,12 +98,12 @@ def _truths(plan: Plan, expected: str | None) -> dict[str, bool]:
 
 def run_detector(
     detector: Detector, plans: Sequence[Plan], options: Options
-) -> Generator[Answer, None, None]:
+) -> Generator[Reply, None, None]:
     """An answer for each variant whose truth is known."""
 
-    def ask(pool: Pool, plan: Plan, variant: str, truth: bool) -> Answer | None:
+    def ask(pool: Pool, plan: Plan, variant: str, truth: bool) -> Reply | None:
         holder = plan.scenario.facts.holder if truth else None
-        answer = Answer(detector.name, plan.scenario.name, variant, truth, holder)
+        answer = Reply(detector.name, plan.scenario.name, variant, truth, holder)
         job = make_job(plan, options, variant, "detect")
         job["detector"] = detector.function
         outcome = pool.run(plan.python, job)

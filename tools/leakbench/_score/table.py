@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 from .._report.escape import markdown_table, markdown_text
-from .run import Answer, Detector
+from .run import Detector, Reply
 
 _HEADER = ("Detector", "Leaks found", "False alarms", "No verdict", "Holders named", "Time")
 
 
-def score_table(detectors: Sequence[Detector], answers: Sequence[Answer]) -> str:
+def score_table(detectors: Sequence[Detector], answers: Sequence[Reply]) -> str:
     rows, details = [], []
     for detector in detectors:
         own = [answer for answer in answers if answer.detector == detector.name]
@@ -25,7 +25,7 @@ def _share(hits: Sequence[bool]) -> str:
     return f"{sum(hits)} of {len(hits)}"
 
 
-def _cells(answers: Sequence[Answer]) -> list[str]:
+def _cells(answers: Sequence[Reply]) -> list[str]:
     seconds = [it.seconds for it in answers if it.seconds is not None]
     stopped = len(answers) - len(seconds)
     time = f"{sum(seconds):.1f} s" + (f", without {stopped} that failed" if stopped else "")
@@ -38,7 +38,7 @@ def _cells(answers: Sequence[Answer]) -> list[str]:
     ]
 
 
-def _mistakes(answers: Sequence[Answer]) -> str:
+def _mistakes(answers: Sequence[Reply]) -> str:
     groups: dict[str, list[str]] = {}
     for answer in answers:
         name = answer.scenario if answer.truth else f"{answer.scenario} ({answer.variant})"
