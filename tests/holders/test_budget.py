@@ -50,3 +50,10 @@ def test_what_is_left_out_is_said():
     searcher = Searcher()
     searcher.snapshot({"dataset": [(i, i) for i in range(10 * LARGE)]})
     assert "left out all or part of dataset[*]" in searcher.cut_short
+
+
+def test_the_loss_of_a_private_class_of_torch_is_said(monkeypatch):
+    monkeypatch.delattr(torch._C, "_FunctionBase")
+    searcher = Searcher()
+    searcher.snapshot({})
+    assert "no torch._C._FunctionBase" in searcher.cut_short

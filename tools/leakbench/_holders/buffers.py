@@ -19,6 +19,18 @@ _SPARSE_PARTS = {
 }
 
 
+def missing_interfaces() -> str:
+    """A sentence, if torch lacks a private class by which the search knows its objects.
+
+    The loss of any other private name raises an error, which the caller reports.
+    """
+    classes = loaded_namespace("torch._C")
+    missing = [it for it in ("TensorBase", "StorageBase", "_FunctionBase") if it not in classes]
+    if not (classes and missing):
+        return ""
+    return f"This torch has no torch._C.{missing[0]}, so the search misses tensors or graphs."
+
+
 @contextmanager
 def torch_overrides_off() -> Iterator[None]:
     """Hide the search from `__torch_function__`, `__torch_dispatch__`, modes and autograd."""

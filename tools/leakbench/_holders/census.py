@@ -3,8 +3,10 @@
 import gc
 import sys
 import types
+import weakref
 from array import array
 from collections import defaultdict, deque
+from itertools import islice
 from typing import Any
 
 from . import paths
@@ -51,6 +53,8 @@ def explore_unrooted(walk: Walk, candidates: list[Any]) -> None:
             instances += _closures(walk, group)
         elif shape is Shape.TENSOR:
             tensors.append((name, group))
+        elif cls is set:
+            rest.append((name, [it for it in group if not _is_weak(it)]))
         elif id(cls) in _MUTABLE or shape is Shape.STORAGE:
             rest.append((name, group))
         elif issubclass(cls, type):
@@ -83,6 +87,11 @@ def _count_classes(walk: Walk, classes: list[type]) -> None:
         usage = walk.usage[paths.root(f"{UNROOTED_PREFIX}class {class_name(cls)}>")]
         usage.objects += 1
         usage.object_bytes += type.__sizeof__(cls)
+
+
+def _is_weak(members: set[Any]) -> bool:
+    """True of an abstract class's caches, which the search's own `isinstance` calls fill."""
+    return all(type(it) is weakref.ref for it in list(islice(members, 1)))
 
 
 def _has_gradient(tensor: Any) -> bool:

@@ -19,6 +19,8 @@ def evidence_for(
 ) -> str:
     """The first match wins: where the memory is kept says more than what it is made of."""
     roles = set(map(after.roles.get, paths.lineage(paths.extend(path, paths.ITEM))))
+    # A list of optimizers is not an optimizer that grows.
+    outer_roles = set(map(after.roles.get, paths.lineage(pile.owner)))
     gain, root = pile.gain, path.partition(paths.END)[0]
     has_more_roots = after.at(paths.root(root)).objects > before.at(paths.root(root)).objects
     matches = {
@@ -28,7 +30,7 @@ def evidence_for(
         "threads": gain.threads > 0 or (root.startswith(THREAD_PREFIX) and has_more_roots),
         "descriptors": gain.descriptors > 0,
         "hooks": _HOOK_TABLE.search(pile.owner) is not None,
-        "optimizer": "optimizer" in roles and max(pile.items, pile.objects) > 0,
+        "optimizer": "optimizer" in outer_roles and max(pile.items, pile.objects) > 0,
         # Nodes outside autograd, behind no new tensor, are XLA's operations.
         "pending-sync": gain.nodes > 0 and paths.GRAPH not in path and gain.tensors <= 0,
         "graph-chain": gain.nodes > 0 and is_chain,

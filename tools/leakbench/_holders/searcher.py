@@ -5,7 +5,7 @@ import weakref
 from collections.abc import Mapping
 
 from .budget import MAX_CENSUS_BLOCKS, Budget
-from .buffers import torch_overrides_off
+from .buffers import missing_interfaces, torch_overrides_off
 from .census import census_candidates, explore_unrooted
 from .collector import collector_paused
 from .diff import find_holders
@@ -49,7 +49,7 @@ class Searcher:
                 walk.seen.clear()
                 del walk, candidates
         self._extents.add(whole_process)
-        self.cut_short = snapshot.extent.describe()
+        self.cut_short = f"{snapshot.extent.describe()} {missing_interfaces()}".strip()
         # The code may be out of sight by now, as after the function with the loop has returned.
         self._lines |= snapshot.lines
         snapshot.lines.update(self._lines)
