@@ -189,6 +189,29 @@ def test_a_step_that_runs_out_after_a_verdict_ends_the_check_and_before_one_rais
         check(iter(range(100)).__next__)
 
 
+def test_running_out_of_memory_is_raised_however_late():
+    def steps():
+        yield from range(700)
+        raise MemoryError
+
+    with pytest.raises(MemoryError):
+        check(steps().__next__)
+
+
+def test_native_growth_is_searched_where_the_heap_is_read_in_parts():
+    program = """
+import ctypes, leakbench
+from leakbench._meters import heap
+heap.is_whole = lambda: False
+print(leakbench.check(lambda: ctypes.CDLL(None).malloc(8192), max_steps=1000, max_seconds=3000))
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", program], env=environ(), capture_output=True, text=True
+    )
+    assert done.stdout.startswith("leak after"), done.stdout + done.stderr
+    assert "likely native" in done.stdout
+
+
 def test_pytests_own_capture_is_not_the_users_leak():
     log = logging.getLogger("train")
     result = check(lambda: log.warning("loss %.3f", random.random()))

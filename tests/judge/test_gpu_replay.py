@@ -45,7 +45,7 @@ def decisions(traces, *, is_named=False, allow=256, **evidence):
     end = traces["heap"]["steps"][-1]
     for step in [*(round(16 * 1.15**n) for n in range(60) if 16 * 1.15**n < end), end]:
         known = Evidence(step, "finished", LEAK_STEPS, CLEAN_STEPS, Cause(is_named), **evidence)
-        yield decide(judge_process(until(traces, step), step, allow), known)
+        yield decide(judge_process(until(traces, step), allow), known)
 
 
 @pytest.mark.parametrize(

@@ -194,3 +194,7 @@ def test_other_kinds_need_both_the_ratio_and_the_noise():
     assert not leaks(149, 100)
     assert not leaks(9, 1)
     assert not leaks(1, -100)
+
+
+def test_a_creep_that_dies_away_is_not_two_jumps():
+    assert judge(lambda step: 30_000 * math.log(step), 48, DEFAULT_HEAP).trend == "flat"

@@ -97,6 +97,46 @@ def test_a_buffer_hides_no_leak_beside_it(drive, made, capacity):
     assert str(result.holders[0]) == "kept[*]"
 
 
+@pytest.mark.parametrize(
+    "later", [lambda n: n // 1000 * 256, lambda n: 3 * max(n - 1000, 0)], ids=["rare", "late"]
+)
+def test_a_buffer_hides_no_leak_that_shows_after_the_first_search(drive, made, later):
+    result, _ = drive(6500, buffer(made, 16 * KIB, 50_000), ("kept", 4 * KIB, later))
+    assert (result.verdict, str(result.holders[0])) == ("leak", "kept[*]")
+
+
+def test_a_holder_here_excuses_no_growth_in_workers(drive):
+    log, meters = ("log", MIB, lambda n: n), {"workers": lambda n: n * 37_000}
+    assert drive(1000, log, meters=meters, exempt=["log"])[0].verdict == "leak"
+
+
+def test_a_holder_that_has_been_emptied_gives_way_to_the_one_that_took_its_place(drive):
+    history, epoch = lambda n: n // 1000, lambda n: n % 1000
+    result, _ = drive(8000, ("history", 64_000 * KIB, history), ("outputs", 64 * KIB, epoch))
+    assert str(result.holders[0]) == "history[*]"
+
+
+def test_too_few_cycles_never_claim_to_rule_out_the_leak_beneath_them(drive):
+    result, _ = drive(2100, ("kept", 8 * KIB, lambda n: n), ("epoch", 64 * KIB, lambda n: n % 1000))
+    assert result.verdict != "clean" or result.smallest_leak > 7 * KIB
+
+
+@pytest.mark.parametrize(
+    ("steps", "held"),
+    [(10_000, lambda n: 2000 < n < 9000), (5000, lambda n: (n < 1500) + (n < 4000))],
+)
+def test_memory_that_is_freed_once_or_twice_hides_no_steady_leak(drive, steps, held):
+    result, _ = drive(steps, ("kept", 8 * KIB, lambda n: n), ("", 500 * MIB, held))
+    assert result.verdict != "clean"
+
+
+def test_steep_growth_in_workers_is_warned_of_and_is_what_took_the_memory(drive):
+    meters = {"workers": lambda n: n * 200 * MIB}
+    result, looks = drive(100, meters=meters, ending="out_of_memory")
+    assert "provisional" in looks.values()
+    assert "it grew to that" in str(result)
+
+
 def test_an_ignored_holder_excuses_only_itself(drive):
     log, logits = ("log", 8 * KIB, lambda n: n), ("logits", 2 * KIB, lambda n: n)
     assert drive(700, log, exempt=["log"])[0].verdict == "clean"
@@ -139,7 +179,12 @@ def test_start_up_and_large_teeth_draw_no_warning(drive):
 
 @pytest.mark.parametrize(
     ("steps", "size", "verdict", "words"),
-    [(3, 200 * MIB, "leak", "it grew to that"), (300, KIB, "inconclusive", "peak of one step")],
+    [
+        (3, 200 * MIB, "leak", "it grew to that"),
+        (300, KIB, "inconclusive", "peak of one step"),
+        (700, KIB, "leak", "peak of one step"),
+        (500, MIB, "leak", "it grew to that"),
+    ],
 )
 def test_running_out_of_memory_tells_growth_from_a_peak(drive, steps, size, verdict, words):
     result, _ = drive(steps, ("kept", size, lambda n: n), ending="out_of_memory")

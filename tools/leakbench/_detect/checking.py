@@ -18,6 +18,7 @@ from .._meters.pacing import Pace
 from .budget import StepBudget
 from .monitor import Monitor
 from .options import DEFAULT_ALLOW, Classes, Folder, Paths, allowed_bytes, holder_paths, open_board
+from .out_of_memory import is_out_of_memory
 from .random_state import random_state_kept
 from .result import Result
 from .sensors import Sensors
@@ -124,7 +125,7 @@ def _run(
             budget.time(step)
         except Exception as error:
             # Data and schedules run out. Steps beyond a verdict were our wish, not the user's.
-            if not has_had_verdict:
+            if not has_had_verdict or is_out_of_memory(error):
                 raise
             note = f"Step {monitor.steps + 1:,} raised {type(error).__name__}, so it was the last."
             return monitor.result(decide(), "the step raised", [note], "finished")

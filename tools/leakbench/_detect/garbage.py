@@ -2,6 +2,7 @@
 
 import gc
 import sys
+from collections.abc import Collection
 from dataclasses import replace
 
 from .._judge.evidence import Garbage
@@ -17,9 +18,11 @@ def collector_runs() -> bool:
     return gc.isenabled() and gc.get_threshold()[0] > 0
 
 
-def collected_meter(meter: str) -> str:
+def collected_meter(meter: str, read: Collection[str]) -> str:
     """What a collection frees leaves the heap at once, and pages or segments only by luck."""
-    return meter if METERS[meter].noise in (Noise.HEAP, Noise.EXACT, Noise.COUNT) else "heap"
+    if METERS[meter].noise in (Noise.HEAP, Noise.EXACT, Noise.COUNT):
+        return meter
+    return next(name for name in ("heap", "malloc", "python_heap", meter) if name in read)
 
 
 class Collections:
@@ -42,6 +45,7 @@ class Collections:
     def ask(self, meter: str, gained: float) -> None:
         """What a collection frees, where the job has none. The traces go on as if it had none."""
         if self.freed is None:
+            meter = collected_meter(meter, self._sensors.read_afresh())
             with self._sensors.aside():
                 self.freed = self._collect(meter, 2)[0]
             self.frees_much = self.freed > _SHARE * gained
@@ -51,7 +55,10 @@ class Collections:
         garbage = self.garbage
         if not collector_runs() or step == self.step or (garbage and garbage.may_not_fit):
             return
-        self.step, meter = step, garbage.meter if garbage else meter
+        self.step, meter = (
+            step,
+            garbage.meter if garbage else collected_meter(meter, self._sensors.read_afresh()),
+        )
         by_generation = [self._collect(meter, generation) for generation in range(3)]
         points = [(step, self._sensors.read_afresh()[meter])]
         freed = sum(size for size, _ in by_generation)

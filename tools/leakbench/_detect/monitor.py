@@ -90,7 +90,7 @@ class Monitor:
     def _finding(self, *, has_failed: bool = False) -> Finding:
         if self._judged is None or self._judged[0] != self.steps:
             traces = self.sampler.traces()
-            self._judged = self.steps, judge_process(traces, self.steps, self._allow, self._epoch)
+            self._judged = self.steps, judge_process(traces, self._allow, self._epoch)
             self._surge.teeth = {n: it.cycle.height for n, it in self._judged[1].growths.items()}
         finding = self._judged[1]
         for meter, climb in self._surge.climbs(self.steps, has_failed=has_failed).items():
@@ -115,6 +115,7 @@ class Monitor:
             steps_left=outlook.steps if outlook else math.inf,
             surge_steps=max((it.lasted for it in climbs), default=0),
             set_up_bytes=RECORDER_SET_UP if "collectives" in self.sampler.latest else 0,
+            in_use=self.sampler.latest,
             blind=self.sampler.sensors.blind,
         )
         return decide(finding, evidence)
@@ -194,6 +195,4 @@ class Monitor:
         finding, cause = decision.finding, self.search.cause(self.steps)
         if not (decision.is_excused and cause):
             return finding.growth.smallest
-        return max(
-            finding.growth.smallest or 0, cause.excused_at_most - sum(finding.shares.values())
-        )
+        return max(finding.growth.smallest or 0, sum(finding.shares.values()) - cause.excused)

@@ -135,5 +135,7 @@ def _judged(answer: Answer, measured: Measured) -> VariantRecord:
         reason = "a collection is tried only on growth that the user's names do not hold"
         variant["skipped"]["collectable_bytes"] = reason
     else:
-        set_figure(variant, "collectable_bytes", answer.collectable_bytes, collected_meter(meter))
+        set_figure(
+            variant, "collectable_bytes", answer.collectable_bytes, collected_meter(meter, baseline)
+        )
     return variant

@@ -48,13 +48,16 @@ class Schedule:
             self._rest(step, finding, levels)
 
     def _follow(self, step: int, finding: Finding, levels: dict[str, int], hurry: bool) -> None:
-        meter = finding.meter if finding.shares else next(iter(finding.rising))
+        # The search cannot reach into other processes.
+        here = [name for name in (finding.meter, *finding.rising) if name != "workers"]
+        if not (meter := next((name for name in here if name in finding.rising), None)):
+            return
         growth = finding.growths[meter]
         # Uneven growth that is barely above the limit is not worth a search of the whole process.
         is_clear = growth.trend == "growing" or finding.rising[meter] > 16 * (growth.smallest or 0)
         is_steep = sum(finding.shares.values()) >= SURGE_PER_STEP
         is_sure = is_clear and (hurry or is_steep or step >= _WIDEN_FROM)
-        if meter == "workers" or not (is_sure or step >= _SEARCH_FROM):
+        if not (is_sure or step >= _SEARCH_FROM):
             return
         if not self._search.is_due(step, finding, meter, is_sure=is_sure):
             return

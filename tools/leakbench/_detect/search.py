@@ -8,7 +8,7 @@ from .._holders.cause import cause_of, is_excused
 from .._judge.evidence import Cause
 from .._judge.growth import Growth
 from .._judge.verdict import Finding
-from .garbage import Collections, collected_meter, collector_runs
+from .garbage import Collections, collector_runs
 from .sensors import Sensors
 
 Roots = Callable[[], Mapping[str, object]]
@@ -31,14 +31,18 @@ class Found:
     rate: float  # the growth that the holders were to explain
     cycle: int
 
-    def is_outdated(self, step: int, rate: float, growth: Growth) -> bool:
-        """Whether what grows now may be something else. Each search waits for twice the steps."""
-        has_filled = 0 < 1.25 * self.cause.steps_to_fill < step - self.step
-        has_changed = (
-            not 0.7 * self.rate <= rate <= (4 if self.cause.open_ended else 1.3) * self.rate
-        )
-        is_beneath_a_cycle = growth.cycle.length > 2 * self.cycle + self.step / 8
-        return is_beneath_a_cycle or has_filled or (has_changed and step >= 2 * self.step)
+    def is_outdated(self, step: int, rate: float) -> bool:
+        """Whether what grows now may be something else. An excuse is held to more."""
+        if self.cause.excuses and not self.cause.open_ended:
+            return step >= 2 * self.step or not 0.7 * self.rate <= rate <= 1.1 * self.rate
+        if self.covers_process:  # which is too slow to repeat for no reason
+            return step >= 2 * self.step and not 0.7 * self.rate <= rate <= 4 * self.rate
+        return step >= (4 if rate >= 0.7 * self.rate else 2) * self.step
+
+    def is_spoilt(self, step: int, growth: Growth) -> bool:
+        """Whether its snapshot is no base for another: a buffer has filled, or a tooth fallen."""
+        has_filled = 0 < self.cause.steps_to_fill < step - self.step
+        return has_filled or growth.cycle.length > 2 * self.cycle + self.step / 8
 
 
 def _gained(growth: Growth) -> float:
@@ -86,7 +90,11 @@ class Search:
         """Until growth `is_sure`, the user's names are searched once, and nothing else."""
         growth, found = finding.growths[meter], self.found
         if self.is_done and found and growth.trend == "growing":
-            self.is_done = not found.is_outdated(step, sum(finding.shares.values()), growth)
+            if found.is_spoilt(step, growth):
+                self._drop_base()
+                self.is_done = False
+            elif not self._searcher.cut_short:  # a search that is out of budget would find less
+                self.is_done = not found.is_outdated(step, sum(finding.shares.values()))
         return not (self.is_done or self.failure) and (is_sure or found is None)
 
     def advance(
@@ -100,7 +108,7 @@ class Search:
         if level == base.level or (in_jumps and not _has_risen_since(base, growth)):
             return None
         rate = sum(finding.shares.values())
-        found = self._compare(base, step, level, growth, rate)
+        found = self._compare(base, step, meter, level, growth, rate)
         if found is None:
             return None
         seen = sum(it.most_bytes_per_step for it in found.holders)
@@ -119,7 +127,7 @@ class Search:
         return self.mark(step, level)
 
     def collect(self, step: int, meter: str, growth: Growth) -> None:
-        self.collections.collect(step, collected_meter(meter), _gained(growth))
+        self.collections.collect(step, meter, _gained(growth))
 
     def mark(self, step: int, level: int) -> None:
         """Take the snapshot that later growth is compared with."""
@@ -140,10 +148,10 @@ class Search:
         self.found, self.is_done, self._whole_process = None, False, False
 
     def _compare(
-        self, base: _Base, step: int, level: int, growth: Growth, rate: float
+        self, base: _Base, step: int, meter: str, level: int, growth: Growth, rate: float
     ) -> Found | None:
         if self._whole_process:  # or garbage would be taken for the holder
-            self.collect(step, "heap", growth)
+            self.collect(step, meter, growth)
         steps = step - base.step
         if growth.rhythm or growth.trend == "unclear":
             # Snapshots fall anywhere between jumps, so go by the steps that such a gain takes.
@@ -171,9 +179,10 @@ class Search:
 
     def _finish(self, meter: str, growth: Growth) -> None:
         self.is_done = True
-        self._drop_base()
+        if self._whole_process:
+            self._drop_base()
         if self._whole_process and not collector_runs():
-            self.collections.ask(collected_meter(meter), _gained(growth))
+            self.collections.ask(meter, _gained(growth))
 
     def _drop_base(self) -> None:
         if self._base:

@@ -58,25 +58,30 @@ class _Loop:
 
     def end_pass(self) -> None:
         """Short epochs must not each cost a record, nor repeat a verdict."""
-        if self.monitor.steps > 1.25 * self._reported_at:
-            self._report(unless=self._printed)
+        is_first = not self._reported_at
+        if is_first and self.monitor.steps and self.monitor.decide().finding.rising:
+            # What a first epoch has gathered may be cleared after its loop, so the verdict waits.
+            self._reported_at = self.monitor.steps
+            self.session.report("running", quietly=True)
+        elif self.monitor.steps > 1.25 * self._reported_at:
+            self._report("finished", unless=self._printed)
 
-    def _report(self, unless: list[Verdict | None]) -> None:
+    def _report(self, ending: Ending, unless: list[Verdict | None]) -> None:
         self._reported_at = self.monitor.steps
-        self.session.report("finished", quietly=True)
+        self.session.report(ending, quietly=True)
         if self.session.verdict not in unless:
             self._printed.append(self.session.verdict)
-            self.session.report("finished")
+            self.session.report(ending)
 
-    def close(self) -> None:
+    def close(self, ending: Ending = "finished") -> None:
         if not self.is_closed:
             self.is_closed = True
             _open_loops.remove(self)
-            self.session.guarded(self._close)
+            self.session.guarded(lambda: self._close(ending))
 
-    def _close(self) -> None:
+    def _close(self, ending: Ending) -> None:
         if self.monitor.steps:
-            self._report(unless=self._printed[-1:])
+            self._report(ending, unless=self._printed[-1:])
         self.session.close(self.monitor if self.monitor.steps else None)
 
 
@@ -236,7 +241,7 @@ def _on_end(error: BaseException | None) -> None:
     release_memory()
     loop, _latest = _latest, None
     for it in _open_loops.copy():
-        it.close()
+        it.close("error" if error and it is loop else "finished")
     if loop and error and is_out_of_memory(error):
         loop.session.report_out_of_memory(error)
 

@@ -100,13 +100,12 @@ def _grows_like_a_shape_cache(measured: Measured) -> bool:
 
 def _failure_rows(answer: Answer) -> Rows:
     if answer.ending == "out_of_memory":
-        rises = bool(answer.measured and answer.measured.decision.finding.growing)
         if answer.steps < 3:
             how = "too early to tell growth from the peak of one step"
-        elif answer.verdict is Verdict.LEAK and rises:
+        elif answer.measured and answer.measured.decision.took_the_memory:
             how = "it grew to that"
         else:
-            how = "it was the peak of one step, not growth from step to step"
+            how = "it was the peak of one step, not growth, that took it"
         yield "ended", f"out of memory: {how}"
     for held in answer.holdings:
         yield "holds", f"{held.path}: {format_bytes(held.bytes)} on {held.device}"

@@ -28,7 +28,7 @@ MAX_CENSUS_BLOCKS = 3_000_000
 
 
 @dataclass
-class Plan:
+class Quota:
     """How one group is searched. It is kept, so that each snapshot searches it alike."""
 
     limit: int
@@ -45,7 +45,7 @@ class Plan:
 
 @dataclass
 class Budget:
-    plans: dict[str, Plan] = field(default_factory=dict)
+    plans: dict[str, Quota] = field(default_factory=dict)
     # Whether a large group met now was there from the start, and not filled since a snapshot.
     is_first: bool = True
     skim_left: int = SKIM_A_LOOP
@@ -63,10 +63,10 @@ class Budget:
         self.allowance -= references
         self.skim_left -= references
 
-    def plan(self, path: str, length: int, work: int, *, may_skim: bool) -> Plan:
+    def plan(self, path: str, length: int, work: int, *, may_skim: bool) -> Quota:
         plan = self.plans.get(path)
         if plan is None:
-            plan = self.plans[path] = Plan(LARGE if work < BUSY else MEDIUM, length)
+            plan = self.plans[path] = Quota(LARGE if work < BUSY else MEDIUM, length)
             is_data_set = self.is_first
         else:
             # It has been loaded since the first snapshot and is complete, or has been emptied.

@@ -16,13 +16,14 @@ def cause_of(holders: Sequence[Holder], bytes_per_step: float, exempt: Sequence[
     bounds = [it.bound for it in excused if it.bound and not _is_exempt(it, exempt)]
     at_most = sum(it.most_bytes_per_step for it in holders)
     open_ended = sum(it.most_bytes_per_step for it in others)
-    unexcused = bytes_per_step - sum(it.bytes_per_step or 0 for it in excused)
+    seen = sum(it.bytes_per_step or 0 for it in excused)
     excused_at_most = sum(map(_at_most, excused))
     beyond = max(bytes_per_step - excused_at_most, 0)
     return Cause(
         is_named=explains(others, beyond) or (bool(excused) and beyond < bytes_per_step / 4),
         # A batch that happens to be larger looks like a holder, but the meters do not bear it out.
-        open_ended=open_ended if unexcused > open_ended / 4 else 0,
+        open_ended=open_ended if bytes_per_step - seen > open_ended / 4 else 0,
+        excused=seen,
         excused_at_most=excused_at_most,
         excuses_handles=any(it.evidence in ("threads", "descriptors") for it in excused),
         steps_to_fill=max(

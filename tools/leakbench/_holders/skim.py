@@ -11,7 +11,7 @@ from itertools import compress, repeat
 from operator import is_, is_not
 from typing import Any
 
-from .budget import Plan
+from .budget import Quota
 from .layout import Layout, Shape
 from .origin import is_user_class
 from .raw import all_classes, class_namespace, refusal
@@ -27,7 +27,7 @@ _PROBED = 32
 
 
 class Skim:
-    def __init__(self, plan: Plan, layout: Callable[[type], Layout], seen: Container[int]) -> None:
+    def __init__(self, plan: Quota, layout: Callable[[type], Layout], seen: Container[int]) -> None:
         self.done = 0  # of the data set's items
         self.filled = 0  # those of them that are not None
         self.inner = 0  # the references inside them

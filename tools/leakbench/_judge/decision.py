@@ -1,11 +1,19 @@
 """The verdict, from the traces, the holders and the ending. See docs/verdicts.md."""
 
+import math
 from dataclasses import dataclass, replace
 
 from .._meters.table import METERS, label_of
 from .evidence import Cause, Evidence, Garbage
 from .growth import Growth
-from .limits import LEAK_STEPS, NATIVE_SET_UP, NATIVE_SURGE_STEPS, STRAIGHT, WARNING_PER_STEP
+from .limits import (
+    LEAK_STEPS,
+    NATIVE_SET_UP,
+    NATIVE_SURGE_STEPS,
+    SHARE_OF_FAILURE,
+    STRAIGHT,
+    WARNING_PER_STEP,
+)
 from .verdict import Finding, Verdict
 
 SLOWING = "it still rises, but ever more slowly"
@@ -19,6 +27,7 @@ class Decision:
     reason: str = ""  # why it is inconclusive, or why growth that would end is a leak all the same
     provisional: bool = False  # inconclusive, but worth a warning now
     is_excused: bool = False  # it rises, and its holders have an end or are exempt
+    took_the_memory: bool = False  # if that ran out, it was by growth and not by one step's peak
 
 
 def decide(finding: Finding, evidence: Evidence) -> Decision:
@@ -28,8 +37,8 @@ def decide(finding: Finding, evidence: Evidence) -> Decision:
         finding = garbage.beneath(finding)
     if not finding.rising:
         return _without_growth(finding, evidence, finding.doubt)
-    if evidence.ending == "out_of_memory" and finding.growing and evidence.surge_steps:
-        return Decision(Verdict.LEAK, finding)
+    if evidence.ending == "out_of_memory" and _took_the_memory(finding, evidence):
+        return Decision(Verdict.LEAK, finding, took_the_memory=True)
     if evidence.cause and _excuses(evidence.cause, finding):
         if evidence.cause.steps_to_fill > evidence.steps_left:
             return Decision(Verdict.LEAK, finding, "it has a limit, but memory runs out first")
@@ -47,12 +56,19 @@ def decide(finding: Finding, evidence: Evidence) -> Decision:
     return Decision(Verdict.INCONCLUSIVE, finding, finding.doubt)
 
 
+def _took_the_memory(finding: Finding, evidence: Evidence) -> bool:
+    return bool(evidence.surge_steps) or any(
+        rate * finding.growths[name].lasted > SHARE_OF_FAILURE * evidence.in_use.get(name, math.inf)
+        for name, rate in finding.shares.items()
+    )
+
+
 def _awaiting_collector(finding: Finding, evidence: Evidence, garbage: Garbage) -> Decision:
     waited = evidence.steps - garbage.after_collections[-1][0]
     is_sure = garbage.is_young or evidence.ending == "out_of_memory" or _is_urgent(evidence, waited)
     if is_sure and finding.growing:
         reason = "it is garbage, but memory runs out before the collector comes by"
-        return Decision(Verdict.LEAK, finding, reason)
+        return Decision(Verdict.LEAK, finding, reason, took_the_memory=True)
     reason = "it is garbage, and memory may run out before the collector comes by"
     return Decision(Verdict.INCONCLUSIVE, finding, reason, provisional=bool(finding.growing))
 
@@ -74,7 +90,9 @@ def _without_growth(
 
 def _excuses(cause: Cause, finding: Finding) -> bool:
     """Whether holders that have an end, or are exempt, leave no leak unaccounted for."""
-    if not cause.excuses or (set(finding.rising) & set(_HANDLES) and not cause.excuses_handles):
+    if not cause.excuses or "workers" in finding.rising:  # no holder here explains another process
+        return False
+    if set(finding.rising) & set(_HANDLES) and not cause.excuses_handles:
         return False
     total, allowed = sum(finding.shares.values()), finding.limits[finding.meter].per_step
     # A rate that is read through noise can be out by this much.
@@ -103,7 +121,9 @@ def _with_growth(finding: Finding, evidence: Evidence) -> Decision:
         f"it has risen for {lasted:,} steps and given nothing back, but so does a queue that "
         f"fills, or an epoch; `leak` takes {needed:,}"
     )
-    provisional = evidence.cause is not None and (is_large or is_surge or is_deadly)
+    # A warning waits for its holder, where there can be one.
+    has_searched = evidence.cause is not None or finding.meter == "workers"
+    provisional = has_searched and (is_large or is_surge or is_deadly)
     return Decision(Verdict.INCONCLUSIVE, finding, reason, provisional)
 
 

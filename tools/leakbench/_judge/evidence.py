@@ -1,7 +1,7 @@
 """What is known of a loop besides its traces."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import pairwise
 
 from .ending import Ending
@@ -16,7 +16,9 @@ class Cause:
 
     is_named: bool  # the holders account for the growth
     open_ended: float = 0  # gained by holders that have no end
-    excused_at_most: float = 0  # by those that have one, or that the user has exempted
+    # By those that have one, or that the user has exempted: at least, and at most.
+    excused: float = 0
+    excused_at_most: float = 0
     excuses_handles: bool = False  # threads or descriptors are among what those gain
     steps_to_fill: float = 0  # until the last of them is full
     excuses: Sequence[str] = ()  # a sentence on each
@@ -64,4 +66,5 @@ class Evidence:
     steps_left: float = float("inf")  # until memory runs out, at the present rate
     surge_steps: int = 0  # for how long it has gained SURGE_PER_STEP
     set_up_bytes: float = 0  # native growth that libraries may still be owed
+    in_use: Mapping[str, int] = field(default_factory=dict)  # each meter's last reading
     blind: Sequence[str] = ()  # memory that no meter sees

@@ -20,6 +20,7 @@ class Rise:
     end: int
     size: float
     readings: int = 1
+    is_sudden: bool = True  # and not a creep that has added up
 
 
 class Floor:
@@ -81,7 +82,8 @@ class Floor:
             excess += level - self._levels[index - 1] - allowed
             # Beneath a tooth, the floor is at the level of the trough that ends it.
             if excess > self.noise and (step := self.at(step)[0]) >= start:
-                rise = Rise(step, step, level - self._levels[base])
+                size = level - self._levels[base]
+                rise = Rise(step, step, size, 1, level - self._levels[index - 1] > size / 2)
                 if rose_at == index - 1 and step - rises[-1].end <= 2 * self._gap_at(index):
                     old = rises.pop()
                     rise = Rise(old.start, step, old.size + rise.size, old.readings + 1)
@@ -105,6 +107,11 @@ class Floor:
             hull.append(point)
         middle = (hull[0][0] + hull[-1][0]) / 2
         return next(_slope(left, right) for left, right in pairwise(hull) if right[0] >= middle)
+
+    def slope_since(self, step: int) -> float:
+        """From `step` to the last reading, whether or not that may yet be given back."""
+        first = bisect_left(self._steps, step)
+        return (self._values[-1] - self._values[first]) / max(self._steps[-1] - step, 1)
 
     def _jitter(self) -> float:
         """How far a reading usually lies from the line between its neighbours."""

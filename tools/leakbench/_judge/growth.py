@@ -66,6 +66,8 @@ def judge_growth(
     smallest = max(limits.per_step, floor.noise / max(min(quiet, span / 2), span / 8, 1))
     if rises and quiet < cycle.length:  # the last trough was higher, and the next may be too
         smallest = max(smallest, rises[-1].size / cycle.length)
+    if cycle.length and floor.cycles < MANY_CYCLES:  # so few troughs may hide a rise between them
+        smallest = max(smallest, floor.slope(max(floor.start, floor.end - cycle.length), floor.end))
     flat = Growth(
         "flat",
         _level_slope(floor, max(half, floor.end - quiet)),
@@ -81,6 +83,7 @@ def judge_growth(
     # The last half first. The whole run shows rare jumps, and its end a leak that started late.
     # A long cycle leaves so few troughs that the one at the start must count too.
     whole = [1 - WARM_UP, *[1] * (cycle.length > WARM_UP * span)]
+    whole *= sum(floor.gains(half)) > limits.noise  # or it is a creep that has died away
     for share in (1 / 2, *whole, 1 / 4, 1 / 8):
         start = floor.end - share * span
         if _keeps_rising(floor, start, limits, cycle):
@@ -90,13 +93,25 @@ def judge_growth(
             return growing
     if rises and (doubtful := _doubtful(floor, rises, limits, flat)):
         return doubtful
-    if cycle.count == 1 and floor.cycles < 3:
-        warm = bisect_left(steps, floor.start + WARM_UP * (steps[-1] - steps[0]))
-        has_risen = max(values[warm:]) - values[warm] > limits.per_step * span + limits.noise
-        if has_risen and abs(floor.at(floor.end)[1] - values[warm]) > cycle.height / 4:
-            reason = "it has fallen only once, and not to where it began"
-            return replace(flat, trend="unclear", reason=reason)
+    if 0 < cycle.count <= 2 and _rises_past_its_falls(steps, values, floor, cycle, limits):
+        return replace(flat, trend="unclear", reason="it rises, and its falls are not a cycle")
     return flat
+
+
+def _rises_past_its_falls(
+    steps: Sequence[int], values: Sequence[int], floor: Floor, cycle: Cycle, limits: Limits
+) -> bool:
+    """Something that is freed once or twice, such as set-up data, may hide a steady rise."""
+    (trough_at, trough), span = floor.at(floor.end), steps[-1] - steps[0]
+    overall, since = floor.slope(floor.start, floor.end), floor.slope_since(trough_at)
+    if limits.per_step < overall and since / ALIKE < overall < since * ALIKE:
+        return True  # it goes on as from trough to trough, where a tooth would be steeper
+    warm = bisect_left(steps, floor.start + WARM_UP * span)
+    has_risen = max(values[warm:]) - values[warm] > limits.per_step * span + limits.noise
+    # A second fall to a higher floor is a cycle with something set up in the first.
+    distance = abs(trough - values[warm]) if cycle.count == 1 else values[warm] - trough
+    is_open = floor.cycles < 3 or since > limits.per_step
+    return is_open and has_risen and distance > cycle.height / 4
 
 
 def _is_straight(slopes: Sequence[float]) -> bool:
@@ -115,8 +130,8 @@ def _keeps_rising(floor: Floor, start: float, limits: Limits, cycle: Cycle) -> b
     is_known = floor.cycles >= (MANY_CYCLES if floor.has_fallen else MANY_CYCLES - 2)
     chance = floor.noise if is_known else max(floor.noise, cycle.height / 2)
     is_recent = start >= (floor.start + floor.end) / 2
-    # Further back, lazy set-up makes jumps too, but not three of one size.
-    least = chance / 4 if is_recent else max(chance / 4, max(gains) / 4)
+    # Noise must not make a third beside two jumps. Further back, set-up makes jumps of any size.
+    least = max(chance / 4, median(gains) / 8 if is_recent else max(gains) / 4)
     return median(gains) > chance / 2 and min(gains) > least
 
 
@@ -193,7 +208,7 @@ def _doubtful(floor: Floor, rises: Sequence[Rise], limits: Limits, flat: Growth)
     last, cycle = rises[-1], flat.cycle
     doubtful = functools.partial(replace, flat, trend="unclear")
     is_latest = last.end >= floor.at(floor.end)[0]
-    if is_latest and last.readings >= 3:
+    if is_latest and last.readings >= 3 and last.end - last.start > cycle.length:
         rate = floor.slope(last.start, last.end)
         return doubtful(per_step=rate, reason=f"it began to rise at step {last.start:,}")
     # The first cycle holds the warm-up, and a later one has no such excuse.
@@ -210,7 +225,7 @@ def _doubtful(floor: Floor, rises: Sequence[Rise], limits: Limits, flat: Growth)
             lasted=floor.end - floor.start,
             is_uneven=True,
         )
-    if others and largest.size <= ALIKE * others[-1].size:
+    if others and largest.size <= ALIKE * others[-1].size and largest.is_sudden:
         apart = abs(largest.start - others[-1].start)
         is_overdue = floor.end - max(largest.end, others[-1].end) > 2 * apart
         if largest.size > limits.per_step * apart and not is_overdue:

@@ -1,7 +1,7 @@
 """Which meter decides what, for each kind of scenario."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from .._base.units import format_bytes
 from .._meters.table import METERS, Noise
@@ -25,6 +25,7 @@ class Method:
     resident: bool  # resident memory decides, as the heap cannot show the pattern
     exact_heap: bool  # malloc was tuned so that a freed block counts as free at once
     intended_growth: float
+    processes: int = 1  # whose heaps are summed
 
 
 def resident_meter(meters: Collection[str]) -> str:
@@ -40,6 +41,7 @@ def judge_variant(method: Method, traces: Traces) -> Finding:
         heap = XLA_HEAP
     else:
         heap = EXACT_HEAP if method.exact_heap else DEFAULT_HEAP
+        heap = replace(heap, noise=heap.noise * method.processes)  # each has caches of its own
     judged = list(traces)
     if method.kind != "growth" and "resident" not in traces and "heap" in traces:
         # Ranks. Each one's heap is read, and their PSS creeps up as they write to forked pages.

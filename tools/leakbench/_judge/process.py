@@ -19,21 +19,21 @@ from .limits import (
 from .verdict import Finding, Traces, judge_trace, judge_traces, limits_for
 
 
-def judge_process(traces: Traces, steps: int, allow: float, epoch: int = 0) -> Finding:
+def judge_process(traces: Traces, allow: float, epoch: int = 0) -> Finding:
     heap = DEFAULT_HEAP if allow >= DEFAULT_HEAP.per_step else TOPPED_UP_HEAP
     if "xla_tensors" in traces:
         heap = XLA_HEAP
     # A helper process that came and went is not one of the loop's workers.
-    live = [name for name, trace in traces.items() if trace["steps"][-1] >= 0.75 * steps]
+    last = max(trace["steps"][-1] for trace in traces.values())
+    live = [name for name, trace in traces.items() if trace["steps"][-1] >= 0.75 * last]
     limits = limits_for(live, heap, allow=allow)
     if "heap" in limits:
         allowed = limits["heap"].per_step + recorder_allowance(traces)
         limits["heap"] = replace(limits["heap"], per_step=allowed)
     finding = judge_traces(traces, limits, epoch)
     # Workers, and a device that has only just started, must not hold up the other meters' verdict.
-    main, *others = finding.growths
-    seen = [main, *(name for name in others if finding.growths[name].per_step is not None)]
-    finding = Finding({name: finding.growths[name] for name in seen}, limits)
+    judged = {name: it for name, it in finding.growths.items() if it.per_step is not None}
+    finding = Finding(judged or finding.growths, limits)
     return finding if "resident" in limits else _with_resident(finding, traces, allow, epoch)
 
 

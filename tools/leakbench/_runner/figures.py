@@ -41,7 +41,8 @@ class Passes:
 
 def _method(plan: Plan, passes: Passes) -> Method:
     facts, tuned = plan.scenario.facts, passes.main is not passes.fresh
-    return Method(facts.kind, plan.backend, plan.on_resident, tuned, facts.intended_growth)
+    ranks = plan.settings["values"].get("ranks", 1)
+    return Method(facts.kind, plan.backend, plan.on_resident, tuned, facts.intended_growth, ranks)
 
 
 def judge_pass(plan: Plan, passes: Passes) -> Finding:
