@@ -8,6 +8,7 @@ from .evidence import Cause, Evidence, Garbage
 from .growth import Growth
 from .limits import (
     LEAK_STEPS,
+    MANY_CYCLES,
     NATIVE_SET_UP,
     NATIVE_SURGE_STEPS,
     SHARE_OF_FAILURE,
@@ -49,7 +50,9 @@ def decide(finding: Finding, evidence: Evidence) -> Decision:
     if growth.is_uneven and cause and cause.is_named:  # what keeps each burst has been seen
         growing = replace(growth, trend="growing", reason="")
         return _with_growth(finding.with_growth(finding.meter, growing), evidence)
-    if growth.is_uneven and cause and (growth.per_step or 0) * growth.lasted < NATIVE_SET_UP:
+    # Beneath a long cycle the search may have had no two troughs, so its silence says nothing.
+    has_searched = cause and growth.cycle.length < growth.lasted / MANY_CYCLES
+    if growth.is_uneven and has_searched and (growth.per_step or 0) * growth.lasted < NATIVE_SET_UP:
         flat = replace(growth, trend="flat", smallest=growth.per_step, reason="")
         finding = finding.with_growth(finding.meter, flat)
         return _without_growth(finding, evidence, finding.doubt)

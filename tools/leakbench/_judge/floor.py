@@ -41,7 +41,7 @@ class Floor:
         del self._levels[last + 1 :]
         if overshoot and overshoot[-1] > self._levels[last] + limits.noise:
             self._levels += [max(level, self._levels[last]) for level in overshoot]
-        self._trough = last
+        self._trough, self._cycle_length = last, cycle.length
         self.end = steps[len(self._levels) - 1]
         self.cycles = length / wait if wait else length
         # How far a trough moves by chance. Growth only raises troughs, so their falls show it.
@@ -49,7 +49,7 @@ class Floor:
         self.noise = max(limits.noise, 2 * second)  # one fall may be a table that was rebuilt
         self.has_fallen = largest > limits.noise
         if self.has_fallen:  # then a few falls may understate it
-            self.noise = max(self.noise, 4 * self._jitter())
+            self.noise = max(self.noise, 4 * self.jitter())
 
     def at(self, step: float) -> Point:
         """The floor at `step`, placed at the first reading that was this low."""
@@ -84,7 +84,11 @@ class Floor:
             if excess > self.noise and (step := self.at(step)[0]) >= start:
                 size = level - self._levels[base]
                 rise = Rise(step, step, size, 1, level - self._levels[index - 1] > size / 2)
-                if rose_at == index - 1 and step - rises[-1].end <= 2 * self._gap_at(index):
+                # Within half a cycle, two rises are one that the cycle has cut up.
+                close = max(
+                    self._cycle_length / 2, 2 * self._gap_at(index) * (rose_at == index - 1)
+                )
+                if rises and step - rises[-1].end <= close:
                     old = rises.pop()
                     rise = Rise(old.start, step, old.size + rise.size, old.readings + 1)
                 rises.append(rise)
@@ -113,7 +117,7 @@ class Floor:
         first = bisect_left(self._steps, step)
         return (self._values[-1] - self._values[first]) / max(self._steps[-1] - step, 1)
 
-    def _jitter(self) -> float:
+    def jitter(self) -> float:
         """How far a reading usually lies from the line between its neighbours."""
         points = list(zip(self._steps, self._values, strict=True))
         return median(

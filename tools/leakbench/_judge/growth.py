@@ -84,7 +84,8 @@ def judge_growth(
     # A long cycle leaves so few troughs that the one at the start must count too.
     whole = [1 - WARM_UP, *[1] * (cycle.length > WARM_UP * span)]
     whole *= sum(floor.gains(half)) > limits.noise  # or it is a creep that has died away
-    for share in (1 / 2, *whole, 1 / 4, 1 / 8):
+    late = [share for share in (1 / 4, 1 / 8, 1 / 16) if share * span >= FEWEST_STEPS]
+    for share in (1 / 2, *whole, *late):
         start = floor.end - share * span
         if _keeps_rising(floor, start, limits, cycle):
             growing = _growing(floor, start, limits, flat, steps[-1])
@@ -93,6 +94,8 @@ def judge_growth(
             return growing
     if rises and (doubtful := _doubtful(floor, rises, limits, flat)):
         return doubtful
+    if (flat.per_step or 0) > smallest:
+        return replace(flat, trend="unclear", reason="it has risen of late, but not for long")
     if 0 < cycle.count <= 2 and _rises_past_its_falls(steps, values, floor, cycle, limits):
         return replace(flat, trend="unclear", reason="it rises, and its falls are not a cycle")
     return flat
@@ -102,6 +105,8 @@ def _rises_past_its_falls(
     steps: Sequence[int], values: Sequence[int], floor: Floor, cycle: Cycle, limits: Limits
 ) -> bool:
     """Something that is freed once or twice, such as set-up data, may hide a steady rise."""
+    if cycle.height < 8 * floor.jitter():  # the falls are noise
+        return False
     (trough_at, trough), span = floor.at(floor.end), steps[-1] - steps[0]
     overall, since = floor.slope(floor.start, floor.end), floor.slope_since(trough_at)
     if limits.per_step < overall and since / ALIKE < overall < since * ALIKE:
