@@ -73,7 +73,7 @@ def test_a_scenario_runs_as_a_script(tmp_path):
         "leaky",
         "fixed",
         "█",
-        "Detach the state",
+        "Detach what you carry",
         "state[*]",
         "model(chars",
     ):

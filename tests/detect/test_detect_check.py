@@ -113,30 +113,11 @@ def test_a_fast_leak_is_stopped_while_there_is_memory_left(monkeypatch):
     assert str(result.holders[0]) == "hoard[*]"
 
 
-def test_garbage_that_piles_up_is_said_to_be_collectable():
-    class Knot:
-        def __init__(self):
-            self.me, self.load = self, bytearray(8 * KIB)
-
-    def step():
-        Knot()
-
-    gc.disable()
-    try:
-        result = check(step)
-        assert not gc.isenabled()
-    finally:
-        gc.enable()
-    assert result.verdict == "leak"
-    assert "Knot" in str(result.holders[0])
-    assert result.collectable_bytes > 500 * 8 * KIB
-    assert "gc.collect() frees" in str(result)
-
-
 IN_A_FRESH_PROCESS = """
-import collections, leakbench
+import collections, gc, leakbench
 from leakbench._detect import budget, headroom
 headroom.free_memory = lambda: {free}
+gc.enable() if {collects} else gc.disable()
 class Knot:
     def __init__(self):
         self.me, self.load = self, bytes({size})
@@ -146,6 +127,7 @@ def step():
     scratch = [[] for _ in range({churn})]
     kept.extend([bytes({kept})] if {kept} else [])
 print(leakbench.check(step, max_steps=2000, max_seconds=3000))
+assert gc.isenabled() == {collects}
 """
 
 
@@ -153,6 +135,7 @@ print(leakbench.check(step, max_steps=2000, max_seconds=3000))
     ("loop", "words"),
     [
         ({"kept": 0}, ["clean after"]),
+        ({"collects": False}, ["leak after", "<unrooted Knot>", "gc.collect() frees it"]),
         ({"kept": 1024}, ["leak after", "heap in use +1.", "holder  kept[*]"]),
         (
             {"size": 2**23, "lives": 1, "churn": 0, "free": 2**30},
@@ -162,11 +145,12 @@ print(leakbench.check(step, max_steps=2000, max_seconds=3000))
 )
 def test_garbage_is_no_leak_while_the_collector_keeps_up(loop, words):
     usual = {"size": 16 * KIB, "lives": 50, "churn": 800, "kept": 0, "free": 2**36}
-    program = IN_A_FRESH_PROCESS.format(**usual | loop)
+    program = IN_A_FRESH_PROCESS.format(**{"collects": True} | usual | loop)
     done = subprocess.run(
         [sys.executable, "-c", program], env=environ(), capture_output=True, text=True
     )
     assert all(it in done.stdout for it in words), done.stdout + done.stderr
+    assert done.returncode == 0, done.stderr
 
 
 def test_an_epoch_or_a_least_number_of_steps_is_taken_at_its_word(monkeypatch):

@@ -272,6 +272,7 @@ class Interrupting:
 def preempt(number, frame):
     sys.stderr = sys.__stderr__
     raise TimeoutError
+signal.signal(signal.SIGINT, signal.SIG_IGN)  # as in a job that a shell starts with &
 signal.signal(signal.SIGUSR1, preempt)
 sys.stderr, kept = Interrupting(), []
 try:

@@ -10,6 +10,7 @@ import pytest
 
 from leakbench._detect import headroom
 from leakbench._detect.monitor import Monitor
+from leakbench._holders import Searcher
 from leakbench._meters.pacing import Pace, Pacer
 from support import ROOT
 
@@ -20,7 +21,10 @@ KIB, MIB = 2**10, 2**20
 def made(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "perf")
     monkeypatch.setattr(headroom, "left", lambda resource: 2**36)
-    gc.freeze()  # or each collection and census would go over all of pytest and torch
+    # The rest of this process is pytest's, and no part of the loop.
+    snapshot = Searcher.snapshot
+    monkeypatch.setattr(Searcher, "snapshot", lambda self, roots, **_: snapshot(self, roots))
+    gc.freeze()
     yield importlib.import_module("judge_loops")
     gc.unfreeze()
 
@@ -103,6 +107,11 @@ def test_a_buffer_hides_no_leak_beside_it(drive, made, capacity):
 def test_a_buffer_hides_no_leak_that_shows_after_the_first_search(drive, made, later):
     result, _ = drive(6500, buffer(made, 16 * KIB, 50_000), ("kept", 4 * KIB, later))
     assert (result.verdict, str(result.holders[0])) == ("leak", "kept[*]")
+
+
+def test_a_buffer_of_arrays_excuses_no_count_but_that_of_tensors(drive, made):
+    meters = {"xla_graphs": lambda n: n}
+    assert drive(700, buffer(made, 4 * KIB, 10_000), meters=meters)[0].verdict == "leak"
 
 
 def test_a_holder_here_excuses_no_growth_in_workers(drive):

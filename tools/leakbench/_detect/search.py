@@ -163,7 +163,11 @@ class Search:
             holders = self._searcher.holders(self._before, after, steps)
             sizes = (it.most_bytes_per_step for it in holders if not is_excused(it, self._exempt))
             distraction = max(sizes, default=0) / 100
-            holders = [it for it in holders if it.most_bytes_per_step >= distraction]
+            holders = [
+                it
+                for it in holders
+                if it.most_bytes_per_step >= (rate / 100 if it.bound else distraction)
+            ]
             cause = cause_of(holders, rate, self._exempt)
             self.found = Found(holders, cause, self._whole_process, step, rate, growth.cycle.length)
             self.excuses = cause.excuses

@@ -129,13 +129,24 @@ def stand_guard(report: Callable[[], object]) -> None:
         return
     _termination = _Termination(report)
     signal.signal, signal.getsignal = _set, _get
-    pythons_own = _native_handler(signal.SIGINT)
+    pythons_own = _pythons_native_handler()
     for number in signal.valid_signals():
         handler, native = _get(number), _native_handler(number)
         # A native library may have put its own handler in the place of the one that Python knows.
         is_default = number == signal.SIGTERM and handler == signal.SIG_DFL and native is None
         if is_default or (callable(handler) and native == pythons_own):
             _set(number, handler)
+
+
+def _pythons_native_handler() -> int | None:
+    """SIGINT is ignored in a background job, so a signal that nobody uses is borrowed to see it."""
+    for number in (signal.SIGURG, signal.SIGWINCH, signal.SIGCONT):
+        if _native_handler(number) is None:
+            _set_handler(number, lambda *_: None)
+            native: int = _native_handler(number)
+            _set_handler(number, signal.SIG_DFL)
+            return native
+    return None
 
 
 @functools.wraps(_set_handler)

@@ -8,6 +8,12 @@ from .._judge.evidence import Cause
 from .holder import Holder
 from .share import explains
 
+_COUNTED_BY = {
+    "threads": ("threads",),
+    "descriptors": ("descriptors",),
+    **dict.fromkeys(("tensors", "view", "graph-list", "cache"), ("xla_tensors",)),
+}
+
 
 def cause_of(holders: Sequence[Holder], bytes_per_step: float, exempt: Sequence[str] = ()) -> Cause:
     """`bytes_per_step` is the growth that the meters saw meanwhile."""
@@ -25,7 +31,7 @@ def cause_of(holders: Sequence[Holder], bytes_per_step: float, exempt: Sequence[
         open_ended=open_ended if bytes_per_step - seen > open_ended / 4 else 0,
         excused=seen,
         excused_at_most=excused_at_most,
-        excuses_handles=any(it.evidence in ("threads", "descriptors") for it in excused),
+        excused_counts=[name for it in excused for name in _COUNTED_BY.get(it.evidence, ())],
         steps_to_fill=max(
             ((it.capacity - it.items) / it.items_per_step for it in bounds), default=0
         ),

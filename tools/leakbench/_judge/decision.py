@@ -18,7 +18,6 @@ from .limits import (
 from .verdict import Finding, Verdict
 
 SLOWING = "it still rises, but ever more slowly"
-_HANDLES = ("threads", "descriptors")
 
 
 @dataclass(frozen=True)
@@ -95,7 +94,7 @@ def _excuses(cause: Cause, finding: Finding) -> bool:
     """Whether holders that have an end, or are exempt, leave no leak unaccounted for."""
     if not cause.excuses or "workers" in finding.rising:  # no holder here explains another process
         return False
-    if set(finding.rising) & set(_HANDLES) and not cause.excuses_handles:
+    if any(METERS[name].is_count for name in set(finding.rising) - set(cause.excused_counts)):
         return False
     total, allowed = sum(finding.shares.values()), finding.limits[finding.meter].per_step
     # A rate that is read through noise can be out by this much.

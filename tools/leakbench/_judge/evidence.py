@@ -19,7 +19,7 @@ class Cause:
     # By those that have one, or that the user has exempted: at least, and at most.
     excused: float = 0
     excused_at_most: float = 0
-    excuses_handles: bool = False  # threads or descriptors are among what those gain
+    excused_counts: Sequence[str] = ()  # the meters that count what those gain
     steps_to_fill: float = 0  # until the last of them is full
     excuses: Sequence[str] = ()  # a sentence on each
 
