@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 Step = Callable[[], object]
 
-_PACE = Pace(share=0.05, overdraft=math.inf)
+_PACE = Pace(share=0.03, overdraft=math.inf)
 # Once this much of the budget is gone, the search takes its first snapshot, while it still can.
 _NEARLY = 0.6
 # Enough for four epochs of 5,000 steps: the first holds the warm-up, and a leak takes three rises.

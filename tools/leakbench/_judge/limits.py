@@ -94,7 +94,7 @@ SHARE_OF_FAILURE = 0.1
 # A verdict that is there after 600 steps may be wrong about an epoch of 5,000. So cheap steps go
 # on, for two such epochs, or for this much processor time, which a busy machine does not change.
 PATIENCE_STEPS = 12_000
-PATIENCE_SECONDS = 1.5
+PATIENCE_SECONDS = 1.25
 # Steps that mostly wait use no processor time. Even on a busy machine, others seldom get here.
 PATIENCE_WALL_SECONDS = 4 * PATIENCE_SECONDS
 # Beyond this, more growth costs the user more than it tells.
