@@ -23,7 +23,7 @@ def has_own_memory() -> bool:
 class _TensorCount:
     """Tensors made less tensors destroyed, by counters that any code may set back to zero."""
 
-    _MARK = "LeakbenchReadings"  # a counter of our own, which is gone after such a reset
+    _MARK = "LeakbenchMark"  # a counter of our own, which is gone after such a reset
     _FEWEST_RESETS = 16  # torch.compile's bridge resets them once for each graph
 
     def __init__(self) -> None:
@@ -33,7 +33,8 @@ class _TensorCount:
         native = sys.modules["_XLAC"]
         names = ("CreateXlaTensor", "DestroyXlaTensor", self._MARK)
         made, destroyed, marks = (native._xla_counter_value(name) or 0 for name in names)
-        native._xla_increment_counter(self._MARK, 1)
+        if not marks:  # each such call leaks 90 B
+            native._xla_increment_counter(self._MARK, 1)
         if self._readings and not marks:  # what changed since the last reading is lost
             self._resets += 1
             self._offset = self._latest - (made - destroyed)
