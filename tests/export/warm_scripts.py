@@ -5,6 +5,7 @@ the script's own code runs unchanged. Each line of input names a script, and is 
 exit code. What it prints goes to a file beside it.
 """
 
+import gc
 import os
 import runpy
 import signal
@@ -42,6 +43,7 @@ if __name__ == "__main__":
     sys.modules["leakbench"] = sys.modules["psutil"] = None
     for module in sys.argv[1:]:
         __import__(module)
+    gc.freeze()  # or a scenario that collects at each step goes over all of torch each time
     subprocess.run = instead_of_new_interpreter
     answers = os.fdopen(os.dup(1), "w")
     while script := sys.stdin.readline().strip():
