@@ -1,3 +1,5 @@
+import gc
+
 """Holders that the user's names do not reach, all planted at once in a fresh process."""
 
 import json
@@ -105,3 +107,26 @@ def test_the_search_does_not_find_itself(found):
 def test_frozen_instances_are_counted(found):
     # The one that became garbage before the freeze is beyond reach.
     assert found["frozen"]["Cyclic"] == 2 + 20
+
+
+def test_what_no_root_reaches_is_counted_though_libraries_use_up_the_budget(monkeypatch):
+    from leakbench._holders import Searcher, walk
+
+    class Tangle:
+        def __init__(self):
+            self.me, self.load = self, bytes(2**16)
+
+    monkeypatch.setattr(walk, "MAX_WORK", 1000)
+    searcher = Searcher()
+    gc.collect()
+    gc.freeze()  # stands for the libraries
+    gc.disable()
+    try:
+        before = searcher.snapshot({}, whole_process=True)
+        for _ in range(50):
+            Tangle()
+        found = searcher.holders(before, searcher.snapshot({}, whole_process=True), 50)
+    finally:
+        gc.enable()
+        gc.unfreeze()
+    assert "Tangle" in found[0].path

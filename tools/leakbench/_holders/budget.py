@@ -12,6 +12,8 @@ MEDIUM = 256
 BUSY = 400_000
 # A unit is an object met, about a microsecond and 100 B. A tensor or a new path is several.
 MAX_WORK = 900_000
+# Kept for what no root reaches, since large libraries alone can use up the rest.
+CENSUS_WORK = 300_000
 TENSOR_WORK = 8
 BATCH_WORK = 8
 # A linked structure comes back to one path for each link.

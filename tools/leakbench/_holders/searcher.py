@@ -4,7 +4,7 @@ import sys
 import weakref
 from collections.abc import Mapping
 
-from .budget import MAX_CENSUS_BLOCKS, Budget
+from .budget import CENSUS_WORK, MAX_CENSUS_BLOCKS, Budget
 from .buffers import missing_interfaces, torch_overrides_off
 from .census import census_candidates, explore_unrooted
 from .collector import collector_paused
@@ -41,6 +41,7 @@ class Searcher:
                 walk.explore((name, [value]) for name, value in roots.items())
                 if whole_process:
                     explore_process(walk)
+                    walk.most_work = max(walk.most_work, walk.work + CENSUS_WORK)
                     explore_unrooted(walk, candidates)
                 snapshot = _summarise(walk, whole_process)
                 examine(snapshot, self._comparable(snapshot), walk, subjects_of(roots))

@@ -47,6 +47,7 @@ class Walk:
         self.budget = budget
         self.extent = Extent()
         self._work = 0
+        self.most_work = MAX_WORK
         self._visits: Counter[str] = Counter()
         self.seen: dict[int, Any] = {}
         self.usage: defaultdict[str, Usage] = defaultdict(Usage)
@@ -151,7 +152,7 @@ class Walk:
     def _expand(self, path: str, objects: list[Any]) -> None:
         self._work += BATCH_WORK
         self._visits[path] += 1
-        if self.work > MAX_WORK or self._visits[path] > MAX_VISITS:
+        if self.work > self.most_work or self._visits[path] > MAX_VISITS:
             self.extent.left_out.add(path)
             return
         self.objects[path] += objects
