@@ -1,7 +1,6 @@
-import gc
-
 """Holders that the user's names do not reach, all planted at once in a fresh process."""
 
+import gc
 import json
 import os
 import subprocess
