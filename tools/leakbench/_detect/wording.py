@@ -206,7 +206,7 @@ def _clean_notes(answer: Answer, measured: Measured) -> Iterator[str]:
         yield f"It rises by up to {height} and falls back, within about {length} {unit}s."
     elif growth.trend == "flat" and (rise := growth.last_rise):
         kept = format_bytes(measured.latest[answer.meter] - measured.baseline[answer.meter])
-        yield f"It has been level since {unit} {rise.end:,}, at {kept} above where it began."
+        yield f"It last rose past the limit at {unit} {rise.end:,}, and has gained {kept} in all."
     if "workers" in growths and (smallest := growths["workers"].smallest):
         yield f"In workers, a leak above {format_bytes(smallest)} a {unit} would have shown."
     elif "workers" in measured.traces:
