@@ -109,6 +109,12 @@ def test_a_buffer_hides_no_leak_that_shows_after_the_first_search(drive, made, l
     assert (result.verdict, str(result.holders[0])) == ("leak", "kept[*]")
 
 
+@pytest.mark.parametrize("steps", [800, 900, 1000, 1200])
+def test_a_buffer_that_has_just_filled_beneath_noise_is_not_taken_for_native(drive, made, steps):
+    noise = ("", 20 * KIB, lambda n: n * 7 % 31 + n % 60)
+    assert drive(steps, buffer(made, 8 * KIB, 730), noise)[0].verdict == "clean"
+
+
 def test_a_buffer_of_arrays_excuses_no_count_but_that_of_tensors(drive, made):
     meters = {"xla_graphs": lambda n: n}
     assert drive(700, buffer(made, 4 * KIB, 10_000), meters=meters)[0].verdict == "leak"

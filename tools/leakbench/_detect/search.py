@@ -39,6 +39,13 @@ class Found:
             return step >= 2 * self.step and not 0.7 * self.rate <= rate <= 4 * self.rate
         return step >= (4 if rate >= 0.7 * self.rate else 2) * self.step
 
+    def is_fading(self, step: int, rate: float) -> bool:
+        """Whether a buffer has just filled, and the judged steps still hold the end of its rise."""
+        if not self.cause.steps_to_fill or self.cause.open_ended:
+            return False
+        full_at = self.step + self.cause.steps_to_fill
+        return full_at < step < (2 if rate < 0.95 * self.rate else 1.15) * full_at
+
     def is_spoilt(self, step: int, growth: Growth) -> bool:
         """Whether its snapshot is no base for another: a buffer has filled, or a tooth fallen."""
         has_filled = 0 < self.cause.steps_to_fill < step - self.step
@@ -90,11 +97,14 @@ class Search:
         """Until growth `is_sure`, the user's names are searched once, and nothing else."""
         growth, found = finding.growths[meter], self.found
         if self.is_done and found and growth.trend == "growing":
+            rate = sum(finding.shares.values())
+            if found.is_fading(step, rate):
+                return False
             if found.is_spoilt(step, growth):
                 self._drop_base()
                 self.is_done = False
             elif not self._searcher.cut_short:  # a search that is out of budget would find less
-                self.is_done = not found.is_outdated(step, sum(finding.shares.values()))
+                self.is_done = not found.is_outdated(step, rate)
         return not (self.is_done or self.failure) and (is_sure or found is None)
 
     def advance(
