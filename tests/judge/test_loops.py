@@ -131,6 +131,11 @@ def test_a_holder_that_has_been_emptied_gives_way_to_the_one_that_took_its_place
     assert str(result.holders[0]) == "history[*]"
 
 
+def test_one_small_jump_in_the_last_of_three_epochs_is_clean(drive):
+    epoch, once = ("epoch", 3 * KIB, lambda n: n % 800), ("", 400 * KIB, lambda n: n > 1200)
+    assert drive(2390, epoch, once)[0].verdict == "clean"
+
+
 def test_too_few_cycles_never_claim_to_rule_out_the_leak_beneath_them(drive):
     result, _ = drive(2100, ("kept", 8 * KIB, lambda n: n), ("epoch", 64 * KIB, lambda n: n % 1000))
     assert result.verdict != "clean" or result.smallest_leak > 7 * KIB

@@ -219,7 +219,8 @@ def _doubtful(floor: Floor, rises: Sequence[Rise], limits: Limits, flat: Growth)
     # The first cycle holds the warm-up, and a later one has no such excuse.
     if is_latest and 1 < cycle.count < MANY_CYCLES / 2 and last.size > 2 * cycle.blur:
         rate = last.size / cycle.length
-        if rate > limits.per_step:
+        earlier = sum(floor.gains(floor.start)) - last.size  # a leak would have raised these too
+        if rate > limits.per_step and earlier > last.size / 2:
             return doubtful(per_step=rate, reason="its last cycle ended higher than the one before")
     *others, largest = sorted(rises, key=lambda rise: rise.size)
     span = floor.end - floor.start
