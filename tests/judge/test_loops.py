@@ -131,8 +131,9 @@ def test_a_holder_that_has_been_emptied_gives_way_to_the_one_that_took_its_place
     assert str(result.holders[0]) == "history[*]"
 
 
-def test_one_small_jump_in_the_last_of_three_epochs_is_clean(drive):
-    epoch, once = ("epoch", 3 * KIB, lambda n: n % 800), ("", 400 * KIB, lambda n: n > 1200)
+@pytest.mark.parametrize("held", [lambda n: n > 1200, lambda n: n < 790], ids=["kept", "freed"])
+def test_one_small_change_within_three_epochs_is_clean(drive, held):
+    epoch, once = ("epoch", 3 * KIB, lambda n: n % 800), ("", 500 * KIB, held)
     assert drive(2390, epoch, once)[0].verdict == "clean"
 
 

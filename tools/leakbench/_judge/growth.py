@@ -114,7 +114,8 @@ def _rises_past_its_falls(
     warm = bisect_left(steps, floor.start + WARM_UP * span)
     has_risen = max(values[warm:]) - values[warm] > limits.per_step * span + limits.noise
     # A second fall to a higher floor is a cycle with something set up in the first.
-    distance = abs(trough - values[warm]) if cycle.count == 1 else values[warm] - trough
+    above = trough - values[warm] if cycle.count == 1 else 0
+    distance = max(above, min(values[: warm + 1]) - trough)
     is_open = floor.cycles < 3 or since > limits.per_step
     return is_open and has_risen and distance > cycle.height / 4
 
