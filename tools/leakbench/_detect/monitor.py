@@ -168,7 +168,7 @@ class Monitor:
             meter=finding.meter,
             bytes_per_step=finding.growth.per_step,
             smallest_leak=self._smallest(decision),
-            holders=search.holders(sum(finding.shares.values())) if found else [],
+            holders=search.holders(finding.bytes_per_step) if found else [],
             collectable_bytes=search.collections.freed,
             steps_left=outlook.steps if outlook else None,
             seconds_left=outlook.steps * step_seconds if outlook else None,
@@ -195,4 +195,4 @@ class Monitor:
         finding, cause = decision.finding, self.search.cause(self.steps)
         if not (decision.is_excused and cause):
             return finding.growth.smallest
-        return max(finding.growth.smallest or 0, sum(finding.shares.values()) - cause.excused)
+        return max(finding.growth.smallest or 0, finding.bytes_per_step - cause.excused)

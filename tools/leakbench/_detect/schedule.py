@@ -55,7 +55,7 @@ class Schedule:
         growth = finding.growths[meter]
         # Uneven growth that is barely above the limit is not worth a search of the whole process.
         is_clear = growth.trend == "growing" or finding.rising[meter] > 16 * (growth.smallest or 0)
-        is_steep = sum(finding.shares.values()) >= SURGE_PER_STEP
+        is_steep = finding.bytes_per_step >= SURGE_PER_STEP
         is_sure = is_clear and (hurry or is_steep or step >= _WIDEN_FROM)
         if not (is_sure or step >= _SEARCH_FROM):
             return

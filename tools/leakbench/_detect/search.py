@@ -97,7 +97,7 @@ class Search:
         """Until growth `is_sure`, the user's names are searched once, and nothing else."""
         growth, found = finding.growths[meter], self.found
         if self.is_done and found and growth.trend == "growing":
-            rate = sum(finding.shares.values())
+            rate = finding.bytes_per_step
             if found.is_fading(step, rate):
                 return False
             if found.is_spoilt(step, growth):
@@ -117,7 +117,7 @@ class Search:
         in_jumps = growth.rhythm or growth.trend == "unclear"
         if level == base.level or (in_jumps and not _has_risen_since(base, growth)):
             return None
-        rate = sum(finding.shares.values())
+        rate = finding.bytes_per_step
         found = self._compare(base, step, meter, level, growth, rate)
         if found is None:
             return None

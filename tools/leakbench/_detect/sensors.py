@@ -24,12 +24,11 @@ class Sensors:
 
     def __init__(self, *, exact: bool = False, thrifty: bool = False) -> None:
         self._panel = Panel()
-        self.has_heap = "heap" in self._panel.readers
         self._exact = exact
         self._blocks_moved = _BLOCKS_MOVED_FAR if thrifty else _BLOCKS_MOVED
         self._own: Counter[str] = Counter()
         self._blocks = self._blocks_when_added = self._python_bytes = 0
-        if self.has_heap:
+        if "heap" in self._panel.readers:
             self._panel.readers["heap"] = self._heap_bytes
             self._panel.readers["python_blocks"] = lambda: self._blocks
 
@@ -49,7 +48,6 @@ class Sensors:
         """With `workers`, the slow meters are read too."""
         if "python_heap" in self._panel.add_new_meters():
             # torch has been imported since, and keeps its tensors outside the heap.
-            self.has_heap = False
             self._panel.readers.pop("heap", None)
             self._panel.readers["python_blocks"] = sys.getallocatedblocks
         readings = self._panel.read(only=METERS if workers else _QUICK_METERS)

@@ -96,7 +96,7 @@ def _excuses(cause: Cause, finding: Finding) -> bool:
         return False
     if any(METERS[name].is_count for name in set(finding.rising) - set(cause.excused_counts)):
         return False
-    total, allowed = sum(finding.shares.values()), finding.limits[finding.meter].per_step
+    total, allowed = finding.bytes_per_step, finding.limits[finding.meter].per_step
     # A rate that is read through noise can be out by this much.
     return max(cause.open_ended, total / STRAIGHT**2 - cause.excused_at_most) <= allowed
 
@@ -116,7 +116,7 @@ def _with_growth(finding: Finding, evidence: Evidence) -> Decision:
     needed = min(evidence.leak_steps, LEAK_STEPS) if is_urgent else evidence.leak_steps
     if evidence.steps >= needed and lasted >= 0.75 * needed:  # less its warm-up
         return Decision(Verdict.LEAK, finding)
-    is_large = lasted >= LEAK_STEPS and sum(finding.shares.values()) >= WARNING_PER_STEP
+    is_large = lasted >= LEAK_STEPS and finding.bytes_per_step >= WARNING_PER_STEP
     is_surge = evidence.surge_steps >= (1 if is_named else NATIVE_SURGE_STEPS)
     is_deadly = evidence.steps_left < LEAK_STEPS
     reason = (

@@ -56,7 +56,7 @@ def _with_resident(finding: Finding, traces: Traces, allow: float, epoch: int) -
     if "mapped" not in traces or judge_trace(traces["mapped"], limits, epoch).trend != "growing":
         return finding
     resident = judge_trace(traces["resident"], limits, epoch)
-    if resident.trend != "growing" or (resident.per_step or 0) <= 4 * sum(finding.shares.values()):
+    if resident.trend != "growing" or (resident.per_step or 0) <= 4 * finding.bytes_per_step:
         return finding
     return Finding(
         {**finding.growths, "resident": resident}, {**finding.limits, "resident": limits}

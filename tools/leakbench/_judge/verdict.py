@@ -54,6 +54,11 @@ class Finding:
         return {name: rate for name, rate in own.items() if rate > rates[name] / 3}
 
     @property
+    def bytes_per_step(self) -> float:
+        """Over all meters, with none counted twice."""
+        return sum(self.shares.values())
+
+    @property
     def meter(self) -> str:
         """The meter in bytes that rises most steadily and most, or else the main one."""
         # A GPU has about a quarter of its host's memory, so a byte there counts for four.

@@ -5,7 +5,6 @@ from typing import Any, TypedDict
 from .._base.units import format_bytes
 from .._judge.ending import Ending
 from .._judge.status import Status
-from .._meters.table import METERS
 from .._meters.trace import Trace
 from .._scenario.settings import Settings
 
@@ -25,8 +24,6 @@ FIGURES = (
     "device_peak_bytes",
     "device_reserved_peak_bytes",
 )
-
-METER_NAMES = {name: meter.label for name, meter in METERS.items()}
 
 
 class LineRecord(TypedDict):

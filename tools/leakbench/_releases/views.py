@@ -8,7 +8,8 @@ from rich.table import Table
 from rich.text import Text
 
 from .._base.text import plain
-from .._records.record import METER_NAMES, Record, figure_text, is_as_expected
+from .._meters.table import label_of
+from .._records.record import Record, figure_text, is_as_expected
 from .search import DECISIVE, Bisection
 
 Column = tuple[Version, Record]
@@ -48,7 +49,7 @@ def _figure_rows(records: Sequence[Record]) -> list[tuple[str, str, str]]:
 
 
 def _label(variant: str, figure: str, meter: str) -> str:
-    return f"{variant} {_FIGURES[figure]} ({METER_NAMES.get(meter, meter)})"
+    return f"{variant} {_FIGURES[figure]} ({label_of(meter)})"
 
 
 def _cells(column: Column, rows: Sequence[tuple[str, str, str]]) -> list[Text]:

@@ -56,7 +56,7 @@ def _decide(plan: Plan, passes: Passes, main: Measurement) -> Decision:
         main["steps"],
         cause=passes.cause,
         garbage=_garbage(finding, main),
-        steps_left=memory_limit() / max(sum(finding.shares.values()), 1),
+        steps_left=memory_limit() / max(finding.bytes_per_step, 1),
         blind=main["blind"],
     )
     return decide(finding, evidence)

@@ -159,7 +159,7 @@ class _Runner:
         # A healthy variant's verdict may rest on its holder, which can be a queue that will fill.
         is_wanted = self._options.holders or variant != "leaky"
         if is_wanted and plan.in_one_process and finding.rising and not is_compared:
-            growth = sum(finding.shares.values())
+            growth = finding.bytes_per_step
             if found := run("holders", optional="The holder", growth=growth):
                 passes.holders, passes.cause = found["holders"], Cause(**found["cause"])
                 passes.notes += filter(None, [found["cut_short"]])
