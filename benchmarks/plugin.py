@@ -10,15 +10,18 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from leakbench._tracking import asv_hooks
-from leakbench._tracking.matrix import fit_asv_to_machine
-
 Rows = Iterator[tuple[Any, ...]]
 
 
 def setup() -> None:
-    fit_asv_to_machine()
-    asv_hooks.wrap(asv_hooks.COMPARED_RESULTS, _with_noise)
+    # Here, since asv also imports this module in its environments, which do not have asv.
+    from asv.commands import compare
+
+    import leakbench._tracking.environments  # noqa: F401
+
+    # asv has no hook for this. Without the function, it may flag noise as a change.
+    if hasattr(compare, "unroll_result"):
+        compare.unroll_result = _with_noise(compare.unroll_result)
 
 
 def _with_noise(unroll: Callable[..., Rows]) -> Callable[..., Rows]:

@@ -48,6 +48,21 @@ def test_every_figure_is_tracked_and_other_backends_are_not_available(built):
     assert built.git("status", "--porcelain") == ""
 
 
+def test_report_and_history_read_the_records_that_asv_was_given(built):
+    done = built.run("leakbench", "report", "--format", "json")
+    assert done.returncode == 0, done.stderr
+    records = {record["backend"]: record for record in json.loads(done.stdout)}
+    assert [(it["backend"], it["status"]) for it in json.loads(done.stdout)] == [
+        ("cpu", "reproduced"),
+        ("cuda", "skipped"),
+    ]
+    leaky = records["cpu"]["variants"]["leaky"]
+    assert leaky["peak_bytes"] == built.asv_results(built.first)["scenarios.tiny.track_peak"][0]
+    assert leaky["holders"][0]["path"].startswith("kept")
+    assert records["cpu"]["environment"]["commit"] == built.first
+    assert built.first[:8] in built.run("leakbench", "history", "tiny").stdout
+
+
 def test_continuous_passes_a_commit_that_changes_nothing_and_flags_a_broken_fix(built):
     built.commit()
     done = built.asv("continuous", *CPU, "--bench", "cpu", "HEAD~1", "HEAD")
@@ -61,6 +76,9 @@ def test_continuous_passes_a_commit_that_changes_nothing_and_flags_a_broken_fix(
     built.git("revert", "--no-edit", "HEAD")
     assert done.returncode != 0
     assert "tiny on cpu: unexpected_leak" in done.stdout
+    (reported,) = json.loads(built.run("leakbench", "report", "--format", "json").stdout)
+    assert (reported["status"], reported["environment"]["commit"]) == ("unexpected_leak", broken)
+    assert built.run("leakbench", "compare", good, broken, "--fail-on-regression").returncode == 1
     results = built.asv_results(broken)
     assert results["scenarios.tiny.track_status"][0] is None
     assert results["scenarios.tiny.track_growth"][1] > 16_000
@@ -88,7 +106,9 @@ def test_a_broken_build_costs_a_night_only_its_own_environment(built):
     )
     built.git("checkout", "asv.conf.json")
     assert done.returncode == 1, done.stderr
-    assert "tiny on xla: failed: asv exited with 1: ERROR: No matching distribution" in done.stdout
+    assert (
+        "tiny on xla: failed: asv could not install: ERROR: No matching distribution" in done.stdout
+    )
     files = built.root.glob(".leakbench/nightly/**/tiny.*.json")
     records = {it["backend"]: it for it in (json.loads(file.read_text()) for file in files)}
     statuses = {backend: record["status"] for backend, record in records.items()}
@@ -96,9 +116,13 @@ def test_a_broken_build_costs_a_night_only_its_own_environment(built):
     assert records["cpu"]["environment"]["torch"].startswith("2.13.0")
     assert records["cpu"]["environment"]["commit"] == built.git("rev-parse", "HEAD")
     assert records["cpu"]["variants"]["leaky"]["holders"][0]["path"].startswith("kept")
+    (stored,) = built.root.glob(f"results/asv/*/{built.git('rev-parse', 'HEAD')[:8]}-*.json")
+    assert stored.stem.endswith(CPU[1])
+    peak = json.loads(stored.read_text())["results"]["scenarios.tiny.track_peak"][0]
+    assert peak[0] == records["cpu"]["variants"]["leaky"]["peak_bytes"]
 
 
-def run_in_existing(clone, python, tools, folder):
+def run_in_existing(clone, python, tools, folder, *arguments):
     """What asv stores when this interpreter has the leakbench that is in `tools`."""
     import asv_runner
 
@@ -107,10 +131,29 @@ def run_in_existing(clone, python, tools, folder):
     assert clone.asv("machine", "--yes").returncode == 0
     done = clone.asv(
         *("run", "--show-stderr", "--set-commit-hash", commit, "-E", f"existing:{python}"),
+        *arguments,
         PYTHONPATH=os.pathsep.join(map(str, (tools, folder))),
     )
     assert done.returncode == 0, done.stdout
     return clone.asv_results(commit)
+
+
+def test_one_call_measures_what_was_selected_and_nothing_else(clone, tmp_path):
+    calls = tmp_path / "calls"
+    note = f"""\
+    import psutil
+    with open({str(calls)!r}, "a") as file:
+        print(psutil.Process().parent().ppid(), file=file)  # the caller of the supervisor
+    """
+    for name in ("chosen_one", "chosen_two", "other"):
+        clone.add_scenario(name, note)
+    run_in_existing(clone, sys.executable, clone.root / "tools", tmp_path, "-b", "chosen.*'cpu'")
+    files = clone.root.glob(".leakbench/runs/**/*.json")
+    assert sorted(it.name.split(".")[:2] for it in files) == [
+        ["chosen_one", "cpu"],
+        ["chosen_two", "cpu"],
+    ]
+    assert len(set(calls.read_text().split())) == 1
 
 
 def test_todays_benchmarks_measure_the_first_release(clone, tmp_path):

@@ -8,7 +8,6 @@ import sys
 import pytest
 
 from leakbench._base import wheels
-from leakbench._tracking import asv_hooks
 from leakbench._tracking.damage import set_aside_asv_files
 from support import ROOT, environ
 
@@ -16,26 +15,21 @@ pytest.importorskip("asv")
 
 
 def test_there_are_two_environments_with_the_installers_pins():
-    import asv.plugin_manager  # noqa: F401
     from asv.config import Config
     from asv.environment import get_environments
 
-    environments = get_environments(Config.load(str(ROOT / "asv.conf.json")), None)
+    import leakbench._tracking.environments  # noqa: F401
+
+    environments = list(get_environments(Config.load(str(ROOT / "asv.conf.json")), None))
     pins = [
         " ".join(f"{name}=={pin}" for name, pin in it.requirements.items() if pin)
         for it in environments
     ]
     assert pins[0] == f"torch=={wheels.TORCH}"
     assert pins[1:] == [f"torch=={wheels.XLA} torch_xla=={wheels.XLA}"]
-
-
-def test_asv_has_every_private_part_that_we_wrap_and_a_lost_one_is_named(monkeypatch, capsys):
-    assert asv_hooks.notes_on_missing_hooks() == []
-    monkeypatch.delattr(asv_hooks.WRITE_JSON)
-    asv_hooks.wrap(asv_hooks.WRITE_JSON, pytest.fail)
-    (note,) = asv_hooks.notes_on_missing_hooks()
-    assert "no asv.util.write_json, so a kill" in note
-    assert note in capsys.readouterr().err
+    # Stored results are filed under this name.
+    python = wheels.THIS_PYTHON
+    assert environments[0].name == f"virtualenv-py{python}-numpy-psutil-torch{wheels.TORCH}"
 
 
 def test_what_asvs_environments_import_needs_no_library_but_psutil():
@@ -72,7 +66,7 @@ def test_each_scenario_has_cells_for_its_backends_and_they_import_nothing_heavy(
     arguments = ("discover", clone.root / "benchmarks", found)
     done = clone.run("asv.benchmark", *arguments, variables={"PYTHONPROFILEIMPORTTIME": "1"})
     assert done.returncode == 0, done.stderr
-    assert "leakbench._tracking.cells" in done.stderr
+    assert "leakbench._tracking.measure" in done.stderr
     assert not re.search(r"\| +(torch|pandas|rich|typer)$", done.stderr, re.M)
     benchmarks = {it["name"]: it for it in json.loads(found.read_text())}
     assert len(benchmarks) == 8

@@ -7,8 +7,8 @@ from leakbench._records.changes import Pair
 from leakbench._records.drift import tracked_value
 from leakbench._records.index import RecordIndex
 from leakbench._records.record import set_figure
-from leakbench._tracking.baseline import pair_with_earlier
 from leakbench._tracking.nights import SUMMARY, finished_nights, open_night
+from leakbench._tracking.pairing import pair_with_earlier
 from leakbench._tracking.summary import Summary
 
 KIB, MIB = 2**10, 2**20

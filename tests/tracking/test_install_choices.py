@@ -10,14 +10,15 @@ import sysconfig
 import threading
 
 import pytest
+from asv.environment import EnvironmentUnavailable
 
 import install
 from leakbench._base import wheels
-from leakbench._tracking import matrix
+from leakbench._tracking.environments import fit
 from releases.stand_in_index import offline_variables, write_stand_in
 from support import ROOT, environ
 
-XLA = {("python", None): "3.11", ("req", "torch"): wheels.XLA, ("req", "torch_xla"): wheels.XLA}
+XLA = {"torch": wheels.XLA, "torch_xla": wheels.XLA}
 
 
 @pytest.fixture
@@ -45,8 +46,7 @@ def test_the_torch_nearest_to_the_pin_is_taken(offered, taken):
 def test_asv_takes_a_torch_that_pip_offers_for_its_python(tmp_path, monkeypatch):
     for name, value in offline_variables(tmp_path, "9.1.0+cpu", "9.2.0").items():
         monkeypatch.setenv(name, value)
-    fitted = matrix.fit({("python", None): "3.99", ("req", "torch"): wheels.TORCH})
-    assert fitted["req", "torch"] == "9.1.0"
+    assert fit("3.99", {"torch": wheels.TORCH}) == {"torch": "9.1.0"}
 
 
 @pytest.mark.parametrize(
@@ -57,20 +57,18 @@ def test_asv_takes_a_torch_that_pip_offers_for_its_python(tmp_path, monkeypatch)
         ("Darwin", "arm64", "3.12", "Darwin arm64"),
     ],
 )
-def test_asv_leaves_xla_out_where_it_has_no_wheel(
-    machine, capsys, system, architecture, python, cause
-):
+def test_asv_leaves_xla_out_where_it_has_no_wheel(machine, system, architecture, python, cause):
     machine(system, architecture)
-    assert matrix.fit(XLA | {("python", None): python}) is None
-    assert f"has no wheel for {cause};" in capsys.readouterr().err
+    with pytest.raises(EnvironmentUnavailable, match=f"has no wheel for {cause};"):
+        fit(python, XLA)
 
 
 def test_only_a_tpu_gets_libtpu(machine, monkeypatch):
     machine("Linux", "x86_64")
     monkeypatch.setenv("PJRT_DEVICE", "CPU")
-    assert matrix.fit(XLA) == XLA
+    assert fit("3.11", XLA) == XLA
     monkeypatch.setenv("PJRT_DEVICE", "TPU")
-    assert matrix.fit(XLA) == XLA | {("req", "libtpu"): wheels.LIBTPU}
+    assert fit("3.11", XLA) == XLA | {"libtpu": wheels.LIBTPU}
 
 
 def test_the_users_torch_is_used_except_for_development(tmp_path, monkeypatch):

@@ -51,6 +51,8 @@ def test_an_unchanged_night_is_quiet_and_a_tenth_more_peak_is_not(tracked):
     assert row.endswith("regression |")
     assert (nights(tracked)[-1] / "summary.md").read_text() == done.stdout
     assert row in tracked.run("leakbench", "compare", "HEAD~1", "HEAD").stdout
+    (reported,) = json.loads(tracked.run("leakbench", "report", "--format", "json").stdout)
+    assert reported["environment"]["commit"] == tracked.git("rev-parse", "HEAD")
 
 
 def test_a_full_disk_loses_nothing_and_the_rerun_sets_damaged_files_aside(tracked):

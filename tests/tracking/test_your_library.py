@@ -73,6 +73,15 @@ def test_a_file_has_its_repositorys_commit_and_is_dirty_only_through_edits(libra
     assert read(tmp_path / "outside.py") == {}
 
 
+def test_under_their_asv_a_record_has_the_commit_that_was_installed(library, monkeypatch):
+    earlier, _ = library.commit(1), library.commit(2)
+    (library.root / "mylib.py").write_text("")
+    monkeypatch.setenv("ASV_PROJECT", "mylib")
+    monkeypatch.setenv("ASV_COMMIT", earlier)
+    found = project_environment.__wrapped__(library.root / "bench.py")
+    assert found == {"project_commit": earlier, "project_dirty": False}
+
+
 def test_a_night_without_files_of_the_users_is_refused(library):
     library.commit(1)
     done = library.run("leakbench", "nightly")
@@ -127,3 +136,5 @@ def test_their_own_asv_suite_takes_our_benchmarks(library):
     results = json.loads(file.read_text())["results"]
     assert results["memory.bench.track_peak"][0] == [pytest.approx(8 * MIB, rel=0.05)]
     assert results["memory.bench.track_status"][0] == [0]
+    assert "bench" in library.run("leakbench", "report").stdout
+    assert ".leakbench" not in library.git("status", "--porcelain")

@@ -1,10 +1,27 @@
 """Which rank of a distributed job this process is, by what its launcher put in the environment."""
 
+from __future__ import annotations
+
 import contextlib
 import os
 import re
+import sys
 from dataclasses import dataclass
 from datetime import datetime, timezone
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import psutil
+
+# The variables for a rank's number, for the ranks in all, and for those on this machine.
+_LAUNCHERS = (
+    ("RANK", "WORLD_SIZE", "LOCAL_SIZE"),  # DeepSpeed, torchrun, or set by hand
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"),
+    ("PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS"),  # MPICH
+    # srun sets the second for its tasks. A batch script has SLURM_PROCID too, and is no rank.
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", ""),
+)
+_NO_RANK = (KeyError, IndexError, ValueError)
 
 
 @dataclass(frozen=True)
@@ -15,33 +32,42 @@ class Rank:
 
 
 def current_rank() -> Rank | None:
-    """Under torchrun, srun, mpirun, or plain RANK and WORLD_SIZE."""
-    for variable in ("RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID"):
-        with contextlib.suppress(KeyError, IndexError, ValueError):
-            number = int(os.environ[variable])
-            if local := _on_this_machine(variable):
-                return Rank(number, local, _launch(variable))
+    """None for a process that is alone in its job, unless torchrun started it."""
+    environ = os.environ
+    for number, in_all, here in _LAUNCHERS:
+        with contextlib.suppress(*_NO_RANK):
+            if number == "RANK" and "LOCAL_WORLD_SIZE" in environ:
+                return Rank(int(environ[number]), int(environ["LOCAL_WORLD_SIZE"]), _launch(number))
+            if (world_size := int(environ[in_all])) > 1:
+                local = int(environ.get(here) or _on_this_node(world_size))
+                return Rank(int(environ[number]), local, _launch(number))
+    with contextlib.suppress(*_NO_RANK):
+        return _lightning_rank()
     return None
 
 
-def _on_this_machine(variable: str) -> int:
-    """0 for a process that is alone in its job, unless torchrun started it."""
-    environ = os.environ
-    if variable == "OMPI_COMM_WORLD_RANK":
-        world, local = environ["OMPI_COMM_WORLD_SIZE"], environ["OMPI_COMM_WORLD_LOCAL_SIZE"]
-        return int(local) if int(world) > 1 else 0
-    if variable == "RANK" and "LOCAL_WORLD_SIZE" in environ:
-        return int(environ["LOCAL_WORLD_SIZE"])
-    # srun sets this for its tasks. A batch script has SLURM_PROCID too, and is no rank.
-    tasks = int(environ.get("SLURM_STEP_NUM_TASKS", 0))
-    world_size = int(environ["WORLD_SIZE"]) if variable == "RANK" else tasks
-    if world_size < 2:
-        return 0
-    if world_size != tasks:
+def _on_this_node(world_size: int) -> int:
+    if world_size != int(os.environ.get("SLURM_STEP_NUM_TASKS", 0)):
         return world_size
-    runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", environ["SLURM_STEP_TASKS_PER_NODE"])  # "4(x2),3"
+    runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", os.environ["SLURM_STEP_TASKS_PER_NODE"])  # "4(x2),3"
     by_node = [int(count) for count, nodes in runs for _ in range(int(nodes or 1))]
-    return by_node[int(environ["SLURM_NODEID"])]
+    return by_node[int(os.environ["SLURM_NODEID"])]
+
+
+def _lightning_rank() -> Rank | None:
+    """Lightning sets no RANK, and each machine's first rank starts the others."""
+    local, node, world_size = (
+        int(os.environ[name]) for name in ("LOCAL_RANK", "NODE_RANK", "WORLD_SIZE")
+    )
+    import psutil  # only now: importing it takes longer than a quick check
+
+    distributed = sys.modules.get("torch.distributed")
+    has_joined = distributed and distributed.is_initialized()
+    if world_size < 2 or (node and not has_joined):  # beyond the first machine, only torch knows
+        return None
+    number = distributed.get_rank() if distributed and has_joined else local
+    launch = _launch("LOCAL_RANK") if local else run_name_of(psutil.Process())
+    return Rank(number, (number - local) // node if node else world_size, launch)
 
 
 def _launch(variable: str) -> str:
@@ -53,5 +79,10 @@ def _launch(variable: str) -> str:
         for launcher in psutil.Process().parents():
             if launcher.environ().get(variable) != os.environ[variable]:
                 break
+    return run_name_of(launcher)
+
+
+def run_name_of(launcher: psutil.Process) -> str:
+    """A name for a run's folder, on which all that a launcher starts agree without a word."""
     started = datetime.fromtimestamp(launcher.create_time(), timezone.utc)
-    return f"{started:%Y%m%dT%H%M%S}000Z-{launcher.pid:06x}"
+    return f"{started:%Y%m%dT%H%M%S%f}"[:-3] + f"Z-{launcher.pid:06x}"

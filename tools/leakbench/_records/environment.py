@@ -18,7 +18,7 @@ from .privacy import scrub
 
 _ALLOCATOR_SETTING = re.compile(
     r"MALLOC_\w+|TCMALLOC_\w+|MIMALLOC_\w+|GLIBC_TUNABLES|PYTHONMALLOC|PYTORCH_(\w+_)?ALLOC_CONF"
-    r"|PYTORCH_NO_CUDA_MEMORY_CACHING|LD_PRELOAD|DYLD_INSERT_LIBRARIES"
+    r"|PYTORCH_NO_(CUDA|HIP)_MEMORY_CACHING|LD_PRELOAD|DYLD_INSERT_LIBRARIES"
 )
 
 
@@ -78,12 +78,15 @@ def project_environment(file: Path) -> dict[str, Any]:
     """The commit of the repository that holds a user's file. Empty if there is none.
 
     It is dirty if a tracked file has been edited, or this one is not tracked. Other untracked
-    files do not count: a run leaves caches and output among them.
+    files do not count: a run leaves caches and output among them. Under the project's own asv
+    suite, the commit is the one that asv installed, and only this file comes from the work tree.
     """
     file = file.resolve()
+    installed = os.environ.get("ASV_PROJECT") != "leakbench" and os.environ.get("ASV_COMMIT")
+    measured = ["--", file.name] if installed else []
     try:
-        commit = git(file.parent, "rev-parse", "--verify", "HEAD")
-        edits = git(file.parent, "status", "--porcelain", "--untracked-files=no")
+        commit = installed or git(file.parent, "rev-parse", "--verify", "HEAD")
+        edits = git(file.parent, "status", "--porcelain", "--untracked-files=no", *measured)
         tracked = git(file.parent, "ls-files", "--", file.name)
     except GitError:
         return {}

@@ -15,6 +15,7 @@ from .validation import NotARecordError, parse_records
 
 HOME = Path(".leakbench")
 RUNS = HOME / "runs"
+NIGHTS = HOME / "nightly"
 MAX_FILE_BYTES = 64 * MIB
 
 
@@ -33,10 +34,12 @@ def new_run_folder() -> Path:
 
 
 def latest_run_folder() -> Path:
-    folders = {path.parent for path in RUNS.glob("*/*.json")}
-    if not folders:
-        raise UsageError(f"no records in {RUNS}: name a file or folder, or try `leakbench run`")
-    return max(folders)
+    """Of the runs and nights that have records. Their names begin with the time."""
+    folders = [*RUNS.glob("*/"), *NIGHTS.glob("*/*/")]
+    for folder in sorted(folders, key=lambda path: path.name, reverse=True):
+        if folder.is_dir() and any(record_files(folder)):
+            return folder
+    raise UsageError(f"no records in {HOME}: name a file or folder, or try `leakbench run`")
 
 
 def file_prefix(scenario: str) -> str:

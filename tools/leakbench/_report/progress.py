@@ -10,12 +10,12 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextC
 from rich.text import Text
 
 from .._base.text import plain
-from .._records.record import Record, backend_label
+from .._records.record import Record
 from .._records.store import save_record
 from .._runner.options import Options
 from .._runner.plan import Plan
 from .._runner.run import run_plans
-from .text import status_text
+from .text import progress_line
 
 
 def run_with_progress(
@@ -47,7 +47,6 @@ def run_with_progress(
             save_record(record, folder)
             bars.advance(overall)
             if not console.is_terminal:
-                where = f"{record['scenario']} on {backend_label(record)}"
-                line = f"[{done}/{len(plans)}] {where}: {status_text(record)}"
+                line = progress_line(record, done, len(plans))
                 console.print(Text(plain(line)), soft_wrap=True)
             yield record

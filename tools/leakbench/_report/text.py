@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from .._base.units import format_bytes
 from .._meters.table import is_count, label_of
-from .._records.record import Record, VariantRecord
+from .._records.record import Record, VariantRecord, backend_label
 
 LONGEST_TEXT = 600
 HOLDERS_SHOWN, HOLDINGS_SHOWN = 3, 8
@@ -65,3 +65,8 @@ def holder_remarks(variant: VariantRecord) -> Iterator[Remark]:
         yield Remark("Holder", NO_HOLDER)
     for it in variant.get("holdings", ())[:HOLDINGS_SHOWN]:
         yield Remark("Held", f"{format_bytes(it['bytes'])} on {it['device']}", it["path"])
+
+
+def progress_line(record: Record, done: int, total: int) -> str:
+    where = f"{record['scenario']} on {backend_label(record)}"
+    return f"[{done}/{total}] {where}: {status_text(record)}"

@@ -1,14 +1,11 @@
 """This machine, as asv knows it and as its nights are filed."""
 
-import json
 import os
 import platform
 import re
 from collections.abc import Mapping
-from pathlib import Path
 
 from .._base.errors import UsageError
-from .._base.files import write_atomically
 from .._base.units import GIB
 from .._records.environment import machine_environment
 
@@ -27,10 +24,10 @@ def machine_name(given: str | None, settings: Mapping[str, str]) -> str:
     return "-".join(words)[:200] or "machine"
 
 
-def register_machine(name: str, file: Path) -> None:
-    """What `asv machine` does, but without the kernel's release, which would split each graph."""
+def machine_facts(name: str) -> dict[str, str]:
+    """What `asv machine` notes, but without the kernel's release, which would split each graph."""
     facts = machine_environment()
-    machine = {
+    return {
         "machine": name,
         "os": platform.system(),
         "arch": platform.machine(),
@@ -38,4 +35,3 @@ def register_machine(name: str, file: Path) -> None:
         "num_cpu": str(facts["cores"]),
         "ram": f"{round(facts['memory_bytes'] / GIB)} GiB",
     }
-    write_atomically(file, json.dumps({"version": 1, name: machine}))

@@ -9,19 +9,22 @@ from pathlib import Path
 from .._base.errors import UsageError
 from .._base.files import check_writable, make_ignored_folder, write_atomically
 from .._base.git import find_commit, git, repository_of
+from .._base.wheels import why_no_xla
+from .._judge.status import Status
+from .._records.environment import machine_environment
 from .._records.index import RecordIndex
-from .._records.record import Record
-from .._records.store import HOME
-from .._report.progress import run_with_progress
+from .._records.privacy import scrub_records
+from .._records.record import Record, is_as_expected
+from .._records.store import HOME, NIGHTS, save_record
+from .._runner.assemble import unmeasured_record
 from .._runner.options import Options
 from .._runner.plan import Plan
 from .._scenario.catalogue import CHECKOUT
-from .asv_night import check_environments, measure_under_asv
-from .baseline import pair_with_earlier
-from .damage import set_aside_records
-from .driver import Asv, is_leakbench_clone
-from .measure import already_measured
-from .nights import NIGHTS, SUMMARY, finished_nights, locked, open_night, say
+from .asv_driver import LOG, Asv, Environment, is_leakbench_clone
+from .damage import set_aside_asv_files, set_aside_records
+from .measure import Request, files_of, measure, saved_record
+from .nights import SUMMARY, finished_nights, locked, open_night, say
+from .pairing import pair_with_earlier
 from .summary import Summary
 
 
@@ -33,11 +36,16 @@ def run_night(plans: Sequence[Plan], options: Options, machine: str, store: Path
         raise UsageError(f"nightly tracks commits, and git finds none in {root}")
     check_writable(store or root)
     store = store.absolute() if store else make_ignored_folder(root / HOME).parent / NIGHTS
-    asv = Asv(root, machine, options.python) if is_leakbench_clone(root) else None
-    if asv:
-        check_environments(asv.environments, plans)
-    # asv's own environments hold the commit. Any other interpreter sees the work tree.
-    edits = git(root, "diff", "--no-ext-diff", "HEAD", "--") if options.python or not asv else ""
+    asv = Asv(root, commit, machine) if is_leakbench_clone(root) else None
+    summary = Summary(f"leakbench nightly on {machine}, commit {commit[:8]}")
+    if asv and not options.python:
+        environments, edits = _environments(asv, plans), ""
+        if git(root, "status", "--porcelain", "tools", "scenarios"):
+            summary.notes.append("asv measures the commit, so uncommitted edits were not measured.")
+    else:
+        environments, edits = [Environment()], git(root, "diff", "--no-ext-diff", "HEAD", "--")
+        if edits:
+            summary.notes.append("The work tree was measured, with its uncommitted edits.")
     with contextlib.ExitStack() as stack:
         folders = [asv.work, store / machine] if asv else [store / machine]
         locks = [stack.enter_context(locked(folder)) for folder in folders]
@@ -48,20 +56,105 @@ def run_night(plans: Sequence[Plan], options: Options, machine: str, store: Path
         purpose = _purpose(plans, options, commit, edits)
         night, resumed = open_night(store / machine, commit, purpose)
         say(f"{'Finishing the interrupted night' if resumed else 'Records'}: {night}")
-        summary = Summary(f"leakbench nightly on {machine}, commit {commit[:8]}")
-        if edits:
-            summary.notes.append("The work tree was measured, with its uncommitted edits.")
         if asv:
             asv.locks = locks
-            asv.register()
-            measure_under_asv(asv, plans, options, night, commit, index, summary)
-        else:
-            summary.records += _measure_work_tree(plans, options, night / "python")
+            summary.notes += set_aside_asv_files(asv.results)
+        for environment in environments:
+            if own := [plan for plan in plans if plan.backend in environment.backends]:
+                request = _request(own, options, environment, night / environment.name)
+                _measure_in(environment, own, request, commit, asv, summary)
+        summary.records += _without_environment(plans, options, environments, night, commit)
+        if asv and (asv.results / "benchmarks.json").exists():  # not if nothing was ever built
+            problem = asv.publish(night)
+            summary.failures += filter(None, [problem])
+            say(f"Log: {night / LOG}" if problem else f"Site: {asv.site}")
         summary.pairs = pair_with_earlier(summary.records, finished_nights(night.parent), index)
         summary.notes += set_aside_records(index)
         print(summary.markdown(), end="", flush=True)
         write_atomically(night / SUMMARY, summary.markdown())
     return summary
+
+
+def _environments(asv: Asv, plans: Sequence[Plan]) -> list[Environment]:
+    environments = asv.environments()
+    covered = {backend for environment in environments for backend in environment.backends}
+    if why_no_xla():
+        covered.add("xla")  # its records will give the reason
+    if lacking := sorted({plan.backend for plan in plans} - covered):
+        raise UsageError(f"asv.conf.json gives no environment here for {', '.join(lacking)}")
+    return environments
+
+
+def _request(
+    plans: Sequence[Plan], options: Options, environment: Environment, folder: Path
+) -> Request:
+    return Request(
+        records=str(folder),
+        scenarios=list(dict.fromkeys(plan.scenario.name for plan in plans)),
+        backends=list(dict.fromkeys(plan.backend for plan in plans)),
+        # An environment that was built for XLA and cannot run it is broken.
+        optional=[name for name in options.optional if name != "xla" or not environment.python],
+        files=files_of([plan.scenario for plan in plans]),
+        python=options.python,
+        settings=options.settings,
+        resident=options.resident,
+        jobs=options.jobs,
+        timeout=options.timeout,
+        memory_cap=options.memory_cap,
+    )
+
+
+def _measure_in(
+    environment: Environment,
+    plans: Sequence[Plan],
+    request: Request,
+    commit: str,
+    asv: Asv | None,
+    summary: Summary,
+) -> None:
+    """Leaves a record for every plan, in the summary, and on disk, and gives asv the figures."""
+    folder, problem = Path(request.records), None
+    if asv and environment.python:
+        say(f"Building {environment.name}; log: {folder / LOG}")
+        problem = asv.measure(environment.name, environment.python, request)
+    else:
+        measure(request)
+    reason = problem or f"commit {commit[:8]} has no such scenario for this backend"
+    records = [
+        saved_record(plan.scenario.name, plan.backend, folder)
+        or _unmeasured(plan, commit, "failed", reason, folder)
+        for plan in plans
+    ]
+    summary.records += records
+    if asv and not problem:
+        summary.failures += filter(None, [asv.store(environment, request)])
+    elif problem and all(map(is_as_expected, records)):  # or a record gives it as its reason
+        summary.failures.append(problem)
+
+
+def _without_environment(
+    plans: Sequence[Plan],
+    options: Options,
+    environments: Sequence[Environment],
+    night: Path,
+    commit: str,
+) -> list[Record]:
+    """The records of XLA, where it has no wheel."""
+    status: Status = "skipped" if "xla" in options.optional else "failed"
+    return [
+        _unmeasured(plan, commit, status, why_no_xla(), night / "no-environment")
+        for plan in plans
+        if not any(plan.backend in environment.backends for environment in environments)
+    ]
+
+
+def _unmeasured(
+    plan: Plan, commit: str, status: Status, reason: str | None, folder: Path
+) -> Record:
+    environment = machine_environment() | {"commit": commit, "dirty": False}
+    (record,) = scrub_records([unmeasured_record(plan, environment, status, reason)])
+    save_record(record, folder)
+    return record
 
 
 def _tracked_repository(plans: Sequence[Plan]) -> Path:
@@ -91,11 +184,3 @@ def _purpose(plans: Sequence[Plan], options: Options, commit: str, edits: str) -
     )
     setting = commit, edits, options.python, options.optional, os.environ.get("PJRT_DEVICE")
     return hashlib.sha256(repr((work, setting)).encode()).hexdigest()
-
-
-def _measure_work_tree(plans: Sequence[Plan], options: Options, folder: Path) -> list[Record]:
-    """Without asv, which would have to be told how to build the user's project."""
-    earlier = [already_measured(plan.scenario.name, plan.backend, folder) for plan in plans]
-    missing = [plan for plan, record in zip(plans, earlier, strict=True) if record is None]
-    with contextlib.closing(run_with_progress(missing, options, folder)) as measured:
-        return [*filter(None, earlier), *measured]

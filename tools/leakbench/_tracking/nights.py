@@ -16,10 +16,9 @@ from .._base.errors import UsageError
 from .._base.files import write_atomically
 from .._base.git import repository_of
 from .._base.text import plain
-from .._records.store import HOME
+from .._records.store import HOME, NIGHTS
 from .._scenario.catalogue import CHECKOUT
 
-NIGHTS = HOME / "nightly"
 SUMMARY = "summary.md"  # written last: a night without one is unfinished
 _PURPOSE = ".purpose"
 _STAMP = "%Y%m%dT%H%M%SZ"

@@ -20,12 +20,6 @@ class Summary:
     failures: list[str] = field(default_factory=list)  # of asv itself
     notes: list[str] = field(default_factory=list)
 
-    def add(self, records: Sequence[Record], problem: str | None) -> None:
-        """One environment's records, and asv's complaint, which a wrong status explains."""
-        self.records += records
-        if problem and all(map(is_as_expected, records)):
-            self.failures.append(problem)
-
     @property
     def alarms(self) -> Counter[str]:
         found = [it.finding for pair in self.pairs for it in pair.changes if it.finding in ALARMS]
