@@ -13,13 +13,13 @@ run: install
 	.venv/bin/leakbench run
 
 test: .venv/.dev
-	.venv/bin/pytest -n 2 --dist loadfile -m "not slow and not xla and not jittor"
+	.venv/bin/pytest -n 2 --dist loadfile -m "not slow and not xla and not mock_cuda and not jittor"
 
 test-slow: .venv/.dev
-	.venv/bin/pytest -n 2 --dist loadfile -m "slow or xla or jittor"
+	.venv/bin/pytest -n 2 --dist loadfile -m "slow or xla or mock_cuda or jittor"
 
 test-cuda: $(if $(TORCH),other-torch)
-	@.ci/cuda $(INSTALL) --extras dev,cuda
+	@.ci/cuda $(INSTALL) --extras dev
 
 lint: .venv/.dev
 	.venv/bin/ruff check .

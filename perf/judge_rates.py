@@ -16,6 +16,7 @@ from pathlib import Path
 
 from judge_loops import KINDS, Loop
 
+from leakbench._detect.headroom import Headroom
 from leakbench._detect.monitor import Monitor
 from leakbench._meters.pacing import Pace
 
@@ -42,6 +43,7 @@ def recorded_noises() -> list[list[int]]:
 class SimulatedSensors:
     backend, notes, blind = "cpu", (), ()
     aside = contextlib.nullcontext
+    headroom = Headroom()
 
     def __init__(self, loop: Loop, noise: list[int]) -> None:
         self._loop, self._noise = loop, noise
@@ -49,7 +51,7 @@ class SimulatedSensors:
     def glance(self) -> int:
         return 2**28 + self._loop.bytes + self._noise[self._loop.step % len(self._noise)]
 
-    def read(self, *, workers: bool = False) -> dict[str, int]:
+    def read(self, *, slow: bool = False) -> dict[str, int]:
         return {"heap": self.glance(), "resident": 0, "mapped": 0}
 
     read_afresh = read

@@ -15,11 +15,13 @@ SCENARIO = {
     "kind": "growth",
     "backends": ["cuda"],
     "untried": ["cuda"],
+    "mocked": ["cuda"],
     "unsupported": {
         "cpu": "only CUDA's allocator keeps this history",
         "xla": "only CUDA's allocator keeps this history",
     },
     "needs": ["torch.cuda.memory._record_memory_history"],
+    "cuda_allocator": "native",
     "tags": ["cuda", "native", "logging"],
     "memory": "host",
     "symptom": "Host memory grows in a GPU job that records the allocator's history for snapshots.",

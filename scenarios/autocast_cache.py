@@ -17,6 +17,7 @@ SCENARIO = {
     "kind": "growth",
     "backends": ["cpu", "cuda", "xla"],
     "untried": ["cuda"],
+    "mocked": ["cuda"],
     "tags": ["autograd", "cache", "native"],
     "symptom": "A loop inside one autocast region takes gradients by its inputs.",
     "fix": "Enter autocast inside the loop, or pass cache_enabled=False.",

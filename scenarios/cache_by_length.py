@@ -16,6 +16,7 @@ SCENARIO = {
     "kind": "growth",
     "backends": ["cpu", "cuda"],
     "untried": ["cuda"],
+    "mocked": ["cuda"],
     "unsupported": {"xla": "every length would be compiled anew: see xla_recompilation"},
     "tags": ["cache", "inference"],
     "every": "new shape",

@@ -16,6 +16,7 @@ SCENARIO = {
     "kind": "growth",
     "backends": ["cpu", "cuda", "xla"],
     "untried": ["cuda"],
+    "mocked": ["cuda"],
     "tags": ["logging"],
     "every": "new model",
     "symptom": "A model collects results in a list from its class body, or a default argument.",

@@ -21,6 +21,7 @@ SCENARIO = {
     "kind": "growth",
     "backends": ["cpu", "cuda", "xla"],
     "untried": ["cuda"],
+    "mocked": ["cuda"],
     "tags": ["callbacks"],
     "every": "new model",
     "symptom": "Trainers or readers clean up through atexit or weakref.finalize.",

@@ -16,6 +16,7 @@ SCENARIO = {
     "kind": "growth",
     "backends": ["cuda"],
     "untried": ["cuda"],
+    "mocked": ["cuda"],
     "unsupported": {
         "cpu": "CUDA graphs exist only on CUDA",
         "xla": "CUDA graphs exist only on CUDA",

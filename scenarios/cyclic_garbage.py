@@ -19,6 +19,7 @@ SCENARIO = {
     "kind": "growth",
     "backends": ["cpu", "cuda", "xla"],
     "untried": ["cuda"],
+    "mocked": ["cuda"],
     "tags": ["control", "cycle"],
     "symptom": "Memory climbs and drops by itself, and gc.collect() brings it down at once.",
     "fix": "For a lower peak, make the link back a weakref, or call gc.collect() more often.",

@@ -16,6 +16,7 @@ SCENARIO = {
     "kind": "growth",
     "backends": ["cpu", "cuda", "xla"],
     "untried": ["cuda"],
+    "mocked": ["cuda"],
     "tags": ["control", "logging"],
     "symptom": "Memory climbs through each epoch, and falls back at its end.",
     "fix": "For a lower peak, keep running sums, or move the predictions to the CPU.",

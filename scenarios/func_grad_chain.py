@@ -17,6 +17,7 @@ SCENARIO = {
     "kind": "growth",
     "backends": ["cpu", "cuda", "xla"],
     "untried": ["cuda"],
+    "mocked": ["cuda"],
     "tags": ["autograd", "optimizer"],
     "symptom": "A training loop is written with torch.func.grad() and functional_call().",
     "fix": "Detach the parameters once, before the loop.",

@@ -19,6 +19,7 @@ from leakbench import Run, main
 SCENARIO = {
     "kind": "growth",
     "backends": ["cpu", "cuda", "xla"],
+    "mocked": ["cuda"],
     "tags": ["core", "autograd", "optimizer"],
     "symptom": "The weights are updated by hand, without an optimizer.",
     "fix": "Update the weights under torch.no_grad().",

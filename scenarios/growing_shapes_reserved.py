@@ -20,6 +20,7 @@ SCENARIO = {
     "kind": "growth",
     "backends": ["cuda"],
     "untried": ["cuda"],
+    "mocked": ["cuda"],
     "unsupported": {
         "cpu": "it is CUDA's caching allocator that keeps the memory",
         "xla": "it is CUDA's caching allocator that keeps the memory",

@@ -16,6 +16,7 @@ SCENARIO = {
     "kind": "growth",
     "backends": ["cuda"],
     "untried": ["cuda"],
+    "mocked": ["cuda"],
     "unsupported": {
         "cpu": "the events are CUDA's",
         "xla": "the events are CUDA's",

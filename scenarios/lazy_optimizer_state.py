@@ -14,6 +14,7 @@ from leakbench import Run, main
 SCENARIO = {
     "kind": "growth",
     "backends": ["cpu", "cuda", "xla"],
+    "mocked": ["cuda"],
     "tags": ["control", "optimizer"],
     "symptom": "Memory jumps at the first optimizer step, or in stairs over the first few dozen.",
     "fix": "Budget four times the weights for Adam: weights, gradients and two moments.",

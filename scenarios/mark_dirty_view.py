@@ -19,6 +19,7 @@ from leakbench import Run, main
 SCENARIO = {
     "kind": "growth",
     "backends": ["cpu", "cuda", "xla"],
+    "mocked": ["cuda"],
     "tags": ["torch-bug", "autograd", "custom-function"],
     "symptom": "A custom Function changes a view in place.",
     "fix": "Upgrade torch, or hand the Function a clone of the view.",

@@ -17,6 +17,7 @@ SCENARIO = {
     "kind": "growth",
     "backends": ["cpu", "cuda", "xla"],
     "untried": ["cuda"],
+    "mocked": ["cuda"],
     "tags": ["autograd", "inference", "threads"],
     "symptom": "Inference runs in a thread or a pool, with no_grad() around the caller.",
     "fix": "Enter torch.no_grad() in the thread that runs the model.",

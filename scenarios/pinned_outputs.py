@@ -18,6 +18,7 @@ SCENARIO = {
     "kind": "growth",
     "backends": ["cuda"],
     "untried": ["cuda"],
+    "mocked": ["cuda"],
     "unsupported": {
         "cpu": "only copies from a GPU use pinned memory",
         "xla": "only copies from a GPU use pinned memory",

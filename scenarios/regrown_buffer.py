@@ -13,6 +13,7 @@ from leakbench import Run, main
 SCENARIO = {
     "kind": "growth",
     "backends": ["cpu", "cuda"],
+    "mocked": ["cuda"],
     "unsupported": {"xla": "every length would be compiled anew: see xla_recompilation"},
     "tags": ["control", "cache"],
     "symptom": "Memory jumps at a few early steps, each time on an input longer than any before.",

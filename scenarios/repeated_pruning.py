@@ -20,6 +20,7 @@ SCENARIO = {
     "kind": "growth",
     "backends": ["cpu", "cuda", "xla"],
     "untried": ["cuda"],
+    "mocked": ["cuda"],
     "tags": ["hooks"],
     "every": "pruning",
     "symptom": "A model is pruned in rounds with torch.nn.utils.prune.",

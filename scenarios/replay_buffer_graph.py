@@ -16,6 +16,7 @@ SCENARIO = {
     "kind": "growth",
     "backends": ["cpu", "cuda", "xla"],
     "untried": ["cuda"],
+    "mocked": ["cuda"],
     "tags": ["autograd", "data"],
     "symptom": "An agent writes its actions into a replay buffer of fixed size.",
     "fix": "Act under torch.no_grad(), or detach() what you write into the buffer.",

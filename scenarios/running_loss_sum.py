@@ -15,6 +15,7 @@ from leakbench import Run, main
 SCENARIO = {
     "kind": "growth",
     "backends": ["cpu", "cuda"],
+    "mocked": ["cuda"],
     "unsupported": {"xla": "the nodes are too small to show beside the noise of XLA's own heap"},
     "tags": ["autograd", "logging"],
     "memory": "host",

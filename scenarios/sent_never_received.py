@@ -21,10 +21,12 @@ SCENARIO = {
     "kind": "growth",
     "backends": ["cuda"],
     "untried": ["cuda"],
+    "mocked": ["cuda"],
     "unsupported": {
         "cpu": "only CUDA tensors are sent with a count of their receivers",
         "xla": "only CUDA tensors are sent with a count of their receivers",
     },
+    "cuda_allocator": "native",
     "tags": ["cuda", "processes"],
     "every": "message",
     "symptom": "A process that puts CUDA tensors on a queue fills the GPU, with no tensor alive.",

@@ -17,6 +17,7 @@ SCENARIO = {
     "kind": "growth",
     "backends": ["cpu", "cuda", "xla"],
     "untried": ["cuda"],
+    "mocked": ["cuda"],
     "tags": ["torch-bug", "autograd", "custom-function"],
     "symptom": "A custom Function has a setup_context() that returns something.",
     "fix": "Return nothing from setup_context().",

@@ -18,6 +18,7 @@ SCENARIO = {
     "kind": "growth",
     "backends": ["cpu", "cuda"],
     "untried": ["cuda"],
+    "mocked": ["cuda"],
     "unsupported": {"xla": "XLA has no sparse layouts"},
     "tags": ["torch-bug", "optimizer", "sparse"],
     "symptom": "SGD with momentum trains an embedding that has sparse=True, ever more slowly.",

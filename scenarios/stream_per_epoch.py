@@ -18,6 +18,7 @@ SCENARIO = {
     "kind": "growth",
     "backends": ["cuda"],
     "untried": ["cuda"],
+    "mocked": ["cuda"],
     "unsupported": {
         "cpu": "streams and cuBLAS exist only on CUDA",
         "xla": "streams and cuBLAS exist only on CUDA",

@@ -20,6 +20,7 @@ SCENARIO = {
     "kind": "peak",
     "backends": ["cpu", "cuda"],
     "untried": ["cuda"],
+    "mocked": ["cuda"],
     "unsupported": {
         "xla": "XLA's tensors are copied to the host before they are saved",
     },

@@ -18,6 +18,7 @@ from leakbench import Run, main
 SCENARIO = {
     "kind": "growth",
     "backends": ["cpu", "cuda"],
+    "mocked": ["cuda"],
     "unsupported": {"xla": "it is clean there: torch_xla needs torch 2.9, which has no such cycle"},
     "tags": ["torch-bug", "cycle"],
     "symptom": "The collector is off, and a TransformedDistribution is made at each step.",

@@ -1,9 +1,12 @@
 import functools
 import importlib.util
 import os
+import shutil
 
 import pytest
 
+import mock_cuda
+from clones import Clone
 from support import ROOT
 
 
@@ -13,6 +16,8 @@ def _why_not(marker):
         import torch
 
         return None if torch.cuda.is_available() else "no GPU"
+    if marker == "mock_cuda":
+        return mock_cuda.why_not()
     module = {"xla": "torch_xla", "jittor": "jittor"}[marker]
     if importlib.util.find_spec(module) or (ROOT / f".venv-{marker}" / "bin" / "python").exists():
         return None
@@ -20,8 +25,20 @@ def _why_not(marker):
 
 
 def pytest_runtest_setup(item):
-    for marker in ("cuda", "xla", "jittor"):
+    for marker in ("cuda", "mock_cuda", "xla", "jittor"):
         if item.get_closest_marker(marker) and (reason := _why_not(marker)):
-            if marker == "xla" and os.environ.get("LEAKBENCH_REQUIRE_XLA"):
+            if marker in ("xla", "mock_cuda") and os.environ.get("LEAKBENCH_REQUIRE_XLA"):
                 pytest.fail(reason)
             pytest.skip(reason)
+
+
+@pytest.fixture
+def clone(tmp_path):
+    return Clone(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def shared_clone(tmp_path_factory):
+    made = Clone(tmp_path_factory.mktemp("clone"))
+    yield made
+    shutil.rmtree(made.root / ".asv", ignore_errors=True)  # an environment is over a gigabyte

@@ -64,13 +64,14 @@ def test_a_row_is_plain_text_and_says_where_the_file_has_run(tmp_path):
         "new",
         LEAKY,
         symptom="a | b, <b> and __init__ grow with x*y*z",
-        backends=["cpu", "cuda"],
-        untried=["cuda"],
+        backends=["cpu", "cuda", "xla"],
+        untried=["cuda", "xla"],
+        mocked=["cuda"],
         seen=[{"torch": "2.9.0", "status": "reproduced"}, {"torch": "2.13.0", "status": "clean"}],
     )
     page = html([read_scenario(path)])
     assert "<td>a | b, &lt;b&gt; and __init__ grow with x*y*z</td>" in page
-    assert "<td>cpu; never run on cuda</td>" in page
+    assert "<td>cpu, cuda (mock); never run on xla</td>" in page
     assert "<td>torch 2.9.0</td>\n<td>torch 2.13.0</td>" in page
 
 

@@ -6,22 +6,22 @@ import sys
 
 import pytest
 
+import mock_cuda
 from leakbench._runner.interpreters import find_python
-from support import ROOT, environ
+from support import environ
 
 PROGRAM = """
 import gc, json, sys
 import torch
-from leakbench._meters import heap, process
+from leakbench._meters import cuda, heap, process
 from leakbench._meters.panel import Panel
 
 meters = {"tree": process.tree_bytes}
-if sys.argv[1] == "stand-in GPU":
-    import stand_in_gpu
-    stand_in_gpu.install()
-    meters["torch's own"] = lambda: torch.cuda.memory_allocated(0)
-if sys.argv[1] == "GPU":
+if sys.argv[1].endswith("GPU"):
     torch.ones(1, device="cuda")
+    meters["whole GPU"] = cuda.other_bytes
+    if torch.__version__ < "2.14":
+        meters["torch's own"] = lambda: torch.cuda.memory_allocated(0)
 if sys.argv[1] == "XLA":
     import torch_xla
     torch.ones(1, device=torch_xla.device())
@@ -34,6 +34,8 @@ def left_by(read):
     for _ in range(100):
         read()
     gc.collect()
+    read()  # pynvml makes an array type anew after each collection
+    gc.freeze()
     before = heap.heap_bytes()
     for _ in range(200):
         read()
@@ -49,16 +51,17 @@ print(json.dumps({name: left_by(read) for name, read in meters.items()}))
     ("where", "meter"),
     [
         ("CPU", "heap"),
-        ("stand-in GPU", "cuda_driver"),
+        pytest.param("mock GPU", "cuda_driver", marks=pytest.mark.mock_cuda),
         pytest.param("GPU", "cuda_allocated", marks=pytest.mark.cuda),
         pytest.param("XLA", "xla_tensors", marks=pytest.mark.xla),
     ],
 )
 def test_no_meter_leaves_garbage_or_growth(where, meter):
+    pythons = {"XLA": find_python("xla", "torch"), "mock GPU": mock_cuda.PYTHON}
     done = subprocess.run(
-        [find_python("xla", "torch") if where == "XLA" else sys.executable, "-c", PROGRAM, where],
+        [pythons.get(where, sys.executable), "-c", PROGRAM, where],
         env=environ(
-            PYTHONPATH=f"{ROOT / 'tools'}:{ROOT / 'tests'}",
+            **mock_cuda.variables() if where == "mock GPU" else {},
             PJRT_DEVICE="CPU",
             GLIBC_TUNABLES="glibc.malloc.tcache_count=0",
         ),
@@ -71,11 +74,5 @@ def test_no_meter_leaves_garbage_or_growth(where, meter):
     assert meter in left
     # The smallest object that a reading could leave takes 16 B, or 3,200 B over these readings.
     assert {name: it for name, it in left.items() if it["garbage"] or it["bytes"] > 1600} == {}
-    if torchs_own and _torch_release() <= (2, 13):  # the call that we avoid does fail this test
+    if torchs_own:  # the call that we avoid does fail this test
         assert torchs_own["garbage"] > 0
-
-
-def _torch_release():
-    import torch
-
-    return tuple(map(int, torch.__version__.split(".")[:2]))

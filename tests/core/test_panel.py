@@ -9,7 +9,7 @@ import textwrap
 import pytest
 
 from leakbench._runner.interpreters import find_python
-from support import ROOT, environ
+from support import environ
 
 MIB, GIB = 2**20, 2**30
 
@@ -19,7 +19,7 @@ def seen_by(program, python=sys.executable, **variables):
     start = "import json, sys\nfrom leakbench._meters.panel import Panel\nseen = {}\n"
     done = subprocess.run(
         [python, "-c", f"{start}{textwrap.dedent(program)}\nprint(json.dumps(seen))"],
-        env=environ(PYTHONPATH=f"{ROOT / 'tools'}:{ROOT / 'tests'}", **variables),
+        env=environ(**variables),
         capture_output=True,
         text=True,
     )
@@ -29,54 +29,25 @@ def seen_by(program, python=sys.executable, **variables):
 
 @pytest.fixture(scope="module")
 def stand_in():
+    """Python stand-ins, for machines that nothing here can mock."""
     return seen_by("""
-    import runpy, types, torch, stand_in_gpu
+    import types, torch
     import leakbench
-    from leakbench._detect import headroom
-    from leakbench._lines import profile_lines
     from leakbench._meters import malloc
-
-    panel = Panel()
-    seen["before"] = list(panel.read())
-    gpu = stand_in_gpu.install(gpus=2)
-    seen["new"] = panel.add_new_meters()
-
-    gpu.allocated[0] = gpu.reserved[0] = 2**32
-    panel.read()
-    gpu.allocated[1] = gpu.reserved[1] = 2**30
-    panel.read()
-    seen["free"] = [headroom.left(headroom.GPU)]
-    gpu.fraction = 0.25
-    seen["free"].append(headroom.left(headroom.GPU))
-    gpu.fraction = 1.0
-
-    def step():
-        gpu.outside_torch += 2**17
-    seen["outside torch"] = leakbench.check(step, max_steps=1500).meter
-
-    def action():
-        gpu.allocated[1] += 4096; torch.ones(1); gpu.allocated[1] -= 3072
-        pass
-    torch.cuda.is_available = lambda: True
-    rows = profile_lines(action, ["<string>"], cuda=True)
-    seen["lines"] = [[it.cuda_peak_bytes, it.cuda_kept_bytes] for it in rows]
-
-    from leakbench._meters import cuda
-    stand_in_gpu.install(listed_pid=1)
-    cuda._driver.cache_clear()
-    seen["container"] = Panel().notes, Panel().blind
-
-    del torch._C._cuda_memoryStats
-    seen["changed torch"] = list(Panel().read()), Panel().blind
-    torch.cuda._initialized = False
 
     torch.hpu = types.SimpleNamespace(is_initialized=lambda: True)
     seen["other device"] = Panel().blind
     del torch.hpu
 
+    used = {"current": 512}
     torch.xpu._initialized, torch.xpu.device_count = True, lambda: 1
-    torch._C._xpu_memoryStats = lambda _: {"allocated_bytes": {"all": {"current": 512}}}
+    torch.xpu.mem_get_info = lambda _: (2**30 - used["current"], 2**30)
+    torch._C._xpu_memoryStats = lambda _: {
+        "allocated_bytes": {"all": used}, "reserved_bytes": {"all": used}
+    }
     seen["xpu"] = Panel().read()["xpu_allocated"]
+    result = leakbench.check(lambda: used.update(current=used["current"] + 2**24))
+    seen["xpu check"] = result.steps, result.reason
     torch.xpu._initialized = False
 
     malloc._sees_storage = lambda _: False
@@ -87,28 +58,10 @@ def stand_in():
     """)
 
 
-def test_cudas_meters_appear_once_it_has_started(stand_in):
-    assert not any("cuda" in name for name in stand_in["before"])
-    assert stand_in["new"] == ["cuda_allocated", "cuda_reserved", "cuda_pinned", "cuda_driver"]
-    assert stand_in["outside torch"] == "cuda_driver"
-
-
-def test_headroom_is_that_of_the_growing_gpu_within_the_fraction(stand_in):
-    assert stand_in["free"] == [8 * GIB - GIB // 2 - GIB, 2 * GIB - GIB]
-
-
-def test_a_line_has_its_own_device_bytes(stand_in):
-    """The stand-in cannot reset a peak, so a profile that tried would have failed."""
-    assert stand_in["lines"] == [[4096, 1024], [0, 0]]
-
-
-def test_a_meter_that_cannot_be_read_is_named_and_never_zero(stand_in):
-    notes, blind = stand_in["container"]
-    assert "NVML does not list this process" in notes[0]
-    assert blind == []
-    names, blind = stand_in["changed torch"]
-    assert "cuda_allocated" not in names
-    assert blind == ["No meter here can see CUDA allocated."]
+def test_check_stops_at_half_of_an_xpus_free_memory(stand_in):
+    steps, reason = stand_in["xpu check"]
+    assert steps == pytest.approx(32, abs=2)
+    assert "half of the XPU's free memory" in reason
 
 
 def test_other_devices_are_read_or_declared_unseen(stand_in):
@@ -126,7 +79,7 @@ def test_live_storages_stand_in_where_tensors_bypass_malloc(stand_in):
 def test_python_objects_that_no_count_shows_make_the_panel_blind():
     seen = seen_by("""
     from leakbench._meters import heap
-    heap._allocator_statistics = lambda: b"Allocated Bytes: 1"  # as free-threaded Python words it
+    heap._allocator_statistics = lambda _: b"Allocated Bytes: 1"  # as free-threaded Python words it
     seen = {"names": list(Panel().read()), "blind": Panel().blind}
     """)
     assert "heap" not in seen["names"]
@@ -152,7 +105,7 @@ def test_a_preloaded_allocator_is_read_by_its_own_count(name):
 def test_a_workers_own_pages_count_and_a_batch_on_its_way_does_not():
     seen = seen_by("""
     import mmap, multiprocessing
-    from leakbench._meters.process import workers_bytes
+    from leakbench._meters.workers import kept_bytes
 
     def work(pipe):
         kept = []
@@ -166,12 +119,46 @@ def test_a_workers_own_pages_count_and_a_batch_on_its_way_does_not():
     multiprocessing.get_context("fork").Process(target=work, args=[theirs], daemon=True).start()
     ours.recv()
     for name, flags in (("shared", mmap.MAP_SHARED), ("own", mmap.MAP_PRIVATE)):
-        before = workers_bytes()
+        before = kept_bytes()
         ours.send(flags)
         ours.recv()
-        seen[name] = workers_bytes() - before
+        seen[name] = kept_bytes() - before
     """)
     assert seen == pytest.approx({"shared": 0, "own": 16 * MIB}, abs=2 * MIB)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+def test_a_forked_worker_counts_its_heap_and_not_the_pages_that_it_copies():
+    seen = seen_by("""
+    import multiprocessing, signal, threading
+    from leakbench._meters import workers
+
+    workers._SECONDS_TO_ANSWER = 600  # however busy the machine is
+    inherited, kept = bytearray(2**24), []
+    actions = {
+        "copies": lambda: inherited.__setitem__(slice(None, None, 4096), bytes(4096)),
+        "keeps": lambda: kept.extend(bytes(2**12) for _ in range(256)),
+    }
+
+    def work(pipe):
+        pipe.send([threading.active_count(), len(signal.pthread_sigmask(signal.SIG_BLOCK, []))])
+        while True:
+            pipe.send(actions[pipe.recv()]())
+
+    reader = Panel()
+    workers.follow_forks(reader)
+    ours, theirs = multiprocessing.Pipe()
+    multiprocessing.get_context("fork").Process(target=work, args=[theirs], daemon=True).start()
+    seen["threads and blocked signals"] = ours.recv()
+    for name in actions:
+        before = workers.kept_bytes(), workers.page_bytes()
+        ours.send(name)
+        ours.recv()
+        seen[name] = workers.kept_bytes() - before[0], workers.page_bytes() - before[1]
+    """)
+    assert seen["threads and blocked signals"] == [1, 0]
+    assert seen["copies"] == [pytest.approx(0, abs=MIB / 16), pytest.approx(16 * MIB, rel=0.2)]
+    assert seen["keeps"][0] == pytest.approx(MIB, rel=0.05)
 
 
 @pytest.mark.xla

@@ -2,15 +2,20 @@
 
 import errno
 import os
+import subprocess
+import sys
+from types import SimpleNamespace
 
 import pytest
 
 from leakbench._base.ranks import current_rank
+from leakbench._detect.out_of_memory import is_out_of_memory
 from leakbench._meters import capacity
 from leakbench._records.scalars import ScalarLog
 from leakbench._runner.options import Options
 from leakbench._runner.run import _fitted, make_plans
 from leakbench._scenario.catalogue import select_scenarios
+from support import environ
 
 MIB = 2**20
 SRUN = "SLURM_PROCID=9 SLURM_STEP_NUM_TASKS=11 SLURM_STEP_TASKS_PER_NODE=4(x2),3 SLURM_NODEID=2"
@@ -24,6 +29,10 @@ SRUN = "SLURM_PROCID=9 SLURM_STEP_NUM_TASKS=11 SLURM_STEP_TASKS_PER_NODE=4(x2),3
         (SRUN, (9, 3)),
         (f"{SRUN} RANK=9 WORLD_SIZE=11", (9, 3)),
         ("OMPI_COMM_WORLD_RANK=3 OMPI_COMM_WORLD_SIZE=4 OMPI_COMM_WORLD_LOCAL_SIZE=2", (3, 2)),
+        ("RANK=5 WORLD_SIZE=8 LOCAL_SIZE=4", (5, 4)),  # DeepSpeed
+        ("PMI_RANK=3 PMI_SIZE=4 MPI_LOCALNRANKS=2", (3, 2)),  # MPICH
+        ("LOCAL_RANK=1 NODE_RANK=0 WORLD_SIZE=2", (1, 2)),  # Lightning
+        ("LOCAL_RANK=0 NODE_RANK=0 WORLD_SIZE=1", None),
         ("SLURM_PROCID=0 SLURM_NTASKS=8", None),  # a batch script
         ("RANK=0 WORLD_SIZE=1", None),
         ("RANK=captain WORLD_SIZE=2", None),
@@ -33,6 +42,38 @@ def test_ranks_are_found_under_each_launcher(monkeypatch, variables, expected):
     monkeypatch.setattr(os, "environ", dict(it.split("=") for it in variables.split()))
     rank = current_rank()
     assert (rank and (rank.number, rank.on_this_machine)) == expected
+
+
+def test_on_a_later_machine_lightnings_rank_is_torchs(monkeypatch):
+    monkeypatch.setattr(os, "environ", {"LOCAL_RANK": "1", "NODE_RANK": "2", "WORLD_SIZE": "12"})
+    joined = SimpleNamespace(is_initialized=lambda: True, get_rank=lambda: 9)
+    monkeypatch.setitem(sys.modules, "torch.distributed", joined)
+    rank = current_rank()
+    assert (rank.number, rank.on_this_machine) == (9, 4)
+
+
+def test_lightnings_first_rank_and_those_that_it_starts_share_a_folder():
+    name_it = "from leakbench._base.ranks import current_rank; print(current_rank().launch)"
+    first = f"""import os, subprocess, sys
+os.environ.update(LOCAL_RANK="0", NODE_RANK="0", WORLD_SIZE="2")
+subprocess.run([sys.executable, "-c", {name_it!r}], env=os.environ | {{"LOCAL_RANK": "1"}})
+{name_it}"""
+    names = subprocess.check_output([sys.executable, "-c", first], env=environ()).split()
+    assert names == [names[0]] * 2
+
+
+@pytest.mark.parametrize(
+    ("message", "expected"),
+    [
+        ("cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED", True),
+        ("cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_HOST_ALLOCATION_FAILED", True),
+        ("cuFFT error: CUFFT_ALLOC_FAILED", True),
+        ("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`", True),
+        ("cuDNN error: CUDNN_STATUS_INTERNAL_ERROR", False),
+    ],
+)
+def test_a_cuda_librarys_failed_allocation_is_out_of_memory(message, expected):
+    assert is_out_of_memory(RuntimeError(message)) == expected
 
 
 @pytest.mark.parametrize(

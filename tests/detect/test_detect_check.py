@@ -153,6 +153,29 @@ def test_garbage_is_no_leak_while_the_collector_keeps_up(loop, words):
     assert done.returncode == 0, done.stderr
 
 
+STAYS_AWAY = """
+import gc, itertools, leakbench
+gc.set_threshold(10_000)
+class Knot:
+    def __init__(self):
+        self.me, self.load = self, bytes({size})
+steps = itertools.count()
+def step():
+    Knot()
+    if next(steps) == 450:
+        gc.collect()
+print(leakbench.check(step, max_steps=2000, max_seconds=3000))
+"""
+
+
+@pytest.mark.parametrize("size", [16 * KIB, 100 * KIB])
+def test_garbage_is_no_leak_when_the_collector_comes_once_and_then_stays_away(size):
+    """As the incremental collector of Python 3.14.4 does. The larger size also fills pages."""
+    program = STAYS_AWAY.format(size=size)
+    output = subprocess.check_output([sys.executable, "-c", program], env=environ(), text=True)
+    assert output.startswith("clean after"), output
+
+
 def test_an_epoch_or_a_least_number_of_steps_is_taken_at_its_word(monkeypatch):
     monkeypatch.setattr(budget, "PATIENCE_STEPS", 1)
 
@@ -187,7 +210,8 @@ def test_native_growth_is_searched_where_the_heap_is_read_in_parts():
 import ctypes, leakbench
 from leakbench._meters import heap
 heap.is_whole = lambda: False
-print(leakbench.check(lambda: ctypes.CDLL(None).malloc(8192), max_steps=1000, max_seconds=3000))
+malloc = ctypes.CDLL(None).malloc
+print(leakbench.check(lambda: malloc(8192), max_steps=1000, max_seconds=3000))
 """
     done = subprocess.run(
         [sys.executable, "-c", program], env=environ(), capture_output=True, text=True

@@ -92,7 +92,9 @@ if __name__ == "__main__":
 """
     done, record = watch(tmp_path, source)
     assert record["status"] == "unexpected_leak", done.stderr
-    assert list(record["variants"]["observed"]["growing"]) == ["workers"]
+    observed = record["variants"]["observed"]
+    assert observed["meters"]["growth_bytes_per_step"] == "workers"
+    assert observed["growth_bytes_per_step"] == pytest.approx(2**17, rel=0.03)
     assert "optimizer.step()" in done.stderr
 
 

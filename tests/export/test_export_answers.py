@@ -16,7 +16,7 @@ from leakbench._runner.options import Options
 from leakbench._runner.run import make_plans
 from leakbench._scenario.catalogue import catalogue, read_scenario
 from leakbench._scenario.expected import expected_status
-from support import ROOT, run_records, write_scenario
+from support import run_records, write_scenario
 
 CODES = {"reproduced": 1, "unexpected_leak": 1, "clean": 0, "inconclusive": 125, "failed": 125}
 EXACT_HEAP = {"PYTHONMALLOC": "malloc", "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
@@ -180,20 +180,11 @@ def test_a_scenario_on_xla(on_xla, scenario):
     assert all(line.endswith("flat") for line in output.splitlines() if " fixed " in line), output
 
 
-def test_a_cuda_script_reads_a_stand_in_gpu_and_cannot_tell_without_one(tmp_path):
+def test_a_cuda_script_cannot_tell_without_a_gpu(tmp_path):
     path = write_scenario(tmp_path, "mine", loop("pass"), backends=["cuda"])
     script = tmp_path / "repro.py"
     script.write_text(script_of(read_scenario(path), "cuda"))
     assert run_really(script, CUDA_VISIBLE_DEVICES="")[0] == 125
-    reader = tmp_path / "reader.py"
-    reader.write_text(
-        "import stand_in_gpu, sys\n"
-        "stand_in_gpu.install()\n"
-        "sys.modules['torch.cuda.memory']._get_device_index = lambda *_, **__: 0\n"
-        "from repro import METERS\n"
-        "print(METERS['CUDA allocated'][0](), METERS['CUDA reserved'][0]())\n"
-    )
-    assert run_really(reader, PYTHONPATH=str(ROOT / "tests")) == (0, f"{2**20} {2**21}\n")
 
 
 @pytest.mark.skipif(not ctypes.util.find_library("jemalloc"), reason="no jemalloc")

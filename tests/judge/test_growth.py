@@ -139,7 +139,7 @@ def test_a_count_that_rises_is_a_leak_over_a_flat_heap():
         "heap": {"steps": steps, "values": [0] * 200},
         "descriptors": {"steps": steps, "values": [step // 10 for step in steps]},
     }
-    finding = judge_traces(traces, limits_for(traces, DEFAULT_HEAP))
+    finding = judge_traces(traces, limits_for(traces, DEFAULT_HEAP), allow=0)
     assert (decide(finding, Evidence(200)).verdict, finding.meter) == (Verdict.LEAK, "heap")
     assert list(finding.growing) == ["descriptors"]
     assert judge(lambda step: 5, limits=Limits(0, 0)).trend == "flat"

@@ -8,7 +8,7 @@ from collections import deque
 
 import pytest
 
-from leakbench._detect import headroom
+from leakbench._detect.headroom import Headroom
 from leakbench._detect.monitor import Monitor
 from leakbench._holders import Searcher
 from leakbench._meters.pacing import Pace, Pacer
@@ -20,7 +20,7 @@ KIB, MIB = 2**10, 2**20
 @pytest.fixture
 def made(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "perf")
-    monkeypatch.setattr(headroom, "left", lambda resource: 2**36)
+    monkeypatch.setattr(Headroom, "left", lambda *_, **__: 2**36)
     # The rest of this process is pytest's, and no part of the loop.
     snapshot = Searcher.snapshot
     monkeypatch.setattr(Searcher, "snapshot", lambda self, roots, **_: snapshot(self, roots))

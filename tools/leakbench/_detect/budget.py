@@ -32,12 +32,16 @@ class StepBudget:
     def weigh(self, sampler: Sampler) -> None:
         """Call after each reading."""
         used = []
-        taken = headroom.demands({meter: sampler.rise(meter) for meter in sampler.latest})
+        gains = {meter: sampler.rise(meter) for meter in sampler.latest}
+        taken = headroom.demands(gains)
         for name, amount in taken.items():
             share, words = _SHARES.get(name, _HALF)
-            if name not in self._allowed:
-                self._allowed[name] = share * (headroom.left(name) + amount)
-            used.append((amount / self._allowed[name], f"it stopped at {words} of {name}"))
+            # Another GPU may be the one that fills by now.
+            is_due = name not in self._allowed or name == headroom.GPU
+            if is_due and (left := sampler.sensors.headroom.left(name, gains)) is not None:
+                self._allowed[name] = share * (left + amount)
+            if name in self._allowed:
+                used.append((amount / self._allowed[name], f"it stopped at {words} of {name}"))
         self._resources = max(used, default=(0.0, ""))
         self._gained = max(taken.values(), default=0)
 

@@ -148,7 +148,7 @@ def _is_enough(monitor: Monitor, decision: Decision, budget: StepBudget) -> bool
 
 
 def _advice(decision: Decision, budget: StepBudget, steps: int, least: int) -> list[str]:
-    if decision.verdict is not Verdict.INCONCLUSIVE:
+    if decision.verdict is not Verdict.INCONCLUSIVE or decision.finding.unattributed:
         return []
     needed = max(least, LEAK_STEPS if decision.finding.rising else CLEAN_STEPS)
     advice = budget.advice(steps, needed if steps < needed else 2 * steps)

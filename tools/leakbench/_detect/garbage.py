@@ -7,7 +7,6 @@ from dataclasses import replace
 
 from .._judge.evidence import Garbage
 from .._meters.table import METERS, Noise
-from . import headroom
 from .sensors import Sensors
 
 # Garbage is worth telling apart once it is this share of the growth.
@@ -72,7 +71,7 @@ class Collections:
         self.frees_much = self.freed > _SHARE * gained
         if self.frees_much:
             pile, generation = _largest_pile(by_generation)
-            outlook = headroom.outlook({meter: pile})
+            outlook = self._sensors.headroom.outlook({meter: pile})
             may_not_fit = outlook is not None and outlook.steps < 1
             self._garbage = Garbage(meter, points, may_not_fit, is_young=generation < 2)
             self._full_runs = _full_runs()

@@ -1,18 +1,20 @@
 """How much is left of what a leak uses up."""
 
-import contextlib
 import resource
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from .._meters import cuda, process, xla
+from .._meters import accelerators, cuda, process, xla
 from .._meters.capacity import free_memory
-from .._meters.errors import UnreadableError
+from .._meters.errors import READ_ERRORS
 from .._meters.table import Resource
+from .._meters.trace import Recorder
 
-MEMORY, GPU = Resource.MEMORY.value, Resource.GPU.value
+MEMORY, GPU, XPU = Resource.MEMORY.value, Resource.GPU.value, Resource.XPU.value
 XLA, DESCRIPTORS = Resource.XLA.value, Resource.DESCRIPTORS.value
+# For each meter of the GPUs together, which figure of `cuda.use_of` follows it on one GPU.
+_BY_GPU = {"cuda_allocated": 0, "cuda_reserved": 1, "cuda_driver": 2, "cuda_other": 2}
 
 
 @dataclass(frozen=True)
@@ -32,35 +34,80 @@ def demands(amounts: Mapping[str, float]) -> dict[str, float]:
     heap = sum(map(most, ("heap", "python_heap", "malloc", "cpu_tensors")))
     own = max(heap + most("shared", "cuda_pinned"), most("resident"))
     taken = {
-        MEMORY: own + most("workers") + most("mps_allocated", "mps_driver"),
-        GPU: most("cuda_allocated", "cuda_reserved", "cuda_driver"),
+        MEMORY: own + most("workers", "worker_pages") + most("mps_allocated", "mps_driver"),
+        GPU: most("cuda_allocated", "cuda_reserved", "cuda_driver") + most("cuda_other"),
+        XPU: most("xpu_allocated"),
         XLA: most("xla_allocated"),
         DESCRIPTORS: most("descriptors"),
     }
     return {name: amount for name, amount in taken.items() if amount > 0}
 
 
-def left(name: str) -> int:
-    readers = {
-        MEMORY: free_memory,
-        GPU: cuda.free_bytes,
-        XLA: _free_xla,
-        DESCRIPTORS: _free_descriptors,
-    }
-    return max(readers[name](), 0)
+class Headroom:
+    """One loop's. The meters sum over GPUs, so this follows how the growth is split among them."""
 
+    def __init__(self) -> None:
+        self._gpus: dict[int, Recorder] = {}
+        self._latest = (0, 0, 0)
 
-def outlook(rates: Mapping[str, float]) -> Outlook | None:
-    outlooks = []
-    for name, rate in demands(rates).items():
-        # A device that has failed answers no more questions, and the verdict must still be given.
-        with contextlib.suppress(RuntimeError, UnreadableError):
-            outlooks.append(Outlook(name, int(left(name) / rate)))
-    return min(outlooks, key=lambda it: it.steps, default=None)
+    def follow_gpus(self, step: int) -> None:
+        """Call with each reading of the meters."""
+        try:
+            gpus = cuda.gpus_in_use()
+            if len(gpus) > 1 and gpus != list(self._gpus):
+                self._gpus = {gpu: self._new_recorder() for gpu in gpus}
+            for gpu, recorder in self._gpus.items():
+                self._latest = cuda.use_of(gpu)
+                recorder.read(step)
+        except READ_ERRORS:
+            self._gpus = {}
 
+    def _new_recorder(self) -> Recorder:
+        def reader(meter: str) -> Callable[[], int]:
+            return lambda: self._latest[_BY_GPU[meter]]
 
-def _free_xla() -> int:
-    return xla.memory("bytes_limit") - xla.memory("bytes_used")
+        return Recorder({meter: reader(meter) for meter in _BY_GPU}, capacity=64)
+
+    def left(self, name: str, gains: Mapping[str, float], *, of_late: bool = False) -> float | None:
+        """What the meters can still gain, or None if the device does not say.
+
+        `gains` is what they gained since the first step or, with `of_late`, in recent steps.
+        """
+        readers: dict[str, Callable[[], float]] = {
+            MEMORY: free_memory,
+            GPU: lambda: self._left_on_gpus(max(_BY_GPU, key=lambda m: gains.get(m, 0)), of_late),
+            XPU: accelerators.free_xpu_bytes,
+            XLA: lambda: xla.memory("bytes_limit") - xla.memory("bytes_used"),
+            DESCRIPTORS: _free_descriptors,
+        }
+        try:
+            return max(readers[name](), 0)
+        except READ_ERRORS:  # a device that has failed answers no more questions
+            return None
+
+    def _left_on_gpus(self, meter: str, of_late: bool) -> float:
+        """On all of them together, until the first is full."""
+        gains = self._gains(meter, of_late) or self._gains(meter, of_late=False)
+        if not gains:
+            return min(map(cuda.free_bytes, cuda.gpus_in_use()))
+        return min(cuda.free_bytes(gpu) * sum(gains.values()) / gain for gpu, gain in gains.items())
+
+    def _gains(self, meter: str, of_late: bool) -> dict[int, int]:
+        """From lowest reading to lowest reading, so that what is given back does not count."""
+        gains = {}
+        for gpu, recorder in self._gpus.items():
+            values = recorder.traces()[meter]["values"]
+            start = (len(values) - 1) // 2 if of_late else 0
+            gains[gpu] = min(values[3 * len(values) // 4 :]) - min(values[start:])
+        return {gpu: gain for gpu, gain in gains.items() if gain > 0}
+
+    def outlook(self, rates: Mapping[str, float]) -> Outlook | None:
+        outlooks = [
+            Outlook(name, int(left / rate))
+            for name, rate in demands(rates).items()
+            if (left := self.left(name, rates, of_late=True)) is not None
+        ]
+        return min(outlooks, key=lambda outlook: outlook.steps, default=None)
 
 
 def _free_descriptors() -> int:

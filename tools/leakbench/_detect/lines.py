@@ -4,8 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from .._lines import LineMemory, profile_lines
-from .._meters.heap import why_malloc_is_blind
+from .._lines import LineMemory, profile_lines, why_no_lines
 from .result import Result
 
 
@@ -16,6 +15,6 @@ def profile_call(call: Callable[[], object], function: Any, *, cuda: bool) -> li
 
 
 def with_lines(result: Result, step: Callable[[], object], function: Any, *, cuda: bool) -> Result:
-    if blind := why_malloc_is_blind():
+    if blind := why_no_lines():
         return replace(result, notes=[*result.notes, f"There is no line table: {blind}."])
     return replace(result, lines=profile_call(step, function, cuda=cuda))

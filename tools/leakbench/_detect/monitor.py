@@ -16,8 +16,9 @@ from .._judge.limits import (
 from .._judge.process import judge_process
 from .._judge.verdict import Finding, Verdict
 from .._meters.pacing import Pace
-from . import headroom
+from .._meters.table import METERS
 from .answer import Measured
+from .headroom import Outlook
 from .result import Result
 from .sampler import Sampler
 from .schedule import Schedule
@@ -141,11 +142,11 @@ class Monitor:
 
     def is_named(self) -> bool:
         """Whether the search has said all that it can."""
-        is_elsewhere = self._judged is not None and self._judged[1].meter == "workers"
+        is_elsewhere = self._judged is not None and METERS[self._judged[1].meter].in_workers
         return self.search.is_done or bool(self.search.failure) or is_elsewhere
 
-    def outlook(self, finding: Finding) -> headroom.Outlook | None:
-        return headroom.outlook(finding.growing) if finding.growing else None
+    def outlook(self, finding: Finding) -> Outlook | None:
+        return self.sampler.sensors.headroom.outlook(finding.growing) if finding.growing else None
 
     def result(
         self,

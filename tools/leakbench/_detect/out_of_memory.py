@@ -15,7 +15,7 @@ RESERVE_BYTES = 64 * MIB  # what the search for a holder may take
 # Only some of torch's allocators have an error class of their own.
 _MESSAGES = re.compile(
     r"DefaultCPUAllocator: (can't allocate|not enough) memory|std::bad_alloc|Cannot allocate memory"
-    r"|out of memory|_STATUS_ALLOC_FAILED"  # CUDA, MPS and XPU; cuBLAS and cuDNN
+    r"|out of memory|_ALLOC(ATION)?_FAILED"  # CUDA, MPS and XPU; cuBLAS, cuDNN and cuFFT
 )
 _XLA_STATUS = "RESOURCE_EXHAUSTED"
 

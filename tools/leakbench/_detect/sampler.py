@@ -61,7 +61,7 @@ class Sampler:
         # Costs are in processor time: a wait for the scheduler is no reason to read less.
         cpu_started = time.thread_time()
         workers = self._worker_pacer.is_due(step, started) or force
-        readings = self.sensors.read_afresh() if force else self.sensors.read(workers=workers)
+        readings = self.sensors.read_afresh() if force else self.sensors.read(slow=workers)
         self._store(step, readings)
         seconds = time.thread_time() - cpu_started
         if workers:
@@ -83,6 +83,7 @@ class Sampler:
         self._read_at, self._glanced_when_read = step, self._glanced
         self._highest_glance = max(self._highest_glance, self._glanced)
         self.latest.update(readings)
+        self.sensors.headroom.follow_gpus(step)
         if new := [name for name in readings if name not in self._tracks]:
             with self.sensors.aside():
                 for name in new:

@@ -3,6 +3,7 @@
 from .._judge.growth import Growth
 from .._judge.limits import SURGE_PER_STEP
 from .._judge.verdict import Finding
+from .._meters.table import METERS
 from .sampler import Sampler
 from .search import Search
 
@@ -49,7 +50,7 @@ class Schedule:
 
     def _follow(self, step: int, finding: Finding, levels: dict[str, int], hurry: bool) -> None:
         # The search cannot reach into other processes.
-        here = [name for name in (finding.meter, *finding.rising) if name != "workers"]
+        here = [name for name in (finding.meter, *finding.rising) if not METERS[name].in_workers]
         if not (meter := next((name for name in here if name in finding.rising), None)):
             return
         growth = finding.growths[meter]
@@ -62,6 +63,9 @@ class Schedule:
         if not self._search.is_due(step, finding, meter, is_sure=is_sure):
             return
         if not self._is_at_trough and self._awaits_trough(step, meter, growth):
+            # Garbage has no trough for as long as the collector stays away, so ask it now.
+            if is_sure and step >= _COLLECTIONS_APART * self._search.collections.step:
+                self._search.collect(step, meter, growth)
             return
         self._awaited = None
         self._search.advance(step, finding, meter, levels[meter], is_sure=is_sure)
@@ -84,7 +88,7 @@ class Schedule:
             for name, growth in finding.growths.items()
             if (rise := growth.last_rise)
             and rise.size > max(finding.limits[name].per_step * rise.end, growth.cycle.height / 2)
-            and name != "workers"
+            and not METERS[name].in_workers
         }
         meter = next(iter(jumps), finding.meter)
         rise = jumps.get(meter)

@@ -5,9 +5,10 @@ import sys
 from collections import Counter
 from collections.abc import Iterator
 
-from .._meters import cuda, heap, malloc, xla
+from .._meters import cuda, heap, malloc, workers, xla
 from .._meters.panel import Panel, Readings
 from .._meters.table import METERS, is_count
+from .headroom import Headroom
 
 __all__ = ["Readings", "Sensors"]
 
@@ -23,6 +24,8 @@ class Sensors:
     """With `exact`, each reading is slower, and good to a few bytes. `thrifty` is cheaper."""
 
     def __init__(self, *, exact: bool = False, thrifty: bool = False) -> None:
+        workers.follow_forks(self)
+        self.headroom = Headroom()
         self._panel = Panel()
         self._exact = exact
         self._blocks_moved = _BLOCKS_MOVED_FAR if thrifty else _BLOCKS_MOVED
@@ -44,13 +47,13 @@ class Sensors:
     def blind(self) -> list[str]:
         return self._panel.blind
 
-    def read(self, *, workers: bool = False) -> Readings:
-        """With `workers`, the slow meters are read too."""
+    def read(self, *, slow: bool = False) -> Readings:
+        """With `slow`, the slow meters are read too."""
         if "python_heap" in self._panel.add_new_meters():
             # torch has been imported since, and keeps its tensors outside the heap.
             self._panel.readers.pop("heap", None)
             self._panel.readers["python_blocks"] = sys.getallocatedblocks
-        readings = self._panel.read(only=METERS if workers else _QUICK_METERS)
+        readings = self._panel.read(only=METERS if slow else _QUICK_METERS)
         return {name: value - self._own[name] for name, value in readings.items()}
 
     def glance(self) -> int:
@@ -60,7 +63,7 @@ class Sensors:
 
     def read_afresh(self) -> Readings:
         self._blocks_when_added = 0
-        return self.read(workers=True)
+        return self.read(slow=True)
 
     @contextlib.contextmanager
     def aside(self) -> Iterator[None]:

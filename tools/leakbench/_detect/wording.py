@@ -26,7 +26,8 @@ _KINDS_OF_MEMORY = {
     "cuda_allocated": "live tensors on the GPU; empty_cache() cannot free them",
     "cuda_reserved": "the allocator's cache, not live tensors: growing shapes, or CUDA graphs?",
     "cuda_pinned": "page-locked host memory, as of pin_memory() or non_blocking copies to the host",
-    "cuda_driver": "GPU memory outside torch's allocator: another library's, or CUDA's own",
+    "cuda_driver": "GPU memory that torch does not count: another library's, CUDA's own, or "
+    "tensors that bypass the caching allocator",
 }
 _SHAPES = (
     "Native host memory that grows ever more slowly is typical of a cache that keeps something "
@@ -104,6 +105,8 @@ def _failure_rows(answer: Answer) -> Rows:
             how = "too early to tell growth from the peak of one step"
         elif answer.measured and answer.measured.decision.took_the_memory:
             how = "it grew to that"
+        elif answer.measured and answer.measured.decision.finding.unattributed:
+            how = "the GPU filled with memory that torch does not count"
         else:
             how = "it was the peak of one step, not growth, that took it"
         yield "ended", f"out of memory: {how}"
@@ -119,7 +122,7 @@ def _holder_rows(answer: Answer, measured: Measured) -> Rows:
             yield label, f"{Path(line.file).name}:{line.number}  {line.text}"
     if answer.verdict is not Verdict.LEAK and not measured.decision.provisional:
         return
-    if answer.meter == "workers":
+    if METERS[answer.meter].in_workers:
         yield "holder", "it is in child processes; with num_workers=0 the search can name it"
     elif not measured.searched and not answer.holdings:
         yield "holder", "not known: the search needs more steps"
@@ -207,6 +210,10 @@ def _clean_notes(answer: Answer, measured: Measured) -> Iterator[str]:
     elif growth.trend == "flat" and (rise := growth.last_rise):
         kept = format_bytes(measured.latest[answer.meter] - measured.baseline[answer.meter])
         yield f"It last rose past the limit at {unit} {rise.end:,}, and has gained {kept} in all."
+    outside = growths.get("cuda_driver") or measured.decision.finding.other_gpu
+    if outside and outside.smallest:
+        size = format_bytes(outside.smallest)
+        yield f"In GPU memory that torch does not count, it would take {size} a {unit} to show."
     if "workers" in growths and (smallest := growths["workers"].smallest):
         yield f"In workers, a leak above {format_bytes(smallest)} a {unit} would have shown."
     elif "workers" in measured.traces:

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 
+from .._base.units import format_bytes
 from .._meters.table import METERS, label_of
 from .evidence import Cause, Evidence, Garbage
 from .growth import Growth
@@ -83,6 +84,11 @@ def _is_urgent(evidence: Evidence, lasted: int) -> bool:
 def _without_growth(
     finding: Finding, evidence: Evidence, doubt: str, *, is_excused: bool = False
 ) -> Decision:
+    if finding.unattributed:
+        doubt = (
+            f"GPU memory that torch does not count rises {format_bytes(finding.unattributed)} a "
+            "step, and without NVML there is no telling whether this process or another takes it"
+        )
     if not doubt and evidence.steps < evidence.clean_steps:
         doubt = f"no leak shows so far, but `clean` takes {evidence.clean_steps:,} steps"
     reason = doubt or " ".join(evidence.blind)
@@ -92,7 +98,8 @@ def _without_growth(
 
 def _excuses(cause: Cause, finding: Finding) -> bool:
     """Whether holders that have an end, or are exempt, leave no leak unaccounted for."""
-    if not cause.excuses or "workers" in finding.rising:  # no holder here explains another process
+    # No holder here explains another process.
+    if not cause.excuses or any(METERS[name].in_workers for name in finding.rising):
         return False
     if any(METERS[name].is_count for name in set(finding.rising) - set(cause.excused_counts)):
         return False
@@ -124,14 +131,14 @@ def _with_growth(finding: Finding, evidence: Evidence) -> Decision:
         f"fills, or an epoch; `leak` takes {needed:,}"
     )
     # A warning waits for its holder, where there can be one.
-    has_searched = evidence.cause is not None or finding.meter == "workers"
+    has_searched = evidence.cause is not None or METERS[finding.meter].in_workers
     provisional = has_searched and (is_large or is_surge or is_deadly)
     return Decision(Verdict.INCONCLUSIVE, finding, reason, provisional)
 
 
 def _may_be_set_up(name: str, growth: Growth, evidence: Evidence, *, is_named: bool) -> str:
     """Why growth may be a native cache that fills. With a holder there is no such doubt."""
-    if is_named and name != "workers":
+    if is_named and not METERS[name].in_workers:
         return ""
     if growth.is_slowing:
         return SLOWING

@@ -45,13 +45,13 @@ def judge_variant(method: Method, traces: Traces) -> Finding:
     judged = list(traces)
     if method.kind != "growth" and "resident" not in traces and "heap" in traces:
         # Ranks. Each one's heap is read, and their PSS creeps up as they write to forked pages.
-        judged = [name for name in traces if name not in ("tree", "workers")]
+        judged = [name for name in traces if name != "tree"]
     elif method.kind in ("retention", "duplication"):
         # These run a few long steps, in which libraries still set up scratch space for each
         # thread. It is on the heap but untouched, so only resident growth counts.
         judged = [resident_meter(traces), *(name for name in traces if METERS[name].is_count)]
     limits = limits_for(judged, heap, resident=method.resident, allow=method.intended_growth)
-    return judge_traces(traces, limits)
+    return judge_traces(traces, limits, method.intended_growth)
 
 
 def tracked_peak(method: Method, peaks: Mapping[str, int], heap_peak: int | None) -> Figure:

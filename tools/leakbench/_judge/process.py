@@ -30,10 +30,10 @@ def judge_process(traces: Traces, allow: float, epoch: int = 0) -> Finding:
     if "heap" in limits:
         allowed = limits["heap"].per_step + recorder_allowance(traces)
         limits["heap"] = replace(limits["heap"], per_step=allowed)
-    finding = judge_traces(traces, limits, epoch)
+    finding = judge_traces(traces, limits, allow, epoch)
     # Workers, and a device that has only just started, must not hold up the other meters' verdict.
     judged = {name: it for name, it in finding.growths.items() if it.per_step is not None}
-    finding = Finding(judged or finding.growths, limits)
+    finding = replace(finding, growths=judged or finding.growths)
     return finding if "resident" in limits else _with_resident(finding, traces, allow, epoch)
 
 
@@ -58,9 +58,20 @@ def _with_resident(finding: Finding, traces: Traces, allow: float, epoch: int) -
     resident = judge_trace(traces["resident"], limits, epoch)
     if resident.trend != "growing" or (resident.per_step or 0) <= 4 * finding.bytes_per_step:
         return finding
-    return Finding(
-        {**finding.growths, "resident": resident}, {**finding.limits, "resident": limits}
+    # Pages stay at the heap's high-water mark, which rises while garbage waits ever longer.
+    if judge_trace(_beyond_heap(traces), limits, epoch).trend == "flat":
+        return finding
+    finding = finding.with_growth("resident", resident)
+    return replace(finding, limits={**finding.limits, "resident": limits})
+
+
+def _beyond_heap(traces: Traces) -> Trace:
+    pages, heap = (
+        dict(zip(traces[name]["steps"], traces[name]["values"], strict=True))
+        for name in ("resident", "heap")
     )
+    steps = [step for step in pages if step in heap]
+    return Trace(steps=steps, values=[pages[step] - heap[step] for step in steps])
 
 
 def surges(recent: Traces, *, has_failed: bool = False) -> Mapping[str, Growth]:

@@ -7,7 +7,7 @@ from enum import Enum
 from .._meters.table import METERS, Noise, Resource, label_of
 from .._meters.trace import Trace
 from .growth import Growth, judge_growth
-from .limits import LIMITS, WORKERS, Limits
+from .limits import LIMITS, WORKER_PAGES, WORKERS, Limits
 
 Traces = Mapping[str, Trace]
 
@@ -17,8 +17,10 @@ _INCLUDES = {
     "cuda_driver": "cuda_reserved",
     "shared": "cuda_pinned",
     "resident": "heap",
-    "tree": "workers",
+    "tree": "worker_pages",
+    "worker_pages": "workers",
 }
+_OWN_LIMITS = {"workers": WORKERS, "worker_pages": WORKER_PAGES}
 
 
 class Verdict(str, Enum):
@@ -34,6 +36,13 @@ class Verdict(str, Enum):
 class Finding:
     growths: Mapping[str, Growth]  # of every judged meter, the main one first
     limits: Mapping[str, Limits]
+    other_gpu: Growth | None = None  # of memory that may be this process's or another's
+
+    @property
+    def unattributed(self) -> float:
+        """What that memory may gain a step."""
+        growth = self.other_gpu
+        return max(growth.per_step or 0, 0) if growth and growth.trend != "flat" else 0
 
     @property
     def growing(self) -> dict[str, float]:
@@ -113,17 +122,24 @@ def limits_for(
     for name in judged:
         # Shared memory has a heap's small change, whatever was done to quieten malloc.
         is_heap = METERS[name].noise is Noise.HEAP and name != "shared"
-        usual = heap if is_heap else WORKERS if name == "workers" else LIMITS[METERS[name].noise]
-        allowed = 0 if METERS[name].is_count else allow
-        limits[name] = replace(usual, per_step=max(usual.per_step, allowed))
+        usual = heap if is_heap else _OWN_LIMITS.get(name, LIMITS[METERS[name].noise])
+        limits[name] = _allowing(usual, 0 if METERS[name].is_count else allow)
     return limits
+
+
+def _allowing(limits: Limits, allow: float) -> Limits:
+    return replace(limits, per_step=max(limits.per_step, allow))
 
 
 def judge_trace(trace: Trace, limits: Limits, epoch: int = 0) -> Growth:
     return judge_growth(trace["steps"], trace["values"], limits, epoch)
 
 
-def judge_traces(traces: Traces, limits: Mapping[str, Limits], epoch: int = 0) -> Finding:
-    return Finding(
-        {name: judge_trace(traces[name], it, epoch) for name, it in limits.items()}, limits
-    )
+def judge_traces(
+    traces: Traces, limits: Mapping[str, Limits], allow: float, epoch: int = 0
+) -> Finding:
+    growths = {name: judge_trace(traces[name], it, epoch) for name, it in limits.items()}
+    if "cuda_other" not in traces:
+        return Finding(growths, limits)
+    other = _allowing(LIMITS[Noise.SEGMENTS], allow)
+    return Finding(growths, limits, judge_trace(traces["cuda_other"], other, epoch))

@@ -3,6 +3,14 @@
 from typing import NamedTuple
 
 from .._meters import cuda
+from .._meters.errors import READ_ERRORS
+
+
+def can_read_cuda() -> bool:
+    try:
+        return cuda.is_counting()
+    except READ_ERRORS:
+        return False
 
 
 class CudaStretch(NamedTuple):
@@ -18,20 +26,16 @@ class CudaGauge:
 
     def __init__(self) -> None:
         self._highest = 0
-        self._torch_peak = self._read("allocated_bytes", "peak")
-
-    @staticmethod
-    def _read(name: str, moment: str = "current") -> int:
-        return cuda.total(name, moment) if cuda.has_started() else 0
+        self._torch_peak = cuda.total("allocated_bytes", "peak")
 
     def sample(self) -> None:
-        self._highest = max(self._highest, self._read("allocated_bytes"))
+        self._highest = max(self._highest, cuda.total("allocated_bytes"))
 
     def take(self) -> CudaStretch:
-        level, peak = self._read("allocated_bytes"), self._read("allocated_bytes", "peak")
+        level, peak = cuda.total("allocated_bytes"), cuda.total("allocated_bytes", "peak")
         highest = max(self._highest, level)
         # A new peak also shows an operator's scratch memory. Peaks of several GPUs do not add up.
-        if peak > self._torch_peak and cuda.gpus_in_use() == 1:
+        if peak > self._torch_peak and len(cuda.gpus_in_use()) == 1:
             highest = max(highest, peak)
         self._highest, self._torch_peak = level, peak
-        return CudaStretch(level, highest, self._read("reserved_bytes"))
+        return CudaStretch(level, highest, cuda.total("reserved_bytes"))

@@ -61,7 +61,7 @@ class Ledger:
     def leave_frame(self) -> None:
         self._running.pop()
 
-    def rows(self, *, cuda: bool) -> list[LineMemory]:
+    def rows(self, *, heap: bool, cuda: bool) -> list[LineMemory]:
         """Each function's lines together, in the order of the source."""
         first_line: dict[tuple[str, str], int] = {}
         for line in sorted(self._totals):
@@ -73,8 +73,8 @@ class Ledger:
                 line=line.number,
                 source=linecache.getline(line.file, line.number).rstrip(),
                 hits=totals.hits,
-                peak_bytes=totals.peak,
-                kept_bytes=totals.kept,
+                peak_bytes=totals.peak if heap else None,
+                kept_bytes=totals.kept if heap else None,
                 cuda_active_bytes=totals.active if cuda else None,
                 cuda_reserved_bytes=totals.reserved if cuda else None,
                 cuda_peak_bytes=totals.cuda_peak if cuda else None,

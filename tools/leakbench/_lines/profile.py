@@ -5,10 +5,16 @@ import sys
 from collections.abc import Callable, Collection
 from types import CodeType
 
-from .._meters.heap import why_malloc_is_blind
-from .cuda import CudaGauge
+from .._meters.heap import is_whole, why_malloc_is_blind
+from .cuda import CudaGauge, can_read_cuda
+from .gauge import Gauge
 from .rows import LineMemory
 from .tracer import Tracer
+
+
+def why_no_lines() -> str | None:
+    """A table needs the heap, or else CUDA's allocator."""
+    return None if can_read_cuda() else why_malloc_is_blind()
 
 
 def profile_lines(
@@ -21,12 +27,15 @@ def profile_lines(
 
     if isinstance(files, str):
         raise TypeError("files must be a collection of paths, not one path")
-    if reason := why_malloc_is_blind():
+    if reason := why_no_lines():
         raise RuntimeError(f"cannot measure lines: {reason}")
     if cuda and not torch.cuda.is_available():
         raise RuntimeError("cannot measure lines on CUDA: torch sees no GPU")
 
-    tracer = Tracer(files, _operator_builders(), CudaGauge() if cuda else None)
+    heap, cuda = is_whole(), cuda and can_read_cuda()
+    tracer = Tracer(
+        files, _operator_builders(), Gauge(reads_heap=heap), CudaGauge() if cuda else None
+    )
     previous = sys.gettrace()
     with AfterEachOperator(tracer.after_operator):
         torch.empty(0, device="cpu")  # the hook's first use imports much of torch
@@ -37,7 +46,7 @@ def profile_lines(
             action()
         finally:
             sys.settrace(previous)
-    return tracer.ledger.rows(cuda=cuda)
+    return tracer.ledger.rows(heap=heap, cuda=cuda)
 
 
 def _operator_builders() -> list[CodeType]:

@@ -13,9 +13,10 @@ class LineMemory:
     source: str
     hits: int
     # On the host's heap: the highest use above the level at the line's start, over all hits.
-    peak_bytes: int
+    # None where the heap cannot be read.
+    peak_bytes: int | None
     # On the host's heap: allocated less freed, summed over all hits.
-    kept_bytes: int
+    kept_bytes: int | None
     # On CUDA: the allocator's highest totals while the line ran. None when CUDA was not watched.
     cuda_active_bytes: int | None = None
     cuda_reserved_bytes: int | None = None

@@ -16,10 +16,11 @@ class Tracer:
         self,
         files: Collection[str],
         overhead: Collection[CodeType],
+        gauge: Gauge,
         cuda: CudaGauge | None,
     ) -> None:
         """`overhead` is code that runs only because of the profiler; it is charged to no line."""
-        self.gauge, self.ledger = Gauge(), Ledger()
+        self.gauge, self.ledger = gauge, Ledger()
         self._files = {os.path.realpath(file) for file in files}
         self._overhead = set(map(id, overhead))
         self._cuda = cuda

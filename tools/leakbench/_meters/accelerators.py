@@ -11,10 +11,24 @@ def xpu_has_started() -> bool:
     return bool(ask and ask())
 
 
-def xpu_bytes() -> int:
+def _on_each_xpu(statistic: str) -> list[int]:
     xpu = sys.modules["torch.xpu"]
-    statistics = map(xpu.memory_stats_as_nested_dict, range(xpu.device_count()))
-    return sum(it["allocated_bytes"]["all"]["current"] for it in statistics)
+    devices = map(xpu.memory_stats_as_nested_dict, range(xpu.device_count()))
+    return [device[statistic]["all"]["current"] for device in devices]
+
+
+def xpu_bytes() -> int:
+    return sum(_on_each_xpu("allocated_bytes"))
+
+
+def free_xpu_bytes() -> int:
+    """How much more torch could allocate on the fullest XPU that it uses."""
+    usage = zip(_on_each_xpu("allocated_bytes"), _on_each_xpu("reserved_bytes"), strict=True)
+    return min(
+        int(sys.modules["torch.xpu"].mem_get_info(device)[0]) + reserved - allocated
+        for device, (allocated, reserved) in enumerate(usage)
+        if reserved
+    )
 
 
 def mps_has_started() -> bool:

@@ -1,17 +1,15 @@
-"""What CUDA's allocators and its driver count. No reading waits for the GPU, or starts it."""
+"""What CUDA's allocators and its driver count.
+
+No reading waits for a GPU, allocates on it, starts it, or changes which one is current.
+"""
 
 import contextlib
 import functools
-import itertools
 import os
 import sys
 from typing import Any
 
 from .errors import UnreadableError
-
-# For each GPU and statistic: its highest reading, and the number of the reading that set it.
-_highs: dict[tuple[int, str], tuple[int, int]] = {}
-_readings = itertools.count()
 
 
 def _cuda() -> Any:
@@ -23,13 +21,25 @@ def has_started() -> bool:
     return bool(ask and ask())
 
 
+def gpus_in_use() -> list[int]:
+    """Those on which this process has a context. Asking about another's memory would start one."""
+    if not has_started():
+        return []
+    has_context = sys.modules["torch"]._C._cuda_hasPrimaryContext
+    return [gpu for gpu in range(_cuda().device_count()) if has_context(gpu)]
+
+
 def statistic(gpu: int, name: str, moment: str = "current") -> int:
     """One figure of the caching allocator, such as `allocated_bytes`; `moment` may be `peak`.
 
     `memory_allocated`, `memory_stats` and their siblings leave a reference cycle at every call
     (torch 2.9 to 2.13), which the heap meter would then see as 41 KB a step.
     """
-    return int(_cuda().memory_stats_as_nested_dict(gpu)[name]["all"][moment])
+    try:
+        return int(_cuda().memory_stats_as_nested_dict(gpu)[name]["all"][moment])
+    except RuntimeError:
+        allocator = _cuda().get_allocator_backend()
+        raise UnreadableError(f"torch's {allocator} allocator gives no statistics") from None
 
 
 def total(name: str, moment: str = "current") -> int:
@@ -37,42 +47,9 @@ def total(name: str, moment: str = "current") -> int:
     return sum(statistic(gpu, name, moment) for gpu in range(_cuda().device_count()))
 
 
-def gpus_in_use() -> int:
-    return sum(
-        bool(statistic(it, "reserved_bytes", "peak")) for it in range(_cuda().device_count())
-    )
-
-
-def _is_counting() -> bool:
-    return os.environ.get("PYTORCH_NO_CUDA_MEMORY_CACHING", "0") in ("", "0")
-
-
-def has_context() -> bool:
-    """torch starts before it first uses a GPU, and only then does the driver list the process."""
-    try:
-        return has_started() and (not _is_counting() or total("reserved_bytes") > 0)
-    except (AttributeError, KeyError):  # the statistics have changed, and their meters say so
-        return True
-
-
-def _followed(name: str) -> int:
-    """The total, noting on the way which GPUs are at a new high."""
-    reading, used = next(_readings), 0
-    for gpu in range(_cuda().device_count()):
-        used += (now := statistic(gpu, name))
-        if now > _highs.get((gpu, name), (0, 0))[0]:
-            _highs[gpu, name] = now, reading
-    return used
-
-
-def allocated_bytes() -> int:
-    if not _is_counting():
-        raise UnreadableError("PYTORCH_NO_CUDA_MEMORY_CACHING turns torch's count off")
-    return _followed("allocated_bytes")
-
-
-def reserved_bytes() -> int:
-    return _followed("reserved_bytes")
+def is_counting() -> bool:
+    """Whether torch's allocator has counted anything. With caching off, it reads 0 for ever."""
+    return has_started() and total("reserved_bytes", "peak") > 0
 
 
 def pinned_bytes() -> int:
@@ -105,26 +82,43 @@ def driver_bytes() -> int:
     """All that this process has on the GPUs: torch's cache, the context, and other libraries."""
     nvml, handles = _driver()
     pid, used = os.getpid(), 0
+    why_not = "NVML does not list this process, as happens in a container"
     for handle in handles:
-        with contextlib.suppress(nvml.NVMLError):
+        try:
             processes = nvml.nvmlDeviceGetComputeRunningProcesses(handle)
-            used += sum(it.usedGpuMemory or 0 for it in processes if it.pid == pid)
+            used += sum(process.usedGpuMemory or 0 for process in processes if process.pid == pid)
+        except nvml.NVMLError as error:
+            why_not = f"NVML does not list a GPU's processes ({error}), as happens under MIG"
     if not used:
-        raise UnreadableError("NVML does not list this process, as happens in a container")
+        raise UnreadableError(why_not)
     return used
 
 
-def free_bytes() -> int:
-    """On the GPU that grew last. Asking about one that is not in use would start a context."""
-    latest = max((reading for _, reading in _highs.values()), default=0)
-    growing = {gpu for (gpu, _), (_, reading) in _highs.items() if reading == latest}
-    return min(map(_free_on, growing or [_cuda().current_device()]))
+def _counted(gpu: int, name: str) -> int:
+    """To an allocator without statistics, all memory is another library's."""
+    try:
+        return statistic(gpu, name)
+    except UnreadableError:
+        return 0
 
 
-def _free_on(gpu: int) -> int:
+def use_of(gpu: int) -> tuple[int, int, int]:
+    """Allocated and reserved by torch, and in use by all processes together."""
     free, capacity = _cuda().mem_get_info(gpu)
-    allocated = statistic(gpu, "allocated_bytes")
-    reachable = free + statistic(gpu, "reserved_bytes")
-    with contextlib.suppress(RuntimeError):  # only the default allocator knows of a fraction
+    return _counted(gpu, "allocated_bytes"), _counted(gpu, "reserved_bytes"), capacity - free
+
+
+def other_bytes() -> int:
+    """In use on this process's GPUs, by anything but its caching allocator."""
+    return sum(in_use - reserved for _, reserved, in_use in map(use_of, gpus_in_use()))
+
+
+def free_bytes(gpu: int) -> int:
+    """How much more torch could allocate there."""
+    free, capacity = _cuda().mem_get_info(gpu)
+    reachable = free + _counted(gpu, "reserved_bytes")
+    # Only the default allocator knows of a fraction. To tell it, torch 2.9 makes that GPU the
+    # current one, which the context undoes.
+    with contextlib.suppress(RuntimeError), _cuda().device(gpu):
         reachable = min(reachable, capacity * _cuda().get_per_process_memory_fraction(gpu))
-    return int(reachable - allocated)
+    return int(reachable - _counted(gpu, "allocated_bytes"))

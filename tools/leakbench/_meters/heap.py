@@ -41,7 +41,7 @@ def make_room_for_interned_strings() -> None:
 
 
 @functools.cache
-def _statistics_stream() -> tuple[ctypes.Array[ctypes.c_char], int]:
+def _statistics_stream(reader: str) -> tuple[ctypes.Array[ctypes.c_char], int]:
     buffer = ctypes.create_string_buffer(2**14)
     return buffer, _fmemopen(buffer, len(buffer), b"w")
 
@@ -53,11 +53,11 @@ def _can_borrow_stderr() -> bool:
     return is_variable and hasattr(sys, "_debugmallocstats")
 
 
-def _allocator_statistics() -> bytes:
+def _allocator_statistics(reader: str) -> bytes:
     """What `sys._debugmallocstats()` prints: the only count of these bytes that CPython gives."""
     if not _fmemopen:
         return b""
-    buffer, stream = _statistics_stream()
+    buffer, stream = _statistics_stream(reader)
     _rewind(stream)
     if _print_blocks and _print_free_lists:
         _print_blocks(stream)
@@ -73,15 +73,16 @@ def _allocator_statistics() -> bytes:
     return ctypes.string_at(buffer, _ftell(stream))
 
 
-def python_bytes() -> int:
+def python_bytes(reader: str = "") -> int:
     """In use by Python's small objects, which live in arenas that malloc does not count.
 
     The interpreter's method cache and free lists fill for hundreds of steps and would pass for
-    a leak, so the first is emptied and the second subtracted.
+    a leak, so the first is emptied and the second subtracted. Threads that may read at the same
+    time each give a name of their own as `reader`.
     """
     _clear_caches()
     [{"": 0} for _ in range(_FREE_DICT_KEYS)]  # this list goes unreported, so it is kept full
-    statistics = _allocator_statistics()
+    statistics = _allocator_statistics(reader)
     allocated = _ALLOCATED.search(statistics)
     total = int(allocated[1].replace(b",", b"")) if allocated else 0  # PYTHONMALLOC=malloc
     for count, kind, size in _FREE_LIST.findall(statistics):
@@ -90,8 +91,8 @@ def python_bytes() -> int:
     return total
 
 
-def heap_bytes() -> int:
-    return malloc_bytes() + python_bytes()
+def heap_bytes(reader: str = "") -> int:
+    return malloc_bytes() + python_bytes(reader)
 
 
 @functools.cache

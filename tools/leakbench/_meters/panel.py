@@ -2,13 +2,11 @@
 
 from collections.abc import Callable, Collection
 
-from . import accelerators, heap, malloc, process
-from .errors import UnreadableError
+from . import accelerators, cuda, heap, malloc, process
+from .errors import READ_ERRORS, UnreadableError
 from .table import METERS
 
 Readings = dict[str, int]
-# What a reader meets when a library has changed the interface that it calls.
-_CHANGED = (AttributeError, ImportError, KeyError, RuntimeError, TypeError)
 
 
 class Panel:
@@ -22,18 +20,19 @@ class Panel:
 
     def add_new_meters(self) -> list[str]:
         """Take in the meters of devices that have started since, and name them."""
-        new = [name for name, meter in self._waiting.items() if meter.when()]
-        for name in new:
-            read = self._waiting.pop(name).read
-            assert read
+        new = []
+        for name, meter in list(self._waiting.items()):
+            if meter.stands_in_for and meter.stands_in_for not in self._unreadable:
+                continue
             try:
-                read()  # the first reading also sets the meter up
-                self.readers[name] = read
-            except UnreadableError as error:
-                self._unreadable[name] = str(error)
-            except _CHANGED as error:
-                self._unreadable[name] = f"reading it raised {error!r}"
-        return [name for name in new if name in self.readers]
+                if meter.read and meter.when():
+                    meter.read()  # the first reading also sets the meter up
+                    self.readers[name] = meter.read
+                    del self._waiting[name]
+                    new.append(name)
+            except READ_ERRORS as error:
+                self._leave_out(name, error)
+        return new
 
     def read(self, only: Collection[str] = METERS) -> Readings:
         readings = {}
@@ -41,10 +40,16 @@ class Panel:
             try:
                 if name in self.readers and (value := self.readers[name]()) is not None:
                     readings[name] = value
-            except UnreadableError as error:
-                self._unreadable[name] = str(error)
-                del self.readers[name]
+            except READ_ERRORS as error:
+                self._leave_out(name, error)
         return readings
+
+    def _leave_out(self, name: str, error: Exception) -> None:
+        self._waiting.pop(name, None)
+        self.readers.pop(name, None)
+        why, _, _ = str(error).partition("\n")
+        is_ours = isinstance(error, UnreadableError)
+        self._unreadable[name] = why if is_ours else f"it raised {type(error).__name__}: {why}"
 
     def peaks(self) -> Readings:
         return {name: read() for name in self.readers if (read := METERS[name].read_peak)}
@@ -55,6 +60,10 @@ class Panel:
         notes = [
             f"Not measured: {METERS[name].label}; {why}." for name, why in self._unreadable.items()
         ]
+        if "cuda_allocated" in self._waiting and cuda.has_started():
+            notes.append(
+                "Not measured: CUDA allocated; torch's caching allocator is off or unused."
+            )
         if why := heap.why_malloc_is_blind():
             notes.append(f"The heap is read in parts, beside the resident set: {why}.")
         elif (name := malloc.allocator()) != "glibc":
@@ -67,8 +76,11 @@ class Panel:
     def blind(self) -> list[str]:
         """Memory that is known to be out of sight, so that no verdict may be `clean`."""
         unseen = [f"tensors on the {name} device" for name in accelerators.unread_devices()]
+        sees_all_of_cuda = "cuda_driver" in self.readers or "cuda_other" in self.readers
+        if "cuda_other" in self._unreadable:
+            unseen.append("GPU memory outside torch's allocator")
         for name in self._unreadable:
-            is_covered = name == "cuda_allocated" and "cuda_driver" in self.readers
+            is_covered = name == "cuda_allocated" and sees_all_of_cuda
             if (METERS[name].is_device and not is_covered) or name == "cpu_tensors":
                 unseen.append(METERS[name].label)
         if not malloc.allocator():

@@ -102,14 +102,11 @@ def tree_bytes(pid: int | None = None) -> int:
     return sum(_share_of(member, alone=not below) for member in (pid, *below))
 
 
-def workers_bytes() -> int | None:
-    """What the processes below this one have written for themselves, or None if there are none."""
-    workers = descendants(os.getpid())
-    return sum(map(_private_bytes, workers)) if workers else None
+def private_bytes(pid: int) -> int:
+    """The pages that a child process has written for itself.
 
-
-def _private_bytes(pid: int) -> int:
-    """The resident set would miss a leak into free space that was inherited with the heap."""
+    The resident set would miss a leak into free space that was inherited with the heap.
+    """
     try:
         rollup = _read(f"/proc/{pid}/smaps_rollup")
         shared = _status(b"RssShmem", pid=pid)

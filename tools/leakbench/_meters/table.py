@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import Enum
 from functools import partial
 
-from . import accelerators, collectives, cuda, heap, malloc, process, xla
+from . import accelerators, collectives, cuda, heap, malloc, process, workers, xla
 
 
 class Noise(Enum):
@@ -24,6 +24,7 @@ class Resource(Enum):
 
     MEMORY = "free memory"
     GPU = "the GPU's free memory"
+    XPU = "the XPU's free memory"
     XLA = "the XLA device's free memory"
     DESCRIPTORS = "the allowed open files"
 
@@ -35,6 +36,7 @@ class Meter:
     uses_up: Resource | None = None
     is_judged: bool = True  # False where it only explains another, or is judged on request
     is_device: bool = False  # it reads the bytes of live tensors on a device
+    in_workers: bool = False  # it reads child processes, where no holder can be named
     is_saved: bool = True  # False where it only helps to judge the others
     is_slow: bool = False  # a reading takes milliseconds
     # None in place of a reading means that there is nothing to read just now.
@@ -42,6 +44,7 @@ class Meter:
     read_peak: Callable[[], int] | None = None  # the device's own high-water mark
     # Whether this process has the meter yet. Asking is cheap, and never starts a device.
     when: Callable[[], object] = lambda: True
+    stands_in_for: str | None = None  # it is read only where that meter cannot be
 
     @property
     def is_count(self) -> bool:
@@ -52,9 +55,10 @@ def _jittor_variables() -> int:
     return int(sys.modules["jittor"].liveness_info()["lived_vars"])
 
 
-_CUDA = partial(Meter, uses_up=Resource.GPU, when=cuda.has_started)
+_CUDA = partial(Meter, uses_up=Resource.GPU, when=cuda.is_counting)
 _MPS = partial(Meter, uses_up=Resource.MEMORY, when=accelerators.mps_has_started)
 _HOST = partial(Meter, uses_up=Resource.MEMORY)
+_WORKERS = partial(_HOST, noise=Noise.PAGES, in_workers=True, is_slow=True)
 _COUNT = partial(Meter, noise=Noise.COUNT)
 
 # The first of these that a process has is its main meter.
@@ -63,7 +67,7 @@ METERS = {
         "CUDA allocated",
         Noise.EXACT,
         is_device=True,
-        read=cuda.allocated_bytes,
+        read=partial(cuda.total, "allocated_bytes"),
         read_peak=partial(cuda.total, "allocated_bytes", "peak"),
     ),
     "xla_allocated": Meter(
@@ -81,6 +85,7 @@ METERS = {
     "xpu_allocated": Meter(
         "XPU allocated",
         Noise.EXACT,
+        Resource.XPU,
         is_device=True,
         read=accelerators.xpu_bytes,
         when=accelerators.xpu_has_started,
@@ -114,18 +119,28 @@ METERS = {
     ),
     # Read by whoever started the processes: `process.tree_bytes`.
     "tree": _HOST("PSS of the process tree", Noise.PAGES),
-    "workers": _HOST("worker processes", Noise.PAGES, is_slow=True, read=process.workers_bytes),
+    "workers": _WORKERS("worker processes", read=workers.kept_bytes),
+    "worker_pages": _WORKERS("worker processes' pages", read=workers.page_bytes),
     "cuda_reserved": _CUDA(
         "CUDA reserved",
         Noise.SEGMENTS,
-        read=cuda.reserved_bytes,
+        read=partial(cuda.total, "reserved_bytes"),
         read_peak=partial(cuda.total, "reserved_bytes", "peak"),
     ),
     "cuda_pinned": _HOST(
         "pinned memory", Noise.SEGMENTS, read=cuda.pinned_bytes, when=cuda.has_started
     ),
     "cuda_driver": _CUDA(
-        "GPU memory by the driver", Noise.SEGMENTS, read=cuda.driver_bytes, when=cuda.has_context
+        "GPU memory by the driver", Noise.SEGMENTS, read=cuda.driver_bytes, when=cuda.gpus_in_use
+    ),
+    # It may be another process's, so its growth forbids `clean` and proves no leak.
+    "cuda_other": _CUDA(
+        "other GPU memory, of all processes",
+        Noise.SEGMENTS,
+        is_judged=False,
+        read=cuda.other_bytes,
+        stands_in_for="cuda_driver",
+        when=lambda: True,
     ),
     "mps_driver": _MPS(
         "MPS memory by the driver", Noise.SEGMENTS, read=accelerators.mps_driver_bytes

@@ -19,9 +19,9 @@ INTRODUCTION = """\
 to its file, which explains the cause and names its source. `leakbench run NAME` reproduces it, and
 `leakbench list NAME` says why it leaves out a backend."""
 
-UNTRIED = """\
-{count} files are written for CUDA and **have never run on a GPU**. Their rows say so, and a run
-there reports what it finds and expects no status."""
+ON_CUDA = """\
+Beside `cuda`, a row says where the file has run: on a **GPU**, or on the tests' **mock** of one,
+which has torch's real allocators and runs no kernel."""
 
 SEEN = """\
 ## What depends on the release
@@ -56,9 +56,8 @@ def render_page(scenarios: Sequence[Scenario]) -> str:
     blocks = [
         INTRODUCTION.format(leaks=len(scenarios) - controls, controls=controls),
         _signposts(sections),
+        ON_CUDA,
     ]
-    if untried := sum("cuda" in it.facts.untried for it in scenarios):
-        blocks.append(UNTRIED.format(count=untried))
     for section, members in sections.items():
         blocks += [f"## {section.value}", _table([_row(it, section) for it in members])]
     if seen := [_seen_row(it) for it in scenarios if it.facts.seen]:
@@ -66,10 +65,15 @@ def render_page(scenarios: Sequence[Scenario]) -> str:
     return "\n\n".join(blocks) + "\n"
 
 
-def backends_text(facts: Facts) -> str:
-    """Such as `cpu, xla; never run on cuda`."""
-    tried = ", ".join(name for name in facts.backends if name not in facts.untried)
-    untried = f"never run on {', '.join(facts.untried)}" if facts.untried else ""
+def backends_text(scenario: Scenario) -> str:
+    """Such as `cpu, cuda (mock); never run on xla`."""
+    facts = scenario.facts
+    # Of a user's file, nobody has said that it ran on a GPU.
+    marks = {"cuda": " (GPU)"} if scenario.built_in else {}
+    marks |= dict.fromkeys(facts.mocked, " (mock)")
+    never = [name for name in facts.untried if name not in facts.mocked]
+    tried = ", ".join(name + marks.get(name, "") for name in facts.backends if name not in never)
+    untried = f"never run on {', '.join(never)}" if never else ""
     return "; ".join(part for part in (tried, untried) if part)
 
 
@@ -109,7 +113,7 @@ def _row(scenario: Scenario, section: Section) -> dict[str, str]:
         "When": markdown_text(facts.symptom or scenario.summary),
         "Scenario": f"[`{scenario.name}`](../scenarios/{scenario.name}.py){bug}",
         "Advice" if section is Section.CONTROLS else "Fix": markdown_text(facts.fix),
-        "Backends": backends_text(facts),
+        "Backends": backends_text(scenario),
     }
 
 

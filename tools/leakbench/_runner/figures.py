@@ -36,7 +36,7 @@ class Passes:
     lines: list[dict[str, Any]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     error: str | None = None
-    absent: str | None = None  # a name that the scenario needs
+    absent: str | None = None  # something that the scenario needs
 
 
 def _method(plan: Plan, passes: Passes) -> Method:

@@ -124,6 +124,9 @@ class _Runner:
             return passes
         if plan.backend == "xla":
             plan = _fitted(plan, probe.result())
+        wanted = plan.backend == "cuda" and plan.scenario.facts.cuda_allocator
+        if wanted and wanted != _found(probe.result())["cuda_allocator"]:
+            return Passes(absent=f"torch's {wanted} CUDA allocator")
 
         def run(name: PassName, *, optional: str = "", **changes: Any) -> Any:
             if passes.error or passes.absent:

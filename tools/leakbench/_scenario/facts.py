@@ -23,8 +23,10 @@ class Facts:
     backends: Sequence[str] = ("cpu",)
     unsupported: Mapping[str, str] = field(default_factory=dict)
     untried: Sequence[str] = ()
+    mocked: Sequence[str] = ()
     framework: str = "torch"
     needs: Sequence[str] = ()
+    cuda_allocator: str = ""
     memory: str = "tensors"
     every: str = "step"
     symptom: str = ""
@@ -49,8 +51,10 @@ _SHAPES: dict[str, Any] = {
     "backends": [BACKENDS],
     "unsupported": {BACKENDS: str},
     "untried": [BACKENDS],
+    "mocked": [BACKENDS],
     "framework": FRAMEWORKS,
     "needs": [str],
+    "cuda_allocator": ("native", "cudaMallocAsync"),
     "memory": MEMORIES,
     "every": str,
     "symptom": str,
@@ -79,8 +83,9 @@ def check_facts(literal: object) -> Facts:
     facts = Facts(**literal)
     if not facts.backends:
         raise UsageError("SCENARIO names no backend")
-    if strays := [name for name in facts.untried if name not in facts.backends]:
-        raise UsageError(f"SCENARIO's untried names {strays[0]}, which is not among its backends")
+    for key, names in (("untried", facts.untried), ("mocked", facts.mocked)):
+        if strays := [name for name in names if name not in facts.backends]:
+            raise UsageError(f"SCENARIO's {key} names {strays[0]}, which is not among its backends")
     if any(sighting.get("status") not in ("reproduced", "clean") for sighting in facts.seen):
         raise UsageError("each entry of SCENARIO's seen needs a status: reproduced or clean")
     return facts

@@ -11,7 +11,7 @@ from pathlib import Path
 from types import ModuleType
 
 from .._base.units import MIB
-from .._meters import process
+from .._meters import process, workers
 from .._meters.pacing import Pace, Pacer
 from .._meters.panel import Readings
 from .._meters.table import is_count
@@ -29,6 +29,7 @@ PACE = Pace(share=0.5, overdraft=math.inf)
 LONGEST_GAP = 12  # in steps, early in a run; the pacer widens it later
 FEWEST_READINGS = 64
 SETTLE_SECONDS = 0.3
+_OF_CHILDREN = ("tree", "workers", "worker_pages")
 
 
 def measure(job: Job, module: ModuleType, slots: Slots, folder: Path) -> Measurement:
@@ -46,10 +47,14 @@ def measure(job: Job, module: ModuleType, slots: Slots, folder: Path) -> Measure
         prepared = 0
         variant = Variant(job, module)
         subject = Subject(job, variant)
+        workers.follow_forks(subject)
 
     def read() -> Readings:
-        workers = {} if in_ranks else {"workers": process.workers_bytes() or 0}
-        return subject.read() | {"tree": process.tree_bytes()} | workers
+        readings = subject.read() | {"tree": process.tree_bytes()}
+        if not in_ranks:
+            readings["workers"] = workers.kept_bytes() or 0
+            readings["worker_pages"] = workers.page_bytes() or readings["workers"]
+        return readings
 
     latest |= read()
     recorder = Recorder({name: functools.partial(latest.__getitem__, name) for name in latest})
@@ -106,7 +111,7 @@ def measure(job: Job, module: ModuleType, slots: Slots, folder: Path) -> Measure
     closed = _settled(read)
 
     zero = {name: value for name, value in baseline.items() if not is_count(name)}
-    names = [name for name in closed if name not in ("tree", "workers") or had_children]
+    names = [name for name in closed if name not in _OF_CHILDREN or had_children]
 
     def above(readings: Readings) -> Readings:
         return {name: readings[name] - zero.get(name, 0) for name in names if name in readings}

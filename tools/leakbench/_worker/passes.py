@@ -67,10 +67,12 @@ def _run(job: Job, folder: Path) -> Any:
 
 
 def _environment(job: Job) -> dict[str, Any]:
+    framework = load_framework(job["framework"])
+    framework.require(job["backend"])
     return {
         "python": platform.python_version(),
         "libc": " ".join(platform.libc_ver()).strip() or sys.platform,
         "malloc": malloc.allocator(),
         "heap_meter_blind": heap.why_malloc_is_blind(),
-        **load_framework(job["framework"]).describe(job["backend"]),
+        **framework.describe(job["backend"]),
     }

@@ -60,7 +60,9 @@ class Ranks:
         # These would count a shared page once for each rank. The tree's meter takes their place.
         names = [name for name in answers[0] if name not in ("resident", "shared")]
         names = [name for name in names if all(name in answer for answer in answers)]
-        return {name: sum(answer[name] for answer in answers) for name in names}
+        readings = {name: [answer[name] for answer in answers] for name in names}
+        # Ranks that share a GPU each read all of its other memory.
+        return {name: (max if name == "cuda_other" else sum)(it) for name, it in readings.items()}
 
     def notes(self) -> list[str]:
         return self._sentences("notes")

@@ -15,7 +15,7 @@ class Subject:
     def __init__(self, job: Job, variant: Variant) -> None:
         self._variant = variant
         # `measure` reads child processes itself, since they come and go.
-        without = {"workers", *(name for name, meter in METERS.items() if not meter.is_saved)}
+        without = {name for name, meter in METERS.items() if meter.in_workers or not meter.is_saved}
         if not job["read_heap"]:
             without |= {name for name, meter in METERS.items() if meter.noise is Noise.HEAP}
         self._panel = Panel(without)

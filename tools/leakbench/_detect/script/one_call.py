@@ -6,8 +6,7 @@ import sys
 from dataclasses import replace
 from typing import Any
 
-from ..._lines import LineMemory
-from ..._meters.heap import why_malloc_is_blind
+from ..._lines import LineMemory, why_no_lines
 from ..lines import profile_call
 from ..result import Result
 from ..sensors import Sensors
@@ -35,7 +34,7 @@ class OneCall:
         for parent in parents:
             owner = inspect.getattr_static(owner, parent, None)
         function = getattr(owner, "__dict__", {}).get(attribute)
-        if blind := why_malloc_is_blind():
+        if blind := why_no_lines():
             self._why_not = blind
             return
         if not inspect.isfunction(function) or inspect.isgeneratorfunction(function):

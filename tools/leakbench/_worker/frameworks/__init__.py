@@ -21,8 +21,11 @@ class Framework(Protocol):
     def preload(self, backend: str) -> None:
         """Import all that a scenario will, and start nothing: the process may yet fork."""
 
+    def require(self, backend: str) -> None:
+        """Try the backend, in a process of ours. Raises UnavailableError."""
+
     def describe(self, backend: str) -> dict[str, Any]:
-        """The framework's part of a record's environment. Raises UnavailableError."""
+        """The framework's part of a record's environment. It only asks, as a user's job must."""
 
     def start(self, backend: str, rank: int, world_size: int, rendezvous: str) -> Device: ...
 

@@ -45,6 +45,10 @@ def preload(backend: str) -> None:
     gc.collect()
 
 
+def require(backend: str) -> None:
+    """`preload` has imported it, and the CPU needs no more."""
+
+
 def describe(backend: str) -> dict[str, Any]:
     import jittor
 

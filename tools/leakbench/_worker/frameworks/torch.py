@@ -1,5 +1,6 @@
 """torch on the CPU, CUDA and XLA."""
 
+import contextlib
 import functools
 import gc
 import importlib
@@ -9,6 +10,7 @@ import sys
 from typing import Any
 
 from ..._meters import cuda, heap
+from ..._meters.errors import READ_ERRORS
 from ..failures import UnavailableError, WorkerError
 from . import WITHOUT_DYNAMO, Device
 
@@ -38,23 +40,9 @@ def _import_or_unavailable(name: str) -> None:
         raise UnavailableError(f"{name} cannot be imported: {error}") from None
 
 
-def describe(backend: str) -> dict[str, Any]:
-    import torch
-
-    facts: dict[str, Any] = {"torch": str(torch.__version__), "cuda": torch.version.cuda}
-    facts |= {"rocm": torch.version.hip, "device": "CPU"}
+def require(backend: str) -> None:
     if backend == "cuda":
-        # Without a GPU every CUDA meter reads 0, and a fixed variant would pass unmeasured.
-        if not torch.backends.cuda.is_built():
-            raise UnavailableError("CUDA is not available: this torch is built without it")
-        try:
-            torch.cuda.init()
-        except RuntimeError as error:  # no GPU, no driver, or one that is too old for this torch
-            raise UnavailableError(f"CUDA is not available: {error}") from None
-        _held = torch.ones(1, device="cuda")
-        if not cuda.total("allocated_bytes"):
-            raise UnavailableError("CUDA's meters read 0: torch's caching allocator is turned off")
-        facts |= {"device": "GPU", "gpu": torch.cuda.get_device_name()}
+        _require_cuda()
     if backend == "xla":
         import torch_xla
 
@@ -63,6 +51,35 @@ def describe(backend: str) -> dict[str, Any]:
         except Exception as error:
             name = os.environ["PJRT_DEVICE"]
             raise UnavailableError(f"XLA cannot start on PJRT_DEVICE={name}: {error}") from None
+
+
+def _require_cuda() -> None:
+    """Without a GPU every CUDA meter reads 0, and a fixed variant would pass unmeasured."""
+    import torch
+
+    if not torch.backends.cuda.is_built():
+        raise UnavailableError("CUDA is not available: this torch is built without it")
+    try:
+        torch.cuda.init()
+    except RuntimeError as error:  # no GPU, no driver, or one that is too old for this torch
+        raise UnavailableError(f"CUDA is not available: {error}") from None
+    _held = torch.ones(1, device="cuda")
+    if not cuda.is_counting():
+        raise UnavailableError("CUDA's meters read 0: torch's caching allocator is turned off")
+
+
+def describe(backend: str) -> dict[str, Any]:
+    import torch
+
+    facts: dict[str, Any] = {"torch": str(torch.__version__), "cuda": torch.version.cuda}
+    facts |= {"rocm": torch.version.hip, "device": "CPU"}
+    if backend == "cuda":
+        facts |= {"device": "GPU", "cuda_allocator": torch.cuda.get_allocator_backend()}
+        with contextlib.suppress(*READ_ERRORS):  # a GPU that has failed still needs its record
+            facts["gpu"] = next(map(torch.cuda.get_device_name, cuda.gpus_in_use()), None)
+    if backend == "xla":
+        import torch_xla
+
         facts |= {"torch_xla": torch_xla.__version__, "device": torch_xla.runtime.device_type()}
         if chips := _tpu_chips():
             facts["chips"] = chips
@@ -95,8 +112,7 @@ def _start_cuda(rank: int) -> Device:
     _warm_up(handle)
     _load_cuda_libraries(handle)
     torch.cuda.synchronize()
-    for index in range(torch.cuda.device_count()):
-        torch.cuda.reset_peak_memory_stats(index)
+    torch.cuda.reset_peak_memory_stats(handle)
     return Device(handle, torch.cuda.synchronize)
 
 
@@ -134,7 +150,7 @@ def _start_xla(rank: int, world_size: int) -> Device:
 
 
 def _tpu_chips() -> int | None:
-    if os.environ["PJRT_DEVICE"] != "TPU":
+    if os.environ.get("PJRT_DEVICE") != "TPU":
         return None
     from torch_xla._internal import tpu
 

@@ -1,0 +1,101 @@
+"""The memory of this process's children, such as a DataLoader's workers.
+
+Seen from outside, a forked worker gains pages for hundreds of steps without keeping anything: it
+copies those that it shares with its parent, and malloc wanders through several MiB of free space,
+by a path that depends on timing. So a worker that `multiprocessing` forks gives its own count of
+the heap, from a thread that sleeps until it is asked.
+"""
+
+import _thread
+import ctypes
+import functools
+import mmap
+import os
+import signal
+import time
+from multiprocessing.util import register_after_fork
+
+from . import heap, process
+
+_SLOTS = 1024
+_SECONDS_TO_ANSWER = 0.02  # Python hands the GIL over within 5 ms
+_libc = ctypes.CDLL(None)  # which releases the GIL, unlike the heap meter's
+
+
+class _Slot(ctypes.Structure):
+    """Shared with a worker. Unlike a pipe, it is no descriptor that the job could close."""
+
+    _fields_ = (
+        ("semaphore", ctypes.c_uint64 * 4),
+        ("pid", ctypes.c_int64),
+        ("answers", ctypes.c_int64),
+        ("heap_gained", ctypes.c_int64),
+    )
+
+
+@functools.cache
+def _slots() -> ctypes.Array[_Slot]:
+    # Populated now, or each new worker's page would be growth of shared memory.
+    flags = mmap.MAP_SHARED | mmap.MAP_POPULATE
+    return (_Slot * _SLOTS).from_buffer(mmap.mmap(-1, _SLOTS * ctypes.sizeof(_Slot), flags))
+
+
+def _slot_of(pid: int) -> _Slot | None:
+    slot = _slots()[pid % _SLOTS] if process.HAS_PROC else None
+    return slot if slot and slot.pid == pid else None
+
+
+def follow_forks(reader: object) -> None:
+    """Have workers count their heap, if they are forked while `reader` is alive."""
+    if process.HAS_PROC:
+        _slots()
+        register_after_fork(reader, _start_answering)
+
+
+def _start_answering(_: object) -> None:
+    """In a new worker. `multiprocessing` keeps an error here from the job."""
+    pid = os.getpid()
+    if _slot_of(pid) or not heap.is_whole():
+        return
+    slot = _slots()[pid % _SLOTS]
+    _libc.sem_init(slot.semaphore, True, 0)
+    # The thread inherits this mask, so that every signal still interrupts the job's own threads.
+    mask = signal.pthread_sigmask(signal.SIG_SETMASK, signal.valid_signals())
+    try:
+        _thread.start_new_thread(_answer, (slot, heap.heap_bytes(reader="worker")))
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    slot.pid, slot.heap_gained = pid, 0
+
+
+def _answer(slot: _Slot, at_start: int) -> None:
+    while _libc.sem_wait(slot.semaphore) == 0:
+        slot.heap_gained = heap.heap_bytes(reader="worker") - at_start
+        slot.answers += 1
+
+
+def kept_bytes() -> int | None:
+    """What the workers' heaps have gained, or the pages of those that give no count."""
+    slots = {pid: _slot_of(pid) for pid in process.descendants(os.getpid())}
+    _ask([slot for slot in slots.values() if slot])
+    kept = [slot.heap_gained if slot else process.private_bytes(pid) for pid, slot in slots.items()]
+    return sum(kept) if kept else None
+
+
+def _ask(slots: list[_Slot]) -> None:
+    """A worker that is too busy to answer in time is taken at its last answer."""
+    waiting = [(slot, slot.answers) for slot in slots]
+    for slot in slots:
+        _libc.sem_post(slot.semaphore)
+    deadline = time.monotonic() + _SECONDS_TO_ANSWER
+    while any(slot.answers == before for slot, before in waiting) and time.monotonic() < deadline:
+        time.sleep(0.001)
+
+
+def page_bytes() -> int | None:
+    """The workers' own pages, which also show copy-on-write and memory outside malloc.
+
+    None where no worker counts its heap, since `kept_bytes` is then the same figure.
+    """
+    pids = process.descendants(os.getpid())
+    return sum(map(process.private_bytes, pids)) if any(map(_slot_of, pids)) else None
