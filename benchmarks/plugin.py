@@ -7,6 +7,7 @@ figures get their meter's noise as an interval while they are compared. Nothing 
 
 import functools
 import re
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -19,9 +20,10 @@ def setup() -> None:
 
     import leakbench._tracking.environments  # noqa: F401
 
-    # asv has no hook for this. Without the function, it may flag noise as a change.
-    if hasattr(compare, "unroll_result"):
+    if hasattr(compare, "unroll_result"):  # asv has no hook for this
         compare.unroll_result = _with_noise(compare.unroll_result)
+    else:
+        print("leakbench: this asv may flag the noise of resident figures", file=sys.stderr)
 
 
 def _with_noise(unroll: Callable[..., Rows]) -> Callable[..., Rows]:

@@ -130,14 +130,17 @@ def test_a_workers_own_pages_count_and_a_batch_on_its_way_does_not():
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
 def test_a_forked_worker_counts_its_heap_and_not_the_pages_that_it_copies():
     seen = seen_by("""
-    import multiprocessing, signal, threading
+    import mmap, multiprocessing, signal, threading
     from leakbench._meters import workers
 
-    workers._SECONDS_TO_ANSWER = 600  # however busy the machine is
-    inherited, kept = bytearray(2**24), []
+    workers.SECONDS_TO_ANSWER = 600  # however busy the machine is
+    inherited, kept = mmap.mmap(-1, 2**24, flags=mmap.MAP_PRIVATE), []
+    inherited[:] = bytes(2**24)
     actions = {
         "copies": lambda: inherited.__setitem__(slice(None, None, 4096), bytes(4096)),
         "keeps": lambda: kept.extend(bytes(2**12) for _ in range(256)),
+        # The last block keeps malloc from handing the others' pages back.
+        "wanders": lambda: kept.append([b"x" * 2**12 for _ in range(1500)].pop()),
     }
 
     def work(pipe):
@@ -159,6 +162,7 @@ def test_a_forked_worker_counts_its_heap_and_not_the_pages_that_it_copies():
     assert seen["threads and blocked signals"] == [1, 0]
     assert seen["copies"] == [pytest.approx(0, abs=MIB / 16), pytest.approx(16 * MIB, rel=0.2)]
     assert seen["keeps"][0] == pytest.approx(MIB, rel=0.05)
+    assert seen["wanders"] == [pytest.approx(0, abs=MIB / 16), pytest.approx(0, abs=MIB)]
 
 
 @pytest.mark.xla

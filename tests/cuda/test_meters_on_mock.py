@@ -133,11 +133,18 @@ def test_check_stops_at_half_of_the_fullest_gpu_that_grows(on_mock):
     ("start", "variables"),
     [
         ("torch.cuda.init()", {"PYTORCH_NO_CUDA_MEMORY_CACHING": 1}),
+        ("torch.cuda.init()", {"PYTORCH_NO_HIP_MEMORY_CACHING": 1}),
         ("torch.cuda.init(); torch.cuda.memory.caching_allocator_enable(False)", {}),
         ("torch.ones(1, device='cuda'); torch.cuda.memory.caching_allocator_enable(False)", {}),
         (PLUG_IN, {}),
     ],
-    ids=["caching off", "turned off", "turned off later", "pluggable allocator"],
+    ids=[
+        "caching off",
+        "off by ROCm's name",
+        "turned off",
+        "turned off later",
+        "pluggable allocator",
+    ],
 )
 @pytest.mark.parametrize(("nvml", "verdict"), [("", "leak"), ("container", "inconclusive")])
 def test_tensors_that_torch_does_not_count_are_never_clean(

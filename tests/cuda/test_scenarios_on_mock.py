@@ -1,12 +1,16 @@
 """The catalogue on CUDA, through the runner and through asv, on the mock."""
 
 import json
+import os
 import shutil
 import subprocess
+from unittest import mock
 
 import pytest
 
 import mock_cuda
+from leakbench._runner.options import Options
+from leakbench._runner.run import make_plans, run_plans
 from leakbench._scenario.catalogue import catalogue, select_scenarios
 from support import ROOT, environ, leakbench, run_records, write_scenario
 
@@ -23,16 +27,12 @@ CORE = [it for it in select_scenarios() if "cuda" in it.facts.backends]
 OTHERS = [it for it in ON_CUDA if it.name not in NEEDS_A_GPU and it not in CORE]
 
 
-def run_on_mock(*arguments, cwd, **variables):
-    flags = "--backend=cuda", "--python", mock_cuda.PYTHON, "--jobs=2"
-    return run_records(
-        *arguments, *flags, cwd=cwd, timeout=3600, **mock_cuda.variables() | variables
-    )
-
-
 @pytest.fixture(scope="module")
-def records(tmp_path_factory):
-    return run_on_mock(*(it.name for it in OTHERS), cwd=tmp_path_factory.mktemp("mock"))[1]
+def records():
+    # The core shows that holders are found. For the rest it would start each variant again.
+    options = Options(backends=["cuda"], python=mock_cuda.PYTHON, holders=False, jobs=2)
+    with mock.patch.dict(os.environ, mock_cuda.variables()):
+        return {it["scenario"]: it for it in run_plans(make_plans(OTHERS, options), options)}
 
 
 @pytest.mark.mock_cuda
@@ -64,6 +64,7 @@ def test_the_core_runs_under_asv(clone):
         assert results[f"scenarios.{scenario.name}.track_status"][on_cuda] == 1
     report = clone.run("leakbench", "report").stdout
     assert f"{len(CORE)} reproduced" in report and mock_cuda.GPU_NAME in report
+    assert "losses[*] -> grad_fn" in report
 
 
 @pytest.mark.mock_cuda
@@ -81,7 +82,10 @@ def test_under_cudamallocasync_one_gpu_starts_and_what_it_lacks_is_skipped(tmp_p
     path = write_scenario(tmp_path, "known", body, backends=["cuda"])
     lacking = "allocator_history", "sent_never_received"
     variables = {"MOCK_GPUS": "2", "PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync"}
-    code, records = run_on_mock(path, *lacking, cwd=tmp_path, **variables)
+    flags = "--backend=cuda", "--python", mock_cuda.PYTHON, "--jobs=2"
+    code, records = run_records(
+        path, *lacking, *flags, cwd=tmp_path, **mock_cuda.variables() | variables
+    )
     assert code == 0, records["known"]["reason"]
     leaky = records["known"]["variants"]["leaky"]
     assert (leaky["growth_bytes_per_step"], leaky["peak_bytes"]) == (4096, 2**26)

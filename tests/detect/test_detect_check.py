@@ -153,6 +153,30 @@ def test_garbage_is_no_leak_while_the_collector_keeps_up(loop, words):
     assert done.returncode == 0, done.stderr
 
 
+MAPS_A_PAGE = """
+import functools, mmap, multiprocessing, leakbench
+def work(pipe):
+    kept = mmap.mmap(-1, 2**26, flags=mmap.MAP_PRIVATE)
+    while pipe.recv():
+        pipe.send(kept.write(bytes(4096)))
+@functools.cache
+def worker():
+    ours, theirs = multiprocessing.Pipe()
+    multiprocessing.get_context("fork").Process(target=work, args=[theirs], daemon=True).start()
+    return ours
+def step():
+    worker().send(True)
+    worker().recv()
+print(leakbench.check(step, max_steps=1500, max_seconds=3000))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+def test_a_workers_leak_of_a_page_a_step_is_found_outside_malloc_too():
+    output = subprocess.check_output([sys.executable, "-c", MAPS_A_PAGE], env=environ(), text=True)
+    assert output.startswith("leak after") and "pages +4.0 KiB a step" in output, output
+
+
 STAYS_AWAY = """
 import gc, itertools, leakbench
 gc.set_threshold(10_000)

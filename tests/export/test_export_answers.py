@@ -180,6 +180,17 @@ def test_a_scenario_on_xla(on_xla, scenario):
     assert all(line.endswith("flat") for line in output.splitlines() if " fixed " in line), output
 
 
+def test_a_script_avoids_the_call_that_python_3_14_deprecates(tmp_path):
+    path = write_scenario(tmp_path, "mine", loop("pass"))
+    (tmp_path / "repro.py").write_text(script_of(read_scenario(path)))
+    (tmp_path / "reader.py").write_text(
+        "import sys, repro\n"
+        "sys._clear_type_cache, sys._clear_internal_caches = None, lambda: print('cleared')\n"
+        "repro.heap()\n"
+    )
+    assert run_really(tmp_path / "reader.py") == (0, "cleared\n")
+
+
 def test_a_cuda_script_cannot_tell_without_a_gpu(tmp_path):
     path = write_scenario(tmp_path, "mine", loop("pass"), backends=["cuda"])
     script = tmp_path / "repro.py"

@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from leakbench._base import wheels
+from leakbench._tracking.benchmarks import _selection
 from leakbench._tracking.damage import set_aside_asv_files
 from support import ROOT, environ
 
@@ -30,6 +31,21 @@ def test_there_are_two_environments_with_the_installers_pins():
     # Stored results are filed under this name.
     python = wheels.THIS_PYTHON
     assert environments[0].name == f"virtualenv-py{python}-numpy-psutil-torch{wheels.TORCH}"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "patterns"),
+    [
+        ("run", [""]),
+        ("run -E existing:python -eb one --bench=two", ["one", "two"]),
+        ("continuous --bench one HEAD~1 HEAD", ["one"]),
+        ("run -ek", []),
+        ("run --skip-existing-successful", []),
+        ("find HEAD~9..HEAD scenarios.one.track_peak", []),
+    ],
+)
+def test_only_what_asv_is_sure_to_run_is_measured_ahead(arguments, patterns):
+    assert _selection(["python", "-m", "asv", *arguments.split()]) == patterns
 
 
 def test_what_asvs_environments_import_needs_no_library_but_psutil():

@@ -123,6 +123,14 @@ def test_a_killed_night_leaves_no_process_and_its_rerun_finishes_it(clone, tmp_p
     assert clone.asv_results(clone.git("rev-parse", "HEAD"))["scenarios.tiny.track_peak"][0] > 2**20
 
 
+def test_a_benchmark_that_fails_on_a_sound_record_is_an_alarm(clone):
+    broken = "    def _status(self, current: _Pass, backend: str) -> float:\n"
+    clone.edit("tools/leakbench/_tracking/benchmarks.py", broken, f"{broken}        1 / 0\n")
+    done = clone.run(*ON_CPU)
+    assert done.returncode == 1
+    assert "track_status failed" in done.stdout.replace("\\", "")
+
+
 def test_a_required_backend_that_is_absent_fails_each_of_its_scenarios(clone):
     clone.add_scenario("second")
     done = clone.run(*NIGHTLY, "--all", "--backend", "cuda")

@@ -8,6 +8,7 @@ from .._base.units import KIB
 from .._judge.limits import SURGE_PER_STEP
 from .._meters.pacing import Pace, Pacer
 from .._meters.trace import Recorder, Trace
+from .._meters.workers import SECONDS_TO_ANSWER
 from .sensors import Readings, Sensors
 
 _CAPACITY = 1024
@@ -65,7 +66,9 @@ class Sampler:
         self._store(step, readings)
         seconds = time.thread_time() - cpu_started
         if workers:
-            self._worker_pacer.spend(step, seconds if "workers" in readings else 0)
+            # The job also waits while workers answer.
+            waited = min(time.perf_counter() - started, seconds + SECONDS_TO_ANSWER)
+            self._worker_pacer.spend(step, waited if "workers" in readings else 0)
         self._pacer.spend(step, 0 if "workers" in readings else seconds)
         return True
 

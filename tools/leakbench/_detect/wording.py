@@ -214,7 +214,8 @@ def _clean_notes(answer: Answer, measured: Measured) -> Iterator[str]:
     if outside and outside.smallest:
         size = format_bytes(outside.smallest)
         yield f"In GPU memory that torch does not count, it would take {size} a {unit} to show."
-    if "workers" in growths and (smallest := growths["workers"].smallest):
+    in_workers = [growth for name, growth in growths.items() if METERS[name].in_workers]
+    if smallest := max((growth.smallest or 0 for growth in in_workers), default=0):
         yield f"In workers, a leak above {format_bytes(smallest)} a {unit} would have shown."
     elif "workers" in measured.traces:
         yield "Child processes were read too seldom to be judged."

@@ -31,8 +31,6 @@ RESIDENT = Limits(per_step=64 * KIB, noise=4 * MIB)
 RESIDENT_NOTE = Limits(per_step=4 * KIB, noise=2 * MIB)
 # Half of the smallest leak that is promised in a worker, which is one page a step.
 WORKERS = Limits(per_step=2 * KIB, noise=1 * MIB)
-# The pages of forked workers, beside their heap. They move as any resident memory does.
-WORKER_PAGES = Limits(WORKERS.per_step, RESIDENT.noise)
 
 # An entry of torch.distributed's flight recorder took 1.6 KB on gloo, and more with a deep stack.
 RECORDER_ENTRY = 2.5 * KIB

@@ -7,7 +7,7 @@ from enum import Enum
 from .._meters.table import METERS, Noise, Resource, label_of
 from .._meters.trace import Trace
 from .growth import Growth, judge_growth
-from .limits import LIMITS, WORKER_PAGES, WORKERS, Limits
+from .limits import LIMITS, WORKERS, Limits
 
 Traces = Mapping[str, Trace]
 
@@ -20,7 +20,6 @@ _INCLUDES = {
     "tree": "worker_pages",
     "worker_pages": "workers",
 }
-_OWN_LIMITS = {"workers": WORKERS, "worker_pages": WORKER_PAGES}
 
 
 class Verdict(str, Enum):
@@ -122,7 +121,8 @@ def limits_for(
     for name in judged:
         # Shared memory has a heap's small change, whatever was done to quieten malloc.
         is_heap = METERS[name].noise is Noise.HEAP and name != "shared"
-        usual = heap if is_heap else _OWN_LIMITS.get(name, LIMITS[METERS[name].noise])
+        other = WORKERS if METERS[name].in_workers else LIMITS[METERS[name].noise]
+        usual = heap if is_heap else other
         limits[name] = _allowing(usual, 0 if METERS[name].is_count else allow)
     return limits
 

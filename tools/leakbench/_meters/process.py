@@ -1,6 +1,7 @@
 """What the kernel says of a process: resident memory, threads and descriptors."""
 
 import contextlib
+import mmap
 import os
 import re
 from pathlib import Path
@@ -10,6 +11,8 @@ _ANONYMOUS_PSS = re.compile(rb"^Pss_(?:Anon|Shmem): *(\d+)", re.MULTILINE)
 _PSS = re.compile(rb"^Pss: *(\d+)", re.MULTILINE)
 _SHARED_PSS = re.compile(rb"^Pss_Shmem: *(\d+)", re.MULTILINE)
 _PRIVATE_DIRTY = re.compile(rb"^Private_Dirty: *(\d+)", re.MULTILINE)
+_MAIN_ARENA = re.compile(rb"^(\w+)-(\w+) .*\[heap\]$", re.MULTILINE)
+_PRESENT_AND_EXCLUSIVE = 0x81  # the top byte of such a page's entry in pagemap
 
 
 def _read(path: str) -> bytes:
@@ -116,6 +119,20 @@ def private_bytes(pid: int) -> int:
     # A batch on its way is shared memory that only the worker maps, which Linux calls private.
     # Such a page counts whole towards PSS, and one that another process maps at most half.
     return (private - max(2 * share - shared, 0)) * 1024
+
+
+def private_heap_bytes(pid: int) -> int:
+    """Those of its own pages that lie in glibc's main arena. 0 where the kernel does not say."""
+    with contextlib.suppress(OSError):
+        maps = Path(f"/proc/{pid}/maps").read_bytes()
+        with Path(f"/proc/{pid}/pagemap").open("rb", buffering=0) as pagemap:
+            count = 0
+            for addresses in _MAIN_ARENA.findall(maps):
+                first, end = (int(address, 16) // mmap.PAGESIZE for address in addresses)
+                entries = os.pread(pagemap.fileno(), 8 * (end - first), 8 * first)
+                count += entries[7::8].count(_PRESENT_AND_EXCLUSIVE)
+            return count * mmap.PAGESIZE
+    return 0
 
 
 def _share_of(pid: int, alone: bool) -> int:

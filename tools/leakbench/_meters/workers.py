@@ -14,11 +14,14 @@ import os
 import signal
 import time
 from multiprocessing.util import register_after_fork
+from pathlib import Path
 
+from .._base.units import MIB
 from . import heap, process
 
 _SLOTS = 1024
-_SECONDS_TO_ANSWER = 0.02  # Python hands the GIL over within 5 ms
+SECONDS_TO_ANSWER = 0.02  # Python hands the GIL over within 5 ms
+_WANDERING = 8 * MIB  # of free space, malloc was seen to touch up to 6 MiB in a worker
 _libc = ctypes.CDLL(None)  # which releases the GIL, unlike the heap meter's
 
 
@@ -30,6 +33,7 @@ class _Slot(ctypes.Structure):
         ("pid", ctypes.c_int64),
         ("answers", ctypes.c_int64),
         ("heap_gained", ctypes.c_int64),
+        ("first_heap_pages", ctypes.c_int64),
     )
 
 
@@ -54,10 +58,15 @@ def follow_forks(reader: object) -> None:
 
 def _start_answering(_: object) -> None:
     """In a new worker. `multiprocessing` keeps an error here from the job."""
-    pid = os.getpid()
-    if _slot_of(pid) or not heap.is_whole():
-        return
+    _start_thread(os.getpid())
+
+
+@functools.cache  # once, however many readers there are
+def _start_thread(pid: int) -> None:
     slot = _slots()[pid % _SLOTS]
+    is_taken = slot.pid != pid and Path(f"/proc/{slot.pid}").exists()
+    if is_taken or not heap.is_whole():
+        return
     _libc.sem_init(slot.semaphore, True, 0)
     # The thread inherits this mask, so that every signal still interrupts the job's own threads.
     mask = signal.pthread_sigmask(signal.SIG_SETMASK, signal.valid_signals())
@@ -65,7 +74,8 @@ def _start_answering(_: object) -> None:
         _thread.start_new_thread(_answer, (slot, heap.heap_bytes(reader="worker")))
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-    slot.pid, slot.heap_gained = pid, 0
+    slot.heap_gained = slot.first_heap_pages = 0
+    slot.pid = pid
 
 
 def _answer(slot: _Slot, at_start: int) -> None:
@@ -87,7 +97,7 @@ def _ask(slots: list[_Slot]) -> None:
     waiting = [(slot, slot.answers) for slot in slots]
     for slot in slots:
         _libc.sem_post(slot.semaphore)
-    deadline = time.monotonic() + _SECONDS_TO_ANSWER
+    deadline = time.monotonic() + SECONDS_TO_ANSWER
     while any(slot.answers == before for slot, before in waiting) and time.monotonic() < deadline:
         time.sleep(0.001)
 
@@ -98,4 +108,15 @@ def page_bytes() -> int | None:
     None where no worker counts its heap, since `kept_bytes` is then the same figure.
     """
     pids = process.descendants(os.getpid())
-    return sum(map(process.private_bytes, pids)) if any(map(_slot_of, pids)) else None
+    if not any(map(_slot_of, pids)):
+        return None
+    return sum(process.private_bytes(pid) - _free_space_touched(pid) for pid in pids)
+
+
+def _free_space_touched(pid: int) -> int:
+    """The first pages gained in malloc's own area, where the count tells what is in use."""
+    if not (slot := _slot_of(pid)):
+        return 0
+    pages = process.private_heap_bytes(pid)
+    slot.first_heap_pages = slot.first_heap_pages or pages
+    return min(max(pages - int(slot.first_heap_pages), 0), _WANDERING)

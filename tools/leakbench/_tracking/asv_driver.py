@@ -67,10 +67,11 @@ class Asv:
             for found in get_environments(self._config, None, verbose=False)
         ]
 
-    def measure(self, name: str, python: str, request: Request) -> str | None:
-        """Install the commit in that environment, and have it measure."""
-        if problem := self._run(Path(request.records), "install", name, self._commit):
-            return problem
+    def install(self, environment: Environment, folder: Path) -> str | None:
+        """Build the environment if need be, and install the commit in it."""
+        return self._run(folder, "install", environment.name, self._commit)
+
+    def measure(self, python: str, request: Request) -> str | None:
         # As under `asv run`, where records take their commit from these two.
         environ = os.environ | {"ASV_PROJECT": self._config.project, "ASV_COMMIT": self._commit}
         environ["PYTHONPATH"] = environ.get("ASV_PYTHONPATH", "")

@@ -68,6 +68,8 @@ def store(config: Any, name: str, commit: str, machine: str, pattern: str) -> No
         write_atomically(folder / machine / "machine.json", machine_file)
         for file in Path(draft).rglob("*.json"):
             write_atomically(folder / file.relative_to(draft), file.read_bytes())
+    if failed := [name for name, code in results.errcode.items() if code]:
+        raise UserError(f"{failed[0]} failed")
 
 
 def publish(config: Any) -> None:

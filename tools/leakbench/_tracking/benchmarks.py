@@ -95,12 +95,14 @@ def _start_pass() -> _Pass:
 
 
 def _selection(command: Sequence[str]) -> Sequence[str]:
-    """Nothing is sure where asv runs one benchmark, or chooses by the results that it has."""
-    if "profile" in command or any(re.match("-k|--skip-existing", word) for word in command):
-        return []
+    """Nothing is sure under `find` and `profile`, or where asv goes by the results that it has."""
     parser = argparse.ArgumentParser(add_help=False)
     parser.add_argument("--bench", "-b", action="append")
-    return parser.parse_known_args(command)[0].bench or [""]
+    parser.add_argument("-k", action="store_true")
+    parser.add_argument("-e", "-n", "-p", "-q", "-v", action="store_true")  # as in `-eb NAME`
+    flags, rest = parser.parse_known_args(command)
+    skips = flags.k or any(word.startswith("--skip") for word in rest)
+    return (flags.bench or [""]) if {"run", "continuous"} & set(rest) and not skips else []
 
 
 @dataclass(frozen=True)

@@ -113,10 +113,11 @@ def _measure_in(
     summary: Summary,
 ) -> None:
     """Leaves a record for every plan, in the summary, and on disk, and gives asv the figures."""
-    folder, problem = Path(request.records), None
+    folder, not_built, problem = Path(request.records), None, None
     if asv and environment.python:
         say(f"Building {environment.name}; log: {folder / LOG}")
-        problem = asv.measure(environment.name, environment.python, request)
+        not_built = asv.install(environment, folder)
+        problem = not_built or asv.measure(environment.python, request)
     else:
         measure(request)
     reason = problem or f"commit {commit[:8]} has no such scenario for this backend"
@@ -126,9 +127,9 @@ def _measure_in(
         for plan in plans
     ]
     summary.records += records
-    if asv and not problem:
-        summary.failures += filter(None, [asv.store(environment, request)])
-    elif problem and all(map(is_as_expected, records)):  # or a record gives it as its reason
+    if asv and not not_built:
+        problem = asv.store(environment, request) or problem
+    if problem and all(map(is_as_expected, records)):  # or a wrong status explains it
         summary.failures.append(problem)
 
 
