@@ -5,6 +5,9 @@ allocated, though no tensor has it, and dropping the stream does not free it. A 
 its stream anew in each epoch grows until torch's pool of 32 streams comes round again.
 
 Threads that are left alive do the same: each has its own cuBLAS handle, and so its own workspace.
+
+torch 2.16 frees the workspace after each call (https://github.com/pytorch/pytorch/pull/194311).
+Its block stays in that stream's cache, so the same growth shows as reserved memory instead.
 """
 
 from collections.abc import Iterator

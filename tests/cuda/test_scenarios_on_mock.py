@@ -48,6 +48,12 @@ def test_a_scenario_has_its_status(records, scenario):
 
 
 @pytest.mark.mock_cuda
+def test_cublas_workspaces_show_as_reserved_memory_whether_or_not_torch_keeps_them(records):
+    leaky = records["stream_per_epoch"]["variants"]["leaky"]
+    assert leaky["growing"]["cuda_reserved"] == pytest.approx(32 * 2**20 / 50, rel=0.1)
+
+
+@pytest.mark.mock_cuda
 def test_the_core_runs_under_asv(clone):
     (clone.root / "scenarios/tiny.py").unlink()
     for scenario in CORE:
@@ -107,6 +113,7 @@ def test_an_exported_script_finds_the_leak_on_cuda(tmp_path):
     assert done.returncode == 1, done.stdout + done.stderr
     rows = [row for row in done.stdout.splitlines() if "CUDA allocated" in row]
     assert [row.endswith("flat") for row in rows] == [False, True]
+    assert "CUDA reserved" in done.stdout
 
 
 def test_each_file_says_where_it_has_run_and_no_reference_record_is_the_mocks():

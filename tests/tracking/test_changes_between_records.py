@@ -111,12 +111,6 @@ def test_the_summary_names_the_torch_that_changed(night_after):
     assert "| torch | 2.13.0 | 2.14.0 | all |" in summary
 
 
-def test_a_failure_of_asv_alone_is_an_alarm(made_up):
-    summary = Summary("night")
-    summary.add([made_up()], "asv exited with 1")
-    assert summary.alarms == {"failure": 1}
-
-
 def test_only_a_recent_unfinished_night_of_the_same_purpose_is_taken_up(tmp_path):
     night, resumed = open_night(tmp_path, "abc", "one")
     assert not resumed

@@ -66,8 +66,8 @@ def readers_for(plan: Plan, has_workers: bool) -> dict[str, Reader]:
 def _meter_names(plan: Plan, has_workers: bool) -> list[str]:
     facts = plan.scenario.facts
     # Ours say where they show. A user's file may not, so it also gets the meters for the leaks
-    # that can leave no mark on the heap.
-    shown = {facts.memory} if plan.scenario.built_in else {facts.memory, "reserved", "handles"}
+    # that can leave no mark on the heap. A release may move a leak from allocated to reserved.
+    shown = {facts.memory, "reserved", *([] if plan.scenario.built_in else ["handles"])}
     if facts.kind in ("retention", "duplication"):
         names = ["tree" if has_workers else "resident"]
     else:
