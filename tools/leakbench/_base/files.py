@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 
 from .errors import UsageError
+from .interrupts import reraise_if_from_handler
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:
@@ -18,6 +19,7 @@ def write_atomically(path: Path, content: str | bytes) -> None:
             os.fsync(file.fileno())
         partial.replace(path)
     except OSError as error:
+        reraise_if_from_handler(error)
         raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
         partial.unlink(missing_ok=True)

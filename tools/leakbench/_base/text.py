@@ -1,6 +1,10 @@
-"""Making a user's text safe to print."""
+"""Printing safely: a user's text, and to a job's stderr."""
 
+import io
 import re
+import sys
+
+from .interrupts import suppress
 
 # Control characters, and the marks that reorder text.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -10,3 +14,15 @@ def plain(text: object) -> str:
     """One line that cannot move the cursor or recolour a terminal."""
     one_line = re.sub(r"\s*[\r\n]\s*|\t", " ", str(text))
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], one_line)
+
+
+def write_to_stderr(text: str) -> None:
+    """In one piece, so that ranks do not interleave, and without an error if the stream fails."""
+    stream = sys.stderr
+    with suppress(OSError, ValueError, AttributeError, RuntimeError):
+        if type(stream) is io.TextIOWrapper and type(stream.buffer) is io.BufferedWriter:
+            # Text that stays in the buffer fails again at exit, and turns exit code 0 into 120.
+            stream.buffer.raw.write(text.encode(stream.encoding, "backslashreplace"))
+        else:
+            stream.write(text)
+            stream.flush()

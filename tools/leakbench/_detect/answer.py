@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from .._holders import Holder, Holding
+from .._holders import Holder, Holding, SourceLine
 from .._judge.decision import Decision
 from .._judge.ending import Ending
 from .._judge.verdict import Traces, Verdict
@@ -24,8 +24,11 @@ class Measured:
     highest: Mapping[str, int]
     searched: Literal["", "names", "process"]
     explained: bool  # the holders account for the growth
+    is_python: bool  # most of the growth is Python's small objects
     has_garbage: bool  # that the running collector frees
+    garbage_class: str
     is_collectable: bool  # by a collection, whether or not the collector runs
+    collector_runs: bool
     runs_out: str
 
 
@@ -40,6 +43,7 @@ class Answer:
     bytes_per_step: float | None = None
     smallest_leak: float | None = None
     holders: list[Holder] = field(default_factory=list)
+    kept_at: tuple[SourceLine, ...] = ()  # of the memory that no holder explains
     collectable_bytes: int | None = None
     steps_left: int | None = None
     seconds_left: float | None = None

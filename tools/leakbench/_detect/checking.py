@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import math
 import numbers
-from collections.abc import Callable, Mapping
+import random
+import sys
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from .._base.errors import UsageError
+from .._holders import roots_of, tracing
 from .._judge.decision import Decision
-from .._judge.limits import CLEAN_STEPS, LEAK_STEPS
+from .._judge.limits import CLEAN_STEPS, EPOCHS_TO_JUDGE, LEAK_STEPS, PAST_A_LIMIT, QUIET_CYCLE
 from .._judge.verdict import Verdict
 from .._meters.pacing import Pace
 from .budget import StepBudget
 from .monitor import Monitor
 from .options import DEFAULT_ALLOW, Classes, Folder, Paths, allowed_bytes, holder_paths, open_board
 from .out_of_memory import is_out_of_memory
-from .random_state import random_state_kept
 from .result import Result
 from .sensors import Sensors
 
@@ -58,22 +61,25 @@ def check(
     classes in `count`.
     """
     _check_arguments(step, max_steps, max_seconds, min_steps, epoch)
-    least = max(min_steps, round(4.25 * epoch))
+    least = max(min_steps, round(EPOCHS_TO_JUDGE * epoch))
     if max_steps and max_steps < least:
         raise UsageError(f"max_steps is below the {least} steps that min_steps or epoch needs")
     allow = allowed_bytes(allow)
     function = _function_of(step)
     if lines and function is None:
         raise UsageError("lines=True needs a step that is written in Python")
-    exempt = holder_paths(ignore)
+    ignore = holder_paths(ignore)
     board = open_board(tensorboard, count, share=0.25)
     sensors = Sensors(exact=allow < DEFAULT_ALLOW)
-    roots = functools.partial(_roots, step)
-    monitor = Monitor(sensors, _PACE, roots, allow, exempt=exempt, epoch=epoch)
+    roots = functools.partial(roots_of, step)
+    monitor = Monitor(
+        sensors, _PACE, roots, allow, ignore=ignore, epoch=epoch, collects_unasked=True
+    )
     try:
-        with random_state_kept():
+        with _random_state_kept():
             budget = StepBudget(max_steps or max(_DEFAULT_MAX_STEPS, 2 * least), max_seconds)
             result = _run(step, monitor, budget, least, board)
+            monitor.search.stop_tracing()
             if board:
                 board.log(monitor.steps, monitor.sampler.latest, last=True)
             if lines:
@@ -81,8 +87,7 @@ def check(
 
                 result = with_lines(result, step, function, cuda=sensors.backend == "cuda")
     finally:
-        if board:
-            board.close()
+        monitor.search.stop_tracing()
     name = getattr(function, "__name__", "step").strip("<>")
     return replace(result, name=name)
 
@@ -105,22 +110,28 @@ def _run(
     _refuse_lazy(step())
     has_had_verdict, marks = False, (False, 0)
     while True:
-        was_read = monitor.step() or (
-            budget.is_tight and monitor.sampler.sample(monitor.steps, force=True)
-        )
-        if was_read:
-            budget.weigh(monitor.sampler)
-            if board:
-                board.log(monitor.steps, monitor.sampler.latest)
-        used, stopped = budget.used(monitor.steps)
-        passed, marks = marks, (used >= _NEARLY, min(int(budget.patience_used(monitor.steps)), 2))
-        if used >= 1 or monitor.look_is_due or marks > passed:
-            monitor.look(hurry=used >= _NEARLY)
-            decision = decide()
-            has_had_verdict |= decision.verdict is not Verdict.INCONCLUSIVE
-            if used >= 1 or _is_enough(monitor, decision, budget):
-                advice = _advice(decision, budget, monitor.steps, least)
-                return monitor.result(decision, stopped, advice, "finished")
+        with tracing.paused():
+            was_read = monitor.step() or (
+                budget.is_tight and monitor.sampler.sample(monitor.steps, force=True)
+            )
+            if was_read:
+                budget.weigh(monitor.sampler)
+                if board:
+                    board.log(monitor.steps, monitor.sampler.latest)
+            used, stopped = budget.used(monitor.steps)
+            patience = min(int(budget.patience_used(monitor.steps)), 2)
+            passed, marks = marks, (used >= _NEARLY, patience)
+            is_due = used >= 1 or monitor.is_due or marks > passed
+            if is_due:
+                monitor.judge(hurry=used >= _NEARLY)
+            if is_due or monitor.has_news:
+                decision, monitor.has_news = decide(), False
+                has_had_verdict |= decision.verdict is not Verdict.INCONCLUSIVE
+                if used >= 1 or _is_enough(monitor, decision, budget):
+                    advice = _advice(monitor, decision, budget, least)
+                    return monitor.result(
+                        decision, stopped if used >= 1 else "", advice, "finished"
+                    )
         try:
             budget.time(step)
         except Exception as error:
@@ -134,31 +145,52 @@ def _run(
 def _is_enough(monitor: Monitor, decision: Decision, budget: StepBudget) -> bool:
     patience = budget.patience_used(monitor.steps)
     if decision.verdict is Verdict.INCONCLUSIVE:
-        return False
+        needed = _steps_past_limit(monitor, decision)
+        return patience >= 1 and bool(needed and budget.advice(monitor.steps, needed))
     if decision.verdict is Verdict.LEAK:
         # A cache that slows may yet stop.
-        return monitor.is_named() and patience >= (2 if decision.finding.growth.is_slowing else 1)
+        return monitor.is_explained() and patience >= (
+            2 if decision.finding.growth.is_slowing else 1
+        )
     # Something that has happened once, or only of late, is given time to happen again.
     is_quiet = all(
-        it.cycle.length < monitor.steps / 2.25
-        and (decision.is_excused or it.lasted > monitor.steps / 2)
+        it.cycle.length < QUIET_CYCLE * monitor.steps
+        and (decision.is_expected or it.lasted > monitor.steps / 2)
         for it in decision.finding.growths.values()
     )
     return patience >= (1 if is_quiet else 2)
 
 
-def _advice(decision: Decision, budget: StepBudget, steps: int, least: int) -> list[str]:
+def _steps_past_limit(monitor: Monitor, decision: Decision) -> int:
+    """Those that would show whether a buffer stops at a length that its code tests, or 0."""
+    cause = monitor.search.cause(monitor.steps) if decision.rule == "length_is_tested" else None
+    return round((monitor.steps + cause.steps_to_limit) / (1 - PAST_A_LIMIT)) if cause else 0
+
+
+def _advice(monitor: Monitor, decision: Decision, budget: StepBudget, least: int) -> list[str]:
     if decision.verdict is not Verdict.INCONCLUSIVE or decision.finding.unattributed:
         return []
-    needed = max(least, LEAK_STEPS if decision.finding.rising else CLEAN_STEPS)
+    usual, steps = LEAK_STEPS if decision.finding.rising else CLEAN_STEPS, monitor.steps
+    needed = max(least, usual, _steps_past_limit(monitor, decision))
     advice = budget.advice(steps, needed if steps < needed else 2 * steps)
     return [advice] if advice else []
 
 
-def _roots(step: Step) -> Mapping[str, object]:
-    from .._holders import roots_of
-
-    return roots_of(step)
+@contextlib.contextmanager
+def _random_state_kept() -> Iterator[None]:
+    """The number of steps in a check varies, so the global generators are put back."""
+    with contextlib.ExitStack() as undo:
+        undo.callback(random.setstate, random.getstate())
+        if numpy_random := sys.modules.get("numpy.random"):
+            undo.callback(numpy_random.set_state, numpy_random.get_state(legacy=False))
+        if torch := sys.modules.get("torch"):
+            undo.callback(torch.set_rng_state, torch.get_rng_state())
+            if torch.cuda.is_initialized():
+                undo.callback(torch.cuda.set_rng_state_all, torch.cuda.get_rng_state_all())
+        xla = sys.modules.get("torch_xla.core.xla_model")
+        if xla and sys.modules["_XLAC"]._xla_runtime_is_initialized():
+            undo.callback(xla.set_rng_state, xla.get_rng_state())
+        yield
 
 
 def _check_arguments(

@@ -2,15 +2,15 @@
 
 import gc
 import sys
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
 
+from .._holders.instances import count_by_class
 from .._judge.evidence import Garbage
+from .._judge.limits import COLLECTIONS_APART, GARBAGE_SHARE, LAST_COLLECTIONS_APART
 from .._meters.table import METERS, Noise
 from .sensors import Sensors
-
-# Garbage is worth telling apart once it is this share of the growth.
-_SHARE = 0.1
 
 
 def collector_runs() -> bool:
@@ -28,7 +28,8 @@ class Collections:
     def __init__(self, sensors: Sensors) -> None:
         self.freed: int | None = None  # by the first collection
         self.frees_much = False  # of what had been gained by then
-        self.step = 0  # of the last one
+        self.commonest = ""  # the class of most of what it freed, the user's classes first
+        self._step = 0  # of the last one
         self._sensors = sensors
         self._garbage: Garbage | None = None
         self._full_runs = 0  # of the collector, when it was last ours
@@ -41,37 +42,44 @@ class Collections:
             self._garbage = replace(garbage, may_not_fit=_full_runs() == self._full_runs)
         return self._garbage
 
+    def is_due(self, step: int, *, hurry: bool = False) -> bool:
+        return step >= (LAST_COLLECTIONS_APART if hurry else COLLECTIONS_APART) * self._step
+
     def ask(self, meter: str, gained: float) -> None:
         """What a collection frees, where the job has none. The traces go on as if it had none."""
         if self.freed is None:
             meter = collected_meter(meter, self._sensors.read_afresh())
-            with self._sensors.aside():
+            with self._sensors.exclude_own_memory():
                 self.freed = self._collect(meter, 2)[0]
-            self.frees_much = self.freed > _SHARE * gained
+            self.frees_much = self.freed > GARBAGE_SHARE * gained
 
     def collect(self, step: int, meter: str, gained: float) -> None:
         """Do now what the running collector would do later, unless that might save the job."""
         garbage = self.garbage
-        if not collector_runs() or step == self.step or (garbage and garbage.may_not_fit):
+        if not collector_runs() or step == self._step or (garbage and garbage.may_not_fit):
             return
-        self.step, meter = (
-            step,
-            garbage.meter if garbage else collected_meter(meter, self._sensors.read_afresh()),
-        )
+        self._step = step
+        meter = garbage.meter if garbage else collected_meter(meter, self._sensors.read_afresh())
+        instances = Counter() if garbage else count_by_class()
         by_generation = [self._collect(meter, generation) for generation in range(3)]
+        if instances and any(objects for _, objects in by_generation):
+            instances -= count_by_class()
+            ranked = [(rank, count, name) for (rank, name), count in instances.items()]
+            self.commonest = max(ranked)[2] if ranked else ""
+        instances.clear()
         points = [(step, self._sensors.read_afresh()[meter])]
         freed = sum(size for size, _ in by_generation)
         if garbage:
             *earlier, (_, level) = garbage.after_collections[-2:]
-            if earlier or freed > _SHARE * (points[0][1] - level):
+            if earlier or freed > GARBAGE_SHARE * (points[0][1] - level):
                 self._garbage = Garbage(meter, [*garbage.after_collections[-2:], *points])
                 return
         # The first collection may have freed what was there before the loop.
         self._garbage, self.freed = None, freed
-        self.frees_much = self.freed > _SHARE * gained
+        self.frees_much = self.freed > GARBAGE_SHARE * gained
         if self.frees_much:
-            pile, generation = _largest_pile(by_generation)
-            outlook = self._sensors.headroom.outlook({meter: pile})
+            most, generation = _most_garbage(by_generation)
+            outlook = self._sensors.headroom.outlook({meter: most})
             may_not_fit = outlook is not None and outlook.steps < 1
             self._garbage = Garbage(meter, points, may_not_fit, is_young=generation < 2)
             self._full_runs = _full_runs()
@@ -87,7 +95,7 @@ def _full_runs() -> int:
     return int(gc.get_stats()[-1]["collections"])
 
 
-def _largest_pile(by_generation: list[tuple[int, int]]) -> tuple[float, int]:
+def _most_garbage(by_generation: list[tuple[int, int]]) -> tuple[float, int]:
     """The most bytes that could wait for the collector, and in which generation."""
     young, middle, _ = gc.get_threshold()
     # The oldest waits until it has grown by a quarter, and about half of all blocks are in it.

@@ -2,32 +2,26 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
+from .._holders.moments import is_safe
+from .._judge import limits
 from .._judge.decision import Decision, decide
 from .._judge.ending import Ending
 from .._judge.evidence import Evidence
-from .._judge.limits import (
-    CLEAN_STEPS,
-    LEAK_STEPS,
-    RECORDER_SET_UP,
-    RUNNING_LEAK_STEPS,
-)
-from .._judge.process import judge_process
+from .._judge.growth import Growth
+from .._judge.process import judge_process, steep_climbs
 from .._judge.verdict import Finding, Verdict
 from .._meters.pacing import Pace
 from .._meters.table import METERS
 from .answer import Measured
-from .headroom import Outlook
+from .garbage import collector_runs
+from .record import scrubbed
 from .result import Result
 from .sampler import Sampler
-from .schedule import Schedule
 from .search import Roots, Search
 from .sensors import Sensors
-from .surge import Surge
-
-_EARLY_LOOKS = (16, 32, 64, 128, CLEAN_STEPS, 300, 400, 500, LEAK_STEPS)
-_LOOKS_APART = 1.15  # ever wider, so that looking costs nothing in a long run
 
 
 class Monitor:
@@ -38,20 +32,22 @@ class Monitor:
         roots: Roots,
         allow: float,
         unit: str = "step",
-        exempt: Sequence[str] = (),
+        ignore: Sequence[str] = (),
         epoch: int = 0,
+        collects_unasked: bool = False,
     ) -> None:
+        """With `collects_unasked`, a collection is tried even where the collector is off."""
         self.sampler = Sampler(sensors, pace)
-        self.search = Search(sensors, roots, exempt)
-        self._schedule = Schedule(self.search, self.sampler)
-        self._surge = Surge(self.sampler, allow)
+        self.search = Search(self.sampler, roots, ignore, collects_unasked=collects_unasked)
         self.unit = unit
         self.notes: list[str] = []
         self.steps = 0
-        self._resumed_at = 0.0
-        self._step_seconds = 0.0  # of all steps but the first
+        self.has_news = False  # from tracing
         self._allow, self._epoch = allow, epoch
-        self._look_at = _EARLY_LOOKS[0]
+        self._resumed_at = self._step_seconds = 0.0  # the second is of all steps but the first
+        self._judge_at = limits.JUDGED_AT[0]
+        self._search_is_owed = False  # it fell due at a moment that was not safe
+        self._steep_since = 0
         self._judged: tuple[int, Finding] | None = None
         self._leak: Decision | None = None  # once confirmed
 
@@ -60,68 +56,100 @@ class Monitor:
         if self.steps:
             self._step_seconds += time.perf_counter() - self._resumed_at
         self.steps += count
-        was_read = self.sampler.sample(self.steps, force=self.look_is_due)
-        # A surge, or the trough that a snapshot waits for, brings the next look forward.
-        if was_read and (self._surge.has_begun(self.steps) | self._schedule.has_reached_trough()):
-            self._look_at = self.steps
+        if self.search.is_tracing(self.steps) and is_safe():
+            before = self._traced(self.steps - count)
+            self.search.trace(self.steps)
+            self.has_news |= self._traced(self.steps) != before
+        was_read = self.sampler.sample(self.steps, force=self.steps >= self._judge_at)
+        if was_read and (self._has_become_steep() or self.search.is_at_trough):
+            self._judge_at = self.steps
         self._resumed_at = time.perf_counter()
         return was_read
 
+    def _traced(self, step: int) -> object:
+        search = self.search
+        return search.awaits_line(step), search.observer.lines_found, search.is_done
+
     @property
-    def look_is_due(self) -> bool:
-        return self.steps >= self._look_at
+    def needs_the_job(self) -> bool:
+        """Whether there is work that only a thread of the job's can do."""
+        return self._search_is_owed or self.search.is_tracing(self.steps)
 
-    def look(self, *, search: bool = True, hurry: bool = False) -> Decision:
-        """Judge the traces and, while they rise, take the search further.
+    @property
+    def is_due(self) -> bool:
+        return self.steps >= self._judge_at or (self._search_is_owed and is_safe())
 
-        With `hurry` there are few steps to come, so the search waits for nothing.
-        """
+    def judge(self, *, search: bool = True, hurry: bool = False) -> Decision:
+        """Judge the traces and, while they rise, take the search further."""
         self.sampler.sample(self.steps, force=True)
-        later = (step for step in _EARLY_LOOKS if step > self.steps)
-        self._look_at = next(later, round(self.steps * _LOOKS_APART))
-        if search:
-            self._schedule.go_on(self.steps, self._finding(), hurry=hurry)
-        decision = self._confirmed(self.decide())
-        if self._surge.since and not decision.provisional and not decision.is_excused:
-            soon = self.steps + max(2, (self.steps - self._surge.since) // 4)
-            self._look_at = min(self._look_at, soon)
+        later = (step for step in limits.JUDGED_AT if step > self.steps)
+        self._judge_at = next(later, round(self.steps * limits.JUDGED_APART))
+        self._search_is_owed = search and not is_safe()
+        if search and not self._search_is_owed:
+            self.search.go_on(self.steps, self._finding(), hurry=hurry)
+        decision = self.confirmed(self.decide())
+        if self._steep_since and not decision.provisional and not decision.is_expected:
+            soon = self.steps + max(2, (self.steps - self._steep_since) // 4)
+            self._judge_at = min(self._judge_at, soon)
         self._resumed_at = time.perf_counter()
         return decision
+
+    def _has_become_steep(self) -> bool:
+        lasted = max((climb.lasted for climb in self._climbs().values()), default=0)
+        is_new = bool(lasted) and not self._steep_since
+        self._steep_since = max(self.steps - lasted, 1) if lasted else 0
+        return is_new
+
+    def _climbs(self, *, has_failed: bool = False) -> dict[str, Growth]:
+        """Steep growth in the last few readings, which cannot wait for the whole trace."""
+        recent = {name: self.sampler.recent(name) for name in self.sampler.latest}
+        known: Mapping[str, Growth] = self._judged[1].growths if self._judged else {}
+        found = {}
+        for name, climb in steep_climbs(recent, has_failed=has_failed).items():
+            since = self._steep_since or self.steps
+            climb = replace(climb, lasted=max(climb.lasted, self.steps - since))
+            in_a_cycle = (
+                name in known and climb.gained <= limits.ABOVE_A_CYCLE * known[name].cycle.height
+            )
+            if (climb.per_step or 0) > self._allow and (has_failed or not in_a_cycle):
+                found[name] = climb
+        return found
 
     def _finding(self, *, has_failed: bool = False) -> Finding:
         if self._judged is None or self._judged[0] != self.steps:
             traces = self.sampler.traces()
             self._judged = self.steps, judge_process(traces, self._allow, self._epoch)
-            self._surge.teeth = {n: it.cycle.height for n, it in self._judged[1].growths.items()}
         finding = self._judged[1]
-        for meter, climb in self._surge.climbs(self.steps, has_failed=has_failed).items():
+        for meter, climb in self._climbs(has_failed=has_failed).items():
             so_far = finding.growing.get(meter, 0)
-            if meter in finding.limits and so_far < (climb.per_step or 0) / 2:
+            if meter in finding.limits and so_far < (climb.per_step or 0) / limits.ONE_JUMP:
                 finding = finding.with_growth(meter, climb)
         return finding
 
     def decide(self, ending: Ending = "running", *, least_steps: int = 0) -> Decision:
         """`least_steps` is what either verdict takes, beyond the judge's own needs."""
-        has_failed = ending == "out_of_memory"
+        has_failed, sampler = ending == "out_of_memory", self.sampler
         finding = self._finding(has_failed=has_failed)
-        outlook = self.outlook(finding)
-        climbs = self._surge.climbs(self.steps, has_failed=has_failed).values()
+        outlook = sampler.sensors.headroom.outlook(finding.growing)
+        leak_steps = limits.RUNNING_LEAK_STEPS if ending == "running" else limits.LEAK_STEPS
+        climbs = self._climbs(has_failed=has_failed).values()
         evidence = Evidence(
             self.steps,
             ending,
-            leak_steps=max(RUNNING_LEAK_STEPS if ending == "running" else LEAK_STEPS, least_steps),
-            clean_steps=max(0 if ending == "finished" else CLEAN_STEPS, least_steps),
+            leak_steps=max(leak_steps, least_steps),
+            clean_steps=max(0 if ending == "finished" else limits.CLEAN_STEPS, least_steps),
             cause=self.search.cause(self.steps),
             garbage=self.search.collections.garbage,
             steps_left=outlook.steps if outlook else math.inf,
-            surge_steps=max((it.lasted for it in climbs), default=0),
-            set_up_bytes=RECORDER_SET_UP if "collectives" in self.sampler.latest else 0,
-            in_use=self.sampler.latest,
-            blind=self.sampler.sensors.blind,
+            steep_steps=max((climb.lasted for climb in climbs), default=0),
+            set_up_bytes=limits.RECORDER_SET_UP if "collectives" in sampler.latest else 0,
+            was_straight=self.search.was_straight,
+            in_use=sampler.latest,
+            blind=sampler.sensors.blind,
         )
         return decide(finding, evidence)
 
-    def _confirmed(self, decision: Decision) -> Decision:
+    def confirmed(self, decision: Decision) -> Decision:
         """A leak stands until it is seen to stop, however poor the later readings are."""
         if decision.verdict is not Verdict.INCONCLUSIVE:
             self._leak = decision if decision.verdict is Verdict.LEAK else None
@@ -132,21 +160,19 @@ class Monitor:
 
         No reading is taken now: the loop's variables may be gone, or a failed step's still alive.
         """
-        if self.steps and not self.search.found and self.search.is_marked:
-            self._schedule.go_on(self.steps, self._finding(), hurry=False)
-            if self.search.found and not self.search.found.holders:
-                self.search.found = None  # they may be gone, which is not the same as native
+        search = self.search
+        if self.steps and not search.found and search.is_marked and is_safe():
+            search.go_on(self.steps, self._finding())
+            if search.found and not search.found.holders:
+                search.discard()  # they may be gone, which is not the same as native
         decision = self.decide(ending)
         is_open = decision.verdict is Verdict.INCONCLUSIVE
         return self.result(self._leak if is_open and self._leak else decision, ending=ending)
 
-    def is_named(self) -> bool:
+    def is_explained(self) -> bool:
         """Whether the search has said all that it can."""
         is_elsewhere = self._judged is not None and METERS[self._judged[1].meter].in_workers
-        return self.search.is_done or bool(self.search.failure) or is_elsewhere
-
-    def outlook(self, finding: Finding) -> Outlook | None:
-        return self.sampler.sensors.headroom.outlook(finding.growing) if finding.growing else None
+        return self.search.is_done or is_elsewhere
 
     def result(
         self,
@@ -158,22 +184,28 @@ class Monitor:
         """`stopped` says why there are no more steps, and matters only without a verdict."""
         finding, sampler, search = decision.finding, self.sampler, self.search
         is_open = decision.verdict is Verdict.INCONCLUSIVE
-        rises = bool(finding.rising) and not decision.is_excused
-        found = search.found if rises else None
-        outlook = self.outlook(finding) if rises else None
-        step_seconds = self._step_seconds / max(self.steps - 1, 1)
-        return Result(
+        rises = bool(finding.rising) and not decision.is_expected
+        found, cause = search.found if rises else None, search.cause(self.steps)
+        outlook = sampler.sensors.headroom.outlook(finding.growing) if rises else None
+        step_seconds, smallest = (
+            self._step_seconds / max(self.steps - 1, 1),
+            finding.growth.smallest,
+        )
+        if decision.is_expected and cause:  # a leak could hide in what the search cannot weigh
+            smallest = max(smallest or 0, finding.bytes_per_step - cause.expected)
+        result = Result(
             verdict=decision.verdict,
             reason=f"{stopped}; {decision.reason}" if is_open and stopped else decision.reason,
             steps=self.steps,
             meter=finding.meter,
             bytes_per_step=finding.growth.per_step,
-            smallest_leak=self._smallest(decision),
+            smallest_leak=smallest,
             holders=search.holders(finding.bytes_per_step) if found else [],
+            kept_at=search.observer.unheld_lines if found else (),
             collectable_bytes=search.collections.freed,
             steps_left=outlook.steps if outlook else None,
             seconds_left=outlook.steps * step_seconds if outlook else None,
-            notes=[*search.excuses, *self.notes, *sampler.sensors.notes, *search.notes, *notes],
+            notes=[*self.notes, *sampler.sensors.notes, *search.notes, *notes],
             ending=ending,
             measured=Measured(
                 decision=decision,
@@ -184,16 +216,13 @@ class Monitor:
                 latest=dict(sampler.latest),
                 highest=dict(sampler.highest),
                 searched="" if not found else "process" if found.covers_process else "names",
-                explained=bool(found and found.cause.is_named),
+                explained=bool(found and cause and cause.is_named),
+                is_python=bool(found and found.python_blocks > 0),
                 has_garbage=search.collections.garbage is not None,
+                garbage_class=search.collections.commonest,
                 is_collectable=search.collections.frees_much,
+                collector_runs=collector_runs(),
                 runs_out=outlook.resource if outlook else "",
             ),
         )
-
-    def _smallest(self, decision: Decision) -> float | None:
-        """Beside a holder that is excused, a leak could hide in what the search cannot weigh."""
-        finding, cause = decision.finding, self.search.cause(self.steps)
-        if not (decision.is_excused and cause):
-            return finding.growth.smallest
-        return max(finding.growth.smallest or 0, finding.bytes_per_step - cause.excused)
+        return scrubbed(result)

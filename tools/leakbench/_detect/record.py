@@ -2,12 +2,12 @@
 
 import functools
 import platform
-import re
 import sys
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+from .._holders import SourceLine
 from .._judge.status import judge_status
 from .._judge.verdict import Verdict
 from .._meters import heap
@@ -18,11 +18,12 @@ from .._records.build import (
     add_resident,
     holder_record,
     judged_variant,
+    line_records,
     new_record,
     zero_of,
 )
 from .._records.environment import machine_environment
-from .._records.privacy import scrub_records
+from .._records.privacy import scrub_records, scrubber, without_arguments
 from .._records.record import HoldingRecord, Record, VariantRecord, set_figure, unmeasured_variant
 from .._records.store import file_prefix
 from .._scenario.settings import Settings
@@ -31,8 +32,9 @@ from . import wording
 from .answer import Answer, Measured
 from .garbage import collected_meter
 
+AnAnswer = TypeVar("AnAnswer", bound=Answer)
+
 _UNMEASURED = "it is not measured in a process of the user's"
-_KEY = re.compile(r"""\[(['"]).*?\1\]""")
 _machine = functools.cache(machine_environment)
 
 
@@ -49,33 +51,35 @@ def make_record(answer: Answer, file: str | None = None, **values: Any) -> Recor
         status=judge_status({"observed": answer.verdict}),
         reason=answer.reason or None,
         summary=wording.headline(answer),
-        fix=f"If it is like {like.scenario}: {like.fix}" if like else "",
+        fix=f"If it is like {like.name}: {like.facts.fix}" if like else "",
         settings=Settings(size="", steps=answer.steps, seed=0, values=values, given={}, capped={}),
         environment=environment(backend),
         baseline="the process after the first step",
-        notes=list(map(_without_arguments, wording.notes(answer))),
+        notes=list(map(without_arguments, wording.notes(answer))),
         variants={"observed": _variant(answer)},
         ending=answer.ending,
     )
     return scrub_records([record])[0]
 
 
+def scrubbed(answer: AnAnswer) -> AnAnswer:
+    """For whoever prints a holder, or the `repr`, as pytest does."""
+    clean = scrubber()
+
+    def lines(kept_at: tuple[SourceLine, ...]) -> tuple[SourceLine, ...]:
+        return tuple(replace(line, text=clean(line.text, True)) for line in kept_at)
+
+    holders = [
+        replace(holder, path=clean(holder.path, True), kept_at=lines(holder.kept_at), owner="")
+        for holder in answer.holders
+    ]
+    notes = [clean(note, False) for note in answer.notes]
+    return replace(answer, holders=holders, kept_at=lines(answer.kept_at), notes=notes)
+
+
 def prepare_records() -> None:
     """Do now what only the first record does, so that the meters of a running job never see it."""
     file_prefix(make_record(Answer(Verdict.INCONCLUSIVE, "", 0))["scenario"])
-
-
-def _without_arguments(text: str) -> str:
-    """A path shows dict keys, and a script may have made one from its arguments."""
-    parts = {part for argument in sys.argv[1:] for part in (argument, argument.partition("=")[2])}
-    given = [part for part in parts if len(part) > 3]
-
-    def hide(key: re.Match[str]) -> str:
-        name = key[0][2:-2].rstrip(".…")
-        is_given = any(part[:8] in name or (len(name) > 3 and name in part) for part in given)
-        return "[<argument>]" if is_given else key[0]
-
-    return _KEY.sub(hide, text)
 
 
 def environment(backend: str) -> dict[str, Any]:
@@ -97,7 +101,7 @@ def _variant(answer: Answer) -> VariantRecord:
     variant["lines"] = [asdict(it) | {"file": Path(it.file).name} for it in answer.lines]
     if answer.holdings:
         variant["holdings"] = [
-            HoldingRecord(path=_without_arguments(it.path), bytes=it.bytes, device=it.device)
+            HoldingRecord(path=without_arguments(it.path), bytes=it.bytes, device=it.device)
             for it in answer.holdings
         ]
     return variant
@@ -126,11 +130,10 @@ def _judged(answer: Answer, measured: Measured) -> VariantRecord:
     # An empty list says that the whole process was searched.
     if answer.holders or measured.searched == "process":
         variant["holders"] = [
-            holder_record(
-                replace(it, path=_without_arguments(it.path), gain=_without_arguments(it.gain))
-            )
-            for it in answer.holders
+            holder_record(replace(it, path=without_arguments(it.path))) for it in answer.holders
         ]
+    if answer.kept_at:
+        variant["kept_at"] = line_records(answer.kept_at)
     if answer.collectable_bytes is None:
         reason = "a collection is tried only on growth that the user's names do not hold"
         variant["skipped"]["collectable_bytes"] = reason

@@ -5,16 +5,16 @@ import time
 from array import array
 
 from .._base.units import KIB
-from .._judge.limits import SURGE_PER_STEP
+from .._judge.limits import STEEP_PER_STEP
 from .._meters.pacing import Pace, Pacer
 from .._meters.trace import Recorder, Trace
 from .._meters.workers import SECONDS_TO_ANSWER
 from .sensors import Readings, Sensors
 
 _CAPACITY = 1024
-_RECENT = 25  # the readings that `surges` looks at
+_RECENT = 25  # the readings that `steep_climbs` looks at
 _FALL = 16 * KIB  # less than this is one step's small change
-_GLANCE_OVERDRAFT = 0.05  # seconds: enough for every step of the first few epochs
+_QUICK_OVERDRAFT = 0.05  # seconds: enough for every step of the first few epochs
 
 
 class _Track:
@@ -47,16 +47,16 @@ class Sampler:
         self._tracks: dict[str, _Track] = {}
         self._pacer = Pacer(pace, gap=12)
         self._worker_pacer = Pacer(Pace(pace.share / 2, 3 * pace.overdraft), gap=18)
-        self._glance_share = pace.share / 2
-        self._glance_from = time.perf_counter() - _GLANCE_OVERDRAFT / self._glance_share
-        self._read_at = self._glanced = self._glanced_when_read = self._highest_glance = 0
+        self._quick_share = pace.share / 2
+        self._quick_from = time.perf_counter() - _QUICK_OVERDRAFT / self._quick_share
+        self._read_at = self._quick = self._quick_when_read = self._highest_quick = 0
 
     def sample(self, step: int, *, force: bool = False) -> bool:
         """Take a reading if one is due, and say whether it was."""
         if step == self._read_at:
             return False
         started = time.perf_counter()
-        is_news = self._glance(started)
+        is_news = self._shows_news(started)
         if not (self._pacer.is_due(step, started) or is_news or force):
             return False
         # Costs are in processor time: a wait for the scheduler is no reason to read less.
@@ -72,23 +72,23 @@ class Sampler:
         self._pacer.spend(step, 0 if "workers" in readings else seconds)
         return True
 
-    def _glance(self, now: float) -> bool:
-        """Whether the cheapest meter shows a trough or a surge, which must not go unread."""
-        if now < self._glance_from:
+    def _shows_news(self, now: float) -> bool:
+        """Whether the cheapest meter shows a trough or a steep rise, which must not go unread."""
+        if now < self._quick_from:
             return False
         cpu_started = time.thread_time()
-        before, self._glanced = self._glanced, self.sensors.glance()
-        self._glance_from += (time.thread_time() - cpu_started) / self._glance_share
-        has_fallen = self._glanced < min(before, self._glanced_when_read) - _FALL
-        return has_fallen or self._glanced > self._highest_glance + SURGE_PER_STEP / 2
+        before, self._quick = self._quick, self.sensors.read_quickly()
+        self._quick_from += (time.thread_time() - cpu_started) / self._quick_share
+        has_fallen = self._quick < min(before, self._quick_when_read) - _FALL
+        return has_fallen or self._quick > self._highest_quick + STEEP_PER_STEP / 2
 
     def _store(self, step: int, readings: Readings) -> None:
-        self._read_at, self._glanced_when_read = step, self._glanced
-        self._highest_glance = max(self._highest_glance, self._glanced)
+        self._read_at, self._quick_when_read = step, self._quick
+        self._highest_quick = max(self._highest_quick, self._quick)
         self.latest.update(readings)
         self.sensors.headroom.follow_gpus(step)
         if new := [name for name in readings if name not in self._tracks]:
-            with self.sensors.aside():
+            with self.sensors.exclude_own_memory():
                 for name in new:
                     self._tracks[name] = _Track(name, self.latest)
                     self.baseline[name] = self.highest[name] = readings[name]

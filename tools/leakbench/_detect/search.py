@@ -1,204 +1,356 @@
-"""The search for holders, spread over a loop's steps: snapshots, and what grew between them."""
+"""When to take a loop's snapshots, to try a collection and to trace; and what they have shown."""
 
+import enum
+import logging
+import math
+import sys
+import traceback
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from .._holders import Holder, Searcher, Snapshot
-from .._holders.cause import cause_of, is_excused
+from .._base.interrupts import reraise_if_from_handler
+from .._holders import Holder, Observer, Searcher
+from .._holders.cause import cause_of, is_expected, shortlist
+from .._holders.levels import Level
+from .._holders.observe import LEVEL_STEPS, Tracing
+from .._judge import limits
 from .._judge.evidence import Cause
 from .._judge.growth import Growth
 from .._judge.verdict import Finding
+from .._meters.table import METERS
+from .._records.privacy import scrub
 from .garbage import Collections, collector_runs
-from .sensors import Sensors
+from .sampler import Sampler
 
 Roots = Callable[[], Mapping[str, object]]
+_MOST_HOLDERS = 10
+
+
+class Stage(enum.Enum):
+    NAMES = "comparing what the user's names reach"
+    PROCESS = "comparing the whole process"
+    DONE = "more snapshots would add nothing, until the growth changes"
+    FAILED = "the verdict stands without a holder"
 
 
 @dataclass(frozen=True)
-class _Base:
-    """When the snapshot was taken that the next one is compared with, and the reading then."""
+class _Baseline:
+    """The readings at the snapshot that the next one is compared with."""
 
     step: int
     level: int
+    python_bytes: int
+    python_blocks: int
 
 
 @dataclass(frozen=True)
 class Found:
     holders: list[Holder]
-    cause: Cause
     covers_process: bool  # and not only the user's names
     step: int
     rate: float  # the growth that the holders were to explain
     cycle: int
-
-    def is_outdated(self, step: int, rate: float) -> bool:
-        """Whether what grows now may be something else. An excuse is held to more."""
-        if self.cause.excuses and not self.cause.open_ended:
-            return step >= 2 * self.step or not 0.7 * self.rate <= rate <= 1.1 * self.rate
-        if self.covers_process:  # which is too slow to repeat for no reason
-            return step >= 2 * self.step and not 0.7 * self.rate <= rate <= 4 * self.rate
-        return step >= (4 if rate >= 0.7 * self.rate else 2) * self.step
-
-    def is_fading(self, step: int, rate: float) -> bool:
-        """Whether a buffer has just filled, and the judged steps still hold the end of its rise."""
-        if not self.cause.steps_to_fill or self.cause.open_ended:
-            return False
-        full_at = self.step + self.cause.steps_to_fill
-        return full_at < step < (2 if rate < 0.95 * self.rate else 1.15) * full_at
-
-    def is_spoilt(self, step: int, growth: Growth) -> bool:
-        """Whether its snapshot is no base for another: a buffer has filled, or a tooth fallen."""
-        has_filled = 0 < self.cause.steps_to_fill < step - self.step
-        return has_filled or growth.cycle.length > 2 * self.cycle + self.step / 8
-
-
-def _gained(growth: Growth) -> float:
-    return (growth.per_step or 0) * growth.lasted
-
-
-def _has_risen_since(base: _Base, growth: Growth) -> bool:
-    return growth.last_rise is None or growth.last_rise.end > base.step
+    python_blocks: float  # gained a step, if Python's small objects are most of the growth
 
 
 class Search:
-    def __init__(self, sensors: Sensors, roots: Roots, exempt: Sequence[str]) -> None:
+    """Only for a thread of the job's, at a moment that is safe."""
+
+    def __init__(
+        self, sampler: Sampler, roots: Roots, ignore: Sequence[str], *, collects_unasked: bool
+    ) -> None:
+        self.stage = Stage.NAMES
         self.found: Found | None = None
-        self.is_done = False  # more snapshots would add nothing
-        self.failure = ""
-        self.excuses: Sequence[str] = ()  # of the last holders found, which hold once they are full
-        self.collections = Collections(sensors)
-        self._sensors, self._roots, self._exempt = sensors, roots, exempt
+        self.collections = Collections(sampler.sensors)
+        self.was_straight = False  # the growth, before it was traced
+        self._sampler, self._roots, self._ignore = sampler, roots, ignore
+        self._collects_unasked = collects_unasked
         self._searcher = Searcher()
-        self._base: _Base | None = None
-        # Made and freed only where the meters look aside, so nothing else may refer to it.
-        self._before: Snapshot | None = None
-        self._whole_process = False
+        self.observer = Observer(self._searcher, roots, sampler.sensors.exclude_own_memory)
+        self._baseline: _Baseline | None = None
+        self._expected: Sequence[str] = ()  # these notes hold once the holders are full, too
+        self._failure = ""
+        # A meter, the fall that marks its trough, and the step until which a snapshot awaits one.
+        self._awaited: tuple[str, float, int] | None = None
+        self._tracing: Tracing | None = None
+        self._trace_from = self._traced_to = 0
 
     @property
     def notes(self) -> list[str]:
-        failure = self.failure and f"The search for a holder failed with {self.failure}."
-        return [note for note in (failure, self._searcher.cut_short) if note]
+        no_line = "There is no line, since a debugger or a coverage tool was tracing the job."
+        notes = [*self._expected, self._failure, self._searcher.cut_short]
+        return list(filter(None, [*notes, no_line if self.observer.stood_aside else ""]))
 
     def cause(self, step: int) -> Cause | None:
         if not self.found:
             return None
-        to_fill = max(self.found.cause.steps_to_fill - (step - self.found.step), 0)
-        return replace(self.found.cause, steps_to_fill=to_fill)
+        cause = cause_of(self._holders(), self.found.rate, self._ignore)
+        since = step - self.found.step
+        to_fill, to_limit = max(cause.steps_to_fill - since, 0), cause.steps_to_limit - since
+        return replace(cause, steps_to_fill=to_fill, steps_to_limit=to_limit)
 
     def holders(self, bytes_per_step: float) -> list[Holder]:
-        """Those without an excuse first. Together they gain no more than the meters saw."""
-        holders = self.found.holders if self.found else []
-        seen = sum(it.bytes_per_step or 0 for it in holders)
-        if seen > bytes_per_step > 0:
-            holders = [it.scaled(bytes_per_step / seen) for it in holders]
-        return sorted(holders, key=lambda it: is_excused(it, self._exempt))
+        """Together they gain no more than the meters saw."""
+        holders = self._holders()[:_MOST_HOLDERS]
+        seen = sum(holder.bytes_per_step or 0 for holder in holders)
+        share = bytes_per_step / seen if seen > bytes_per_step > 0 else 1
+        return [replace(holder, bytes=holder.bytes * share) for holder in holders]
 
-    def is_due(self, step: int, finding: Finding, meter: str, *, is_sure: bool) -> bool:
-        """Until growth `is_sure`, the user's names are searched once, and nothing else."""
-        growth, found = finding.growths[meter], self.found
-        if self.is_done and found and growth.trend == "growing":
-            rate = finding.bytes_per_step
-            if found.is_fading(step, rate):
-                return False
-            if found.is_spoilt(step, growth):
-                self._drop_base()
-                self.is_done = False
-            elif not self._searcher.cut_short:  # a search that is out of budget would find less
-                self.is_done = not found.is_outdated(step, rate)
-        return not (self.is_done or self.failure) and (is_sure or found is None)
+    def _holders(self) -> list[Holder]:
+        if not self.found:
+            return []
+        holders = [*self.observer.lost, *self.found.holders]
+        return list(map(self.observer.completed, shortlist(holders, self.found.rate, self._ignore)))
 
-    def advance(
-        self, step: int, finding: Finding, meter: str, level: int, *, is_sure: bool
-    ) -> None:
-        """Compare with the last snapshot, once there is a gain since then to account for."""
-        base, growth = self._base, finding.growths[meter]
-        if base is None or level < base.level:
-            return self.mark(step, level)
-        in_jumps = growth.rhythm or growth.trend == "unclear"
-        if level == base.level or (in_jumps and not _has_risen_since(base, growth)):
-            return None
-        rate = finding.bytes_per_step
-        found = self._compare(base, step, meter, level, growth, rate)
-        if found is None:
-            return None
-        seen = sum(it.most_bytes_per_step for it in found.holders)
-        is_whole = max(seen, found.cause.excused_at_most) >= 0.75 * rate
-        if found.covers_process or (found.cause.is_named and is_whole):
-            return self._finish(meter, growth)
-        if not is_sure:
-            return None
-        had_garbage = self.collections.garbage is not None
-        self.collect(step, meter, growth)
-        if self.collections.garbage and not had_garbage:
-            return self._drop_base()  # the next collection shows whether there is more to it
-        if found.cause.is_named and not found.cause.excuses:
-            return self._finish(meter, growth)
-        self._whole_process = True
-        return self.mark(step, level)
-
-    def collect(self, step: int, meter: str, growth: Growth) -> None:
-        self.collections.collect(step, meter, _gained(growth))
-
-    def mark(self, step: int, level: int) -> None:
-        """Take the snapshot that later growth is compared with."""
-        with self._sensors.aside():
-            self._before = None
-            self._before = self._snapshot()
-            self._base = _Base(step, level) if self._before else None
+    @property
+    def is_at_trough(self) -> bool:
+        """Whether the last reading is the one that a snapshot waits for."""
+        if not self._awaited:
+            return False
+        meter, fall, _ = self._awaited
+        before, now = self._sampler.recent(meter)["values"][-2:]
+        return before - now >= fall
 
     @property
     def is_marked(self) -> bool:
-        return self._base is not None
+        return self._baseline is not None
 
-    def rest(self, rose_at: int, level: float) -> None:
-        """Nothing grows now. A snapshot since the last rise will show the next one."""
-        base = self._base
-        if base and (base.step < rose_at or self._whole_process or base.level > level):
-            self._drop_base()
-        self.found, self.is_done, self._whole_process = None, False, False
+    def go_on(self, step: int, finding: Finding, *, hurry: bool = False) -> None:
+        """With `hurry` there are few steps to come, so the search waits for nothing."""
+        if self.stage is not Stage.FAILED:
+            self._attempt(lambda: self._go_on(step, finding, hurry))
+
+    def _attempt(self, action: Callable[[], object]) -> None:
+        try:
+            action()
+        except Exception as error:
+            reraise_if_from_handler(error)
+            self.stage, self._tracing = Stage.FAILED, None
+            self._failure = f"The search failed with {type(error).__name__}; the logger has more."
+            log_failure()
+
+    def _go_on(self, step: int, finding: Finding, hurry: bool) -> None:
+        collections, levels = self.collections, dict(self._sampler.latest)
+        if (garbage := collections.garbage) and not garbage.may_not_fit:
+            is_flat = garbage.beneath(finding).growths[garbage.meter].trend == "flat"
+            if (is_flat and not finding.rising) or not collections.is_due(step, hurry=hurry):
+                return
+            collections.collect(step, garbage.meter, finding.growths[garbage.meter].gained)
+        if (garbage := collections.garbage) and not garbage.may_not_fit:
+            finding = garbage.beneath(finding)
+            levels[garbage.meter] = garbage.after_collections[-1][1]
+        # The search cannot reach into other processes.
+        here = [name for name in finding.rising if not METERS[name].in_workers]
+        if here:
+            meter = finding.meter if finding.meter in here else here[0]
+            self._follow(step, finding, meter, levels[meter], hurry)
+        elif not finding.rising:
+            self._rest(step, finding, levels)
+
+    def _follow(self, step: int, finding: Finding, meter: str, level: int, hurry: bool) -> None:
+        """Until the growth is sure, the user's names are searched once, and nothing else."""
+        growth, rate = finding.growths[meter], finding.bytes_per_step
+        is_clear = finding.rising[meter] > limits.CLEAR_OVER_SMALLEST * (growth.smallest or 0)
+        is_due = hurry or rate >= limits.STEEP_PER_STEP or step >= limits.WIDEN_FROM
+        is_sure = (growth.trend == "growing" or is_clear) and is_due
+        if self.stage is Stage.DONE and growth.trend == "growing":
+            self._reopen(step, growth, rate)
+        if self.stage is Stage.DONE or not (is_sure or step >= limits.SEARCH_FROM):
+            return
+        if self.found and not is_sure:
+            return
+        if not self.is_at_trough and self._awaits_trough(step, meter, growth):
+            # Garbage has no trough for as long as the collector stays away, so ask it now.
+            if is_sure and self.collections.is_due(step):
+                self.collections.collect(step, meter, growth.gained)
+            return
+        self._awaited, baseline = None, self._baseline
+        if baseline is None or level < baseline.level:
+            self._mark(step, level)
+        elif level > baseline.level and _has_risen_since(baseline.step, growth):
+            found = self._compare(baseline, step, meter, level, growth, rate)
+            self._choose_stage(found, meter, level, growth, is_sure=is_sure)
+            self._plan_tracing(found, meter, growth)
+        if self.stage in (Stage.NAMES, Stage.PROCESS):
+            self._awaits_trough(step, meter, growth)
+
+    def _reopen(self, step: int, growth: Growth, rate: float) -> None:
+        """Search again if what grows now may be something else."""
+        assert self.found
+        found, cause = self.found, cause_of(self._holders(), self.found.rate, self._ignore)
+        full_at = found.step + cause.steps_to_fill if cause.steps_to_fill else math.inf
+        is_slower, is_doubled = rate < limits.SLOWER * found.rate, step >= 2 * found.step
+        # A buffer has just filled, and the judged steps still hold the end of its rise.
+        fading = limits.FADES_FOR if rate < found.rate / limits.STRAIGHT else limits.JUDGED_APART
+        if full_at < step < fading * full_at and not cause.unexpected:
+            return
+        is_longer = growth.cycle.length > 2 * found.cycle + limits.SHARE_TO_STOP * found.step
+        if step > full_at or is_longer:  # the baseline snapshot is stale
+            self._forget()
+            is_outdated = True
+        elif cause.notes and not cause.unexpected:  # it could hide a leak, so recheck sooner
+            is_outdated = is_doubled or is_slower or rate > limits.RATE_ERROR * found.rate
+        elif found.covers_process:  # which is too slow to repeat for no reason
+            is_outdated = is_doubled and (is_slower or rate > limits.FASTER * found.rate)
+        else:
+            is_outdated = is_doubled if is_slower else step >= limits.FASTER * found.step
+        if is_outdated:
+            self.stage = Stage.PROCESS if found.covers_process else Stage.NAMES
+
+    def _awaits_trough(self, step: int, meter: str, growth: Growth) -> bool:
+        """Snapshot at a cycle's low point, or its temporary memory looks like the leak."""
+        cycle = growth.cycle
+        if cycle.height <= limits.SMALL_CYCLE * (growth.per_step or 0) * step:
+            return False
+        fall = limits.END_OF_VALLEY * cycle.height
+        self._awaited = self._awaited or (meter, fall, step + 2 * cycle.length)
+        return step < self._awaited[2]
+
+    def _rest(self, step: int, finding: Finding, levels: dict[str, int]) -> None:
+        """Nothing grows now. A snapshot after one jump gives a second one its holder."""
+        jumps = {
+            name: rise
+            for name, growth in finding.growths.items()
+            if (rise := growth.last_rise)
+            and rise.size > max(finding.limits[name].per_step * rise.end, growth.cycle.height / 2)
+            and not METERS[name].in_workers
+        }
+        meter = next(iter(jumps), finding.meter)
+        rise, baseline = jumps.get(meter), self._baseline
+        if baseline and (
+            (rise and baseline.step < rise.end)
+            or self._searcher.whole_process
+            or baseline.level > levels[meter] + finding.limits[meter].noise
+        ):
+            self._forget()
+        self.stop_tracing()
+        self.stage, self.found, self._awaited, self.was_straight = Stage.NAMES, None, None, False
+        is_jump = (
+            rise and rise.start >= limits.SEARCH_FROM and rise.end - rise.start < rise.start / 2
+        )
+        if is_jump and not self._baseline:
+            self._mark(step, levels[meter])
+
+    def _now(self, step: int, level: int) -> _Baseline:
+        blocks = self._sampler.latest.get("python_blocks", 0)
+        return _Baseline(step, level, self._sampler.sensors.python_bytes, blocks)
+
+    def _mark(self, step: int, level: int) -> None:
+        self._baseline = None
+        with self._sampler.sensors.exclude_own_memory():
+            self._searcher.mark(self._roots(), whole_process=self.stage is Stage.PROCESS)
+        self._baseline = self._now(step, level)
+
+    def _forget(self) -> None:
+        if self._baseline:
+            self._baseline = None
+            with self._sampler.sensors.exclude_own_memory():
+                self._searcher.forget()
 
     def _compare(
-        self, base: _Base, step: int, meter: str, level: int, growth: Growth, rate: float
-    ) -> Found | None:
-        if self._whole_process:  # or garbage would be taken for the holder
-            self.collect(step, meter, growth)
-        steps = step - base.step
-        if growth.rhythm or growth.trend == "unclear":
-            # Snapshots fall anywhere between jumps, so go by the steps that such a gain takes.
-            steps = max(round((level - base.level) / (growth.per_step or 1)), 1)
-        with self._sensors.aside():
-            after = self._snapshot()
-            if after is None or self._before is None:
-                return None
-            holders = self._searcher.holders(self._before, after, steps)
-            sizes = (it.most_bytes_per_step for it in holders if not is_excused(it, self._exempt))
-            distraction = max(sizes, default=0) / 100
-            holders = [
-                it
-                for it in holders
-                if it.most_bytes_per_step >= (rate / 100 if it.bound else distraction)
-            ]
-            cause = cause_of(holders, rate, self._exempt)
-            self.found = Found(holders, cause, self._whole_process, step, rate, growth.cycle.length)
-            self.excuses = cause.excuses
-            self._base, self._before = _Base(step, level), after
+        self, before: _Baseline, step: int, meter: str, level: int, growth: Growth, rate: float
+    ) -> Found:
+        covers_process, steps = self.stage is Stage.PROCESS, step - before.step
+        if covers_process:  # or garbage would be taken for the holder
+            self.collections.collect(step, meter, growth.gained)
+        if _comes_in_jumps(growth):  # snapshots fall anywhere between them, so go by the gain
+            steps = round((level - before.level) / (growth.per_step or 1))
+        steps, now = max(steps, 1), self._now(step, level)
+        is_python = meter == "heap" and now.python_bytes - before.python_bytes > rate * steps / 2
+        blocks = (now.python_blocks - before.python_blocks) / steps if is_python else 0
+        with self._sampler.sensors.exclude_own_memory():
+            holders = shortlist(self._searcher.compare(self._roots(), steps), rate, self._ignore)
+            self._baseline = now
+            self.found = Found(holders, covers_process, step, rate, growth.cycle.length, blocks)
+            self._expected = cause_of(holders, rate, self._ignore).notes
         return self.found
 
-    def _snapshot(self) -> Snapshot | None:
+    def _choose_stage(
+        self, found: Found, meter: str, level: int, growth: Growth, *, is_sure: bool
+    ) -> None:
+        collections, cause = self.collections, cause_of(found.holders, found.rate, self._ignore)
+        seen = max(sum(it.most_bytes_per_step for it in found.holders), cause.expected_at_most)
+        if found.covers_process:
+            self.stage = Stage.DONE
+            self._forget()
+            if self._collects_unasked and not collector_runs():
+                collections.ask(meter, growth.gained)
+        elif cause.is_named and seen >= (1 - limits.UNEXPLAINED_SHARE) * found.rate:
+            self.stage = Stage.DONE
+        elif is_sure:
+            had_garbage = collections.garbage is not None
+            collections.collect(found.step, meter, growth.gained)
+            if collections.garbage and not had_garbage:
+                self._forget()  # the next collection shows whether there is more to it
+            elif cause.is_named and not cause.notes:
+                self.stage = Stage.DONE
+            else:
+                self.stage = Stage.PROCESS
+                self._mark(found.step, level)
+
+    def _plan_tracing(self, found: Found, meter: str, growth: Growth) -> None:
+        """Growth that comes in jumps is traced from shortly before the next."""
+        holders = [it for it in found.holders if not is_expected(it, self._ignore)]
+        is_named = cause_of(found.holders, found.rate, self._ignore).is_named
+        level = None
+        if self.stage is Stage.DONE and (holders or not is_named):
+            level = Level.of(meter, growth.per_step or 0)
+            if found.python_blocks > 0:
+                level = Level(sys.getallocatedblocks, found.python_blocks)
+        every, rise = round(growth.rhythm.every) if growth.rhythm else 0, growth.last_rise
+        start = rise.start + round(limits.TRACE_FROM * every) if rise and every else 0
+        self.stop_tracing()
+        self._tracing = self.observer.trace(holders, level, is_named=is_named, every=every)
+        self._trace_from, self._traced_to = max(start, found.step), 0
+        self.was_straight = growth.is_straight
+        self.trace(found.step)
+
+    def trace(self, step: int) -> None:
+        """Call after each step while `is_tracing`."""
+        if (tracing := self._tracing) and step >= self._trace_from and step > self._traced_to:
+            steps, self._traced_to = step - self._traced_to if self._traced_to else 0, step
+            self._trace_from = self._trace_from if steps else step
+            self._attempt(lambda: self._resume(tracing, steps))
+
+    def _resume(self, tracing: Tracing, steps: int) -> None:
         try:
-            return self._searcher.snapshot(self._roots(), whole_process=self._whole_process)
-        except Exception as error:  # the verdict stands without a holder
-            self.failure = type(error).__name__
-            return None
+            tracing.send(steps) if steps else next(tracing)
+        except StopIteration:
+            self._tracing = None
 
-    def _finish(self, meter: str, growth: Growth) -> None:
-        self.is_done = True
-        if self._whole_process:
-            self._drop_base()
-        if self._whole_process and not collector_runs():
-            self.collections.ask(meter, _gained(growth))
+    def is_tracing(self, step: int) -> bool:
+        return self._tracing is not None and step >= self._trace_from
 
-    def _drop_base(self) -> None:
-        if self._base:
-            with self._sensors.aside():
-                self._base = self._before = None
+    def awaits_line(self, step: int) -> bool:
+        """Whether a line should come within a few steps."""
+        is_soon = self.is_tracing(step) and step <= self._trace_from + LEVEL_STEPS
+        return is_soon and not any(holder.kept_at for holder in self._holders()[:1])
+
+    @property
+    def is_done(self) -> bool:
+        return self.stage in (Stage.DONE, Stage.FAILED) and self._tracing is None
+
+    def discard(self) -> None:
+        self.stage, self.found = Stage.NAMES, None
+        self._forget()
+
+    def stop_tracing(self) -> None:
+        tracing, self._tracing = self._tracing, None
+        if tracing:
+            tracing.close()
+
+
+def _comes_in_jumps(growth: Growth) -> bool:
+    return bool(growth.rhythm) or growth.trend == "unclear"
+
+
+def _has_risen_since(step: int, growth: Growth) -> bool:
+    return not (_comes_in_jumps(growth) and growth.last_rise and growth.last_rise.end <= step)
+
+
+def log_failure() -> None:
+    """Call in an `except`. The log gets text, since a traceback would keep the job's objects."""
+    logger = logging.getLogger("leakbench")
+    if not logger.handlers:  # or Python would print it, though the report mentions it
+        logger.addHandler(logging.NullHandler())
+    logger.warning("leakbench failed:\n%s", scrub(traceback.format_exc()))

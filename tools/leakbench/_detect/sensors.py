@@ -56,7 +56,7 @@ class Sensors:
         readings = self._panel.read(only=METERS if slow else _QUICK_METERS)
         return {name: value - self._own[name] for name, value in readings.items()}
 
-    def glance(self) -> int:
+    def read_quickly(self) -> int:
         """The bytes in use that are cheapest to read: in malloc, and on devices."""
         used = malloc.malloc_bytes() if malloc.allocator() else 0
         return used + sum(self._panel.read(only=_DEVICE_METERS).values())
@@ -66,7 +66,7 @@ class Sensors:
         return self.read(slow=True)
 
     @contextlib.contextmanager
-    def aside(self) -> Iterator[None]:
+    def exclude_own_memory(self) -> Iterator[None]:
         """Leave what is allocated or freed in this context out of all later readings."""
         before = self.read_afresh()
         python_bytes = self._python_bytes

@@ -1,6 +1,5 @@
 """A watch over a job that is not ours: it warns, keeps a record up to date, and never raises."""
 
-import contextlib
 import itertools
 import os
 import sys
@@ -9,27 +8,29 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from types import FrameType
 
 from .._base.files import make_ignored_folder
+from .._base.interrupts import reraise_if_from_handler, suppress
 from .._base.ranks import current_rank
-from .._base.text import plain
-from .._holders import largest_holdings, roots_of
+from .._base.text import plain, write_to_stderr
+from .._holders import largest_holdings, roots_of, tracing
+from .._holders.moments import is_safe
 from .._holders.origin import is_own_file
 from .._holders.scopes import global_variables
 from .._judge.decision import Decision
 from .._judge.ending import Ending
 from .._judge.verdict import Verdict
 from .._meters.pacing import Pace
+from .._records.privacy import scrub
 from .._records.scalars import ScalarLog
 from .._records.store import HOME, RUNS, new_run_folder, save_record
-from . import ranks, signals
+from . import ranks, termination
 from .monitor import Monitor
 from .options import DEFAULT_ALLOW
 from .out_of_memory import failing_frames, is_out_of_memory, release_memory, set_memory_aside
 from .record import make_record, prepare_records
 from .result import Result
-from .search import Roots
+from .search import Roots, log_failure
 from .sensors import Sensors
 
 # Shares of the job's time. Workers' readings and the probe for troughs each add half of the first.
@@ -74,6 +75,7 @@ class Session:
         self._number = next(_numbers)  # the same in every rank, since all run one program
         self._pid = os.getpid()
         self._lock = threading.RLock()
+        self.is_busy = False
         self._saved: Path | None = None
         self._save_at = 0.0
         self._warnings: dict[str, set[tuple[object, ...]]] = {}  # those that stand, by unit
@@ -82,7 +84,7 @@ class Session:
         set_memory_aside()
 
     def _default_folder(self) -> Path:
-        with contextlib.suppress(OSError):  # saving will say so, and the job must still run
+        with suppress(OSError):  # saving will say so, and the job must still run
             make_ignored_folder(HOME)
             if not self._rank:
                 return new_run_folder()
@@ -94,19 +96,30 @@ class Session:
 
     def guarded(self, action: Callable[[], object]) -> None:
         """All work goes through here: a fault of leakbench's ends the watch, not the job."""
-        if self.is_active:
-            signals.undisturbed(lambda: self._attempt(action))
+        # A finalizer or a signal handler that runs in the middle of our work may call a model.
+        if not self.is_active or tracing.is_paused():
+            return
+        try:
+            with tracing.paused(), self._lock:
+                self._attempt(action)
+        finally:
+            termination.end_if_signalled()
 
     def _attempt(self, action: Callable[[], object]) -> None:
-        with self._lock:
-            try:
-                if self.is_open:  # and not closed while this thread waited
-                    action()
-            except Exception as error:
-                if self.is_open and is_out_of_memory(error):
-                    return  # the job's own allocation fails next, and that needs a report
-                self.is_open = False
-                self.say(plain(f"stopped watching, after {type(error).__name__}: {error}"))
+        try:
+            self.is_busy = True
+            if self.is_open:  # and not closed while this thread waited
+                action()
+        except Exception as error:
+            reraise_if_from_handler(error)
+            if self.is_open and is_out_of_memory(error):
+                return  # the job's own allocation fails next, and that needs a report
+            self.is_open = False
+            tracing.stop_all()
+            log_failure()
+            self.say(scrub(plain(f"stopped watching, after {type(error).__name__}: {error}")))
+        finally:
+            self.is_busy = False
 
     def step(
         self,
@@ -119,11 +132,15 @@ class Session:
     ) -> None:
         """Before step `warns_from`, only growth that has taken half of the free memory warns."""
         if monitor.step(count) and logs and self.board:
-            self.board.log(monitor.steps, monitor.sampler.latest)
-        if monitor.look_is_due:
-            self._warn(monitor, monitor.look(search=searches), warns_from)
+            self.board.log(monitor.steps, monitor.sampler.latest, may_count=is_safe())
+        if monitor.is_due:
+            self._warn(monitor, monitor.judge(search=searches), warns_from)
+        elif monitor.has_news:
+            self._warn(monitor, monitor.confirmed(monitor.decide()), warns_from)
+        monitor.has_news = False
         if time.monotonic() >= self._save_at:  # for a job that is killed
             self.report("running", quietly=True)
+            termination.report_on_sigterm()
 
     def _warn(self, monitor: Monitor, decision: Decision, warns_from: int) -> None:
         """Say what is new about a leak, if anything is."""
@@ -137,7 +154,10 @@ class Session:
             is_pressing = result.steps_left is not None and result.steps_left < monitor.steps
             if monitor.steps < warns_from and not is_pressing:
                 return
-            has_line = any(holder.kept_at for holder in result.holders)
+            if monitor.search.awaits_line(monitor.steps):
+                self._save_at = 0  # in case the job does not live to see it
+                return
+            has_line = bool(result.kept_at) or any(holder.kept_at for holder in result.holders)
             news = result.verdict, bool(result.holders), has_line
             as_leak = Verdict.LEAK, *news[1:]  # another monitor may be sure of it already
             is_known = any(said & {news, as_leak} for said in self._warnings.values())
@@ -152,7 +172,7 @@ class Session:
 
     def _announce(self, monitor: Monitor, text: str) -> None:
         result = self.result("running")
-        with monitor.sampler.sensors.aside():
+        with monitor.sampler.sensors.exclude_own_memory():
             self._print(text, self._save(result))
 
     def result(self, ending: Ending) -> Result:
@@ -184,11 +204,14 @@ class Session:
         self.is_open &= was_open
 
     def _report_holdings(self, error: BaseException) -> None:
+        tracing.stop_all()
         result = self.result("out_of_memory")
         self._save(result)  # in case the search is the last straw
         try:
             result = replace(result, holdings=largest_holdings(failing_frames(error)))
         except Exception as failure:
+            reraise_if_from_handler(failure)
+            log_failure()
             note = f"The search for what holds the memory failed with {type(failure).__name__}."
             result = replace(result, notes=[*result.notes, note])
         self._print(str(result), self._save(result))
@@ -208,52 +231,35 @@ class Session:
             if earlier:
                 earlier.unlink(missing_ok=True)
         except OSError as error:
+            reraise_if_from_handler(error)
             return f"not saved: {error.strerror}: {self._folder}"
         return str(_shortest(saved))
 
     def close(self, last: Monitor | None) -> None:
         """After the last report. `last` is the monitor whose steps TensorBoard shows."""
         self.is_open = False
-        if self.board:
-            if last:
-                self.board.log(last.steps, last.sampler.latest, last=True)
-            self.board.close()
+        if self.board and last:
+            self.board.log(last.steps, last.sampler.latest, last=True, may_count=is_safe())
         rank, saved = self._rank, self._saved
         if rank and saved and (records := ranks.gather(rank, self._number, saved)):
-            _write(f"leakbench: all ranks on this machine\n{ranks.table(records)}\n")
+            write_to_stderr(f"leakbench: all ranks on this machine\n{ranks.table(records)}\n")
 
     def say(self, text: str) -> None:
-        _write(f"leakbench{f' (rank {self._rank.number})' if self._rank else ''}: {text}\n")
-
-
-def main_frame() -> FrameType | None:
-    return sys._current_frames().get(threading.main_thread().ident or 0)
+        rank = f" (rank {self._rank.number})" if self._rank else ""
+        write_to_stderr(f"leakbench{rank}: {text}\n")
 
 
 def job_roots() -> dict[str, object]:
-    """The names of the thread that steps; from a thread of ours, the main thread's."""
-    frame = _innermost_of_job(sys._getframe(1)) or _innermost_of_job(main_frame())
+    """The names of the thread that calls."""
+    frame = sys._getframe().f_back
+    while frame and is_own_file(frame.f_code.co_filename):
+        frame = frame.f_back
     if frame and (roots := roots_of(frame)):
         return roots
     return dict(global_variables(vars(sys.modules["__main__"])))  # the script has returned
 
 
-def _innermost_of_job(frame: FrameType | None) -> FrameType | None:
-    """Roots refer to their frame. One of ours would close a cycle around the job's objects."""
-    while frame and is_own_file(frame.f_code.co_filename):
-        frame = frame.f_back
-    return frame
-
-
-def _write(text: str) -> None:
-    # In one piece, so that ranks do not interleave. The job may have closed the stream, or be in
-    # the middle of writing to it when SIGTERM comes.
-    with contextlib.suppress(OSError, ValueError, AttributeError, RuntimeError):
-        sys.stderr.write(text)
-        sys.stderr.flush()
-
-
 def _shortest(path: Path) -> Path:
-    with contextlib.suppress(OSError, ValueError):
+    with suppress(OSError, ValueError):
         return path.relative_to(Path.cwd())
     return path

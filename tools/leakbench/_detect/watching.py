@@ -13,9 +13,11 @@ from typing import Any, Generic, TypeVar
 
 from .._base.errors import UsageError
 from .._base.files import check_writable
+from .._holders import tracing
+from .._holders.moments import is_recording
 from .._judge.ending import Ending
 from .._judge.verdict import Verdict
-from . import signals
+from . import termination
 from .monitor import Monitor
 from .options import (
     DEFAULT_ALLOW,
@@ -54,7 +56,8 @@ class _Loop:
         _open_loops.append(self)
 
     def step(self) -> None:
-        self.session.step(self.monitor)
+        if not is_recording():
+            self.session.step(self.monitor)
 
     def end_pass(self) -> None:
         """Short epochs must not each cost a record, nor repeat a verdict."""
@@ -82,6 +85,7 @@ class _Loop:
     def _close(self, ending: Ending) -> None:
         if self.monitor.steps:
             self._report(ending, unless=self._printed[-1:])
+        self.monitor.search.stop_tracing()
         self.session.close(self.monitor if self.monitor.steps else None)
 
 
@@ -130,23 +134,35 @@ def _place(frame: FrameType) -> tuple[CodeType, tuple[tuple[CodeType, int], ...]
 
 
 class Watch(Generic[Item]):
-    """The items of an iterable, unchanged. Each loop over it adds to the same traces."""
+    """An iterable's items and attributes, unchanged. Each loop over it adds to the same traces."""
 
     def __init__(self, iterable: Iterable[Item], history: _History, place: object) -> None:
         self._iterable, self._history, self._place = iterable, history, place
         self._loop: _Loop | None = None
 
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") or name == "_iterable":  # as copy and pickle ask
+            raise AttributeError(name)
+        return getattr(self._iterable, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("_iterable", "_history", "_place", "_loop"):
+            super().__setattr__(name, value)
+        else:
+            setattr(self._iterable, name, value)
+
     @property
     def result(self) -> Result:
         """The verdict on the steps so far; before any, on the latest loop over this iterable."""
         if loop := self._loop or self._history.latest:
-            return signals.undisturbed(lambda: loop.session.result("finished"))
+            with tracing.paused():
+                return loop.session.result("finished")
         return Result(Verdict.INCONCLUSIVE, _NO_STEP, 0, origin="watch")
 
     def __iter__(self) -> Iterator[Item]:
         global _latest
         _follow_the_job()
-        loop = self._loop = signals.undisturbed(lambda: self._history.loop_at(self._place))
+        loop = self._loop = self._history.loop_at(self._place)
         iterator = loop.unnamed["<watched iterator>"] = iter(self._iterable)
         try:
             while True:
@@ -223,7 +239,7 @@ def _forget(key: tuple[Any, ...]) -> None:
 
 
 def _follow_the_job() -> None:
-    signals.stand_guard(_on_sigterm)
+    termination.report_on_sigterm(_on_sigterm)
     _follow_endings()
 
 

@@ -1,18 +1,22 @@
 """An answer in words."""
 
+import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from .._base.errors import UsageError
 from .._base.text import plain
 from .._base.units import format_bytes
-from .._judge.limits import RESIDENT_NOTE
+from .._holders import SourceLine
+from .._judge.limits import RESIDENT_NOTE, RESIDENT_OVER_IN_USE, RISES, WARM_UP
 from .._judge.process import recorder_allowance
 from .._judge.verdict import Verdict, judge_trace
 from .._lines.table import format_lines
 from .._meters.table import METERS, Noise, label_of
+from .._records.privacy import scrubber, without_arguments
+from .._scenario.catalogue import Scenario, catalogue
 from .answer import Answer, Measured
-from .matching import Match, match
 
 Rows = Iterator[tuple[str, str]]
 
@@ -20,6 +24,8 @@ _HOLDERS_SHOWN = 3
 _SEARCHED = {
     "names": "none among your variables; libraries' own were not searched",
     "process": "no Python object that the search reached grows, so it is likely native memory",
+    "python": "small Python objects that no container has, such as strings or tuples to which an "
+    "extension has kept references",
 }
 # Each has another cure.
 _KINDS_OF_MEMORY = {
@@ -43,16 +49,20 @@ def describe(answer: Answer) -> str:
         rows += _holder_rows(answer, measured)
         rows += _growth_rows(answer, measured)
     if similar := like(answer):
-        rows.append(("like", f"{similar.scenario}: {similar.fix}"))
+        rows.append(("like", f"{similar.name}: {similar.facts.fix}"))
     rows += [("note", note) for note in notes(answer)]
-    lines = [headline(answer), *(f"  {label:<6}  {plain(text)}" for label, text in rows)]
+    lines, clean = [headline(answer)], scrubber()
+    for label, text in rows:
+        if label not in ("like", "memory", "gc"):  # which have only our own words
+            text = clean(without_arguments(text), label in ("holder", "holds", "line", "from"))
+        lines.append(f"  {label:<6}  {plain(text)}")
     if answer.lines:
-        lines += ["", format_lines(answer.lines)]
+        lines += ["", clean(format_lines(answer.lines), True)]
     return "\n".join(lines)
 
 
 def _in_units(text: str, unit: str) -> str:
-    """The judge and the search call every unit a step."""
+    """The judge calls every unit a step."""
     return re.sub(r"(?<= )step(?=s?\b)", unit, text)
 
 
@@ -84,13 +94,23 @@ def _rounded(steps: float) -> str:
     return f"{round(float(f'{steps:.2g}')):,}"
 
 
-def like(answer: Answer) -> Match | None:
+def like(answer: Answer) -> Scenario | None:
     measured = answer.measured
     if measured and _grows_like_a_shape_cache(measured):
-        return match("native-shapes", measured.backend)
+        return _match("native-shapes", measured.backend)
     if measured and measured.explained and answer.holders:
-        return match(answer.holders[0].evidence, measured.backend)
+        return _match(answer.holders[0].evidence, measured.backend)
     return None
+
+
+@functools.cache
+def _match(evidence: str, backend: str) -> Scenario | None:
+    """A scenario claims a kind of evidence only where its fix suits all that have it."""
+    try:
+        fitting = [it for it in catalogue() if it.facts.evidence == evidence]
+    except UsageError:
+        return None
+    return next((it for on in (backend, "cpu") for it in fitting if on in it.facts.backends), None)
 
 
 def _grows_like_a_shape_cache(measured: Measured) -> bool:
@@ -101,7 +121,7 @@ def _grows_like_a_shape_cache(measured: Measured) -> bool:
 
 def _failure_rows(answer: Answer) -> Rows:
     if answer.ending == "out_of_memory":
-        if answer.steps < 3:
+        if answer.steps < RISES:
             how = "too early to tell growth from the peak of one step"
         elif answer.measured and answer.measured.decision.took_the_memory:
             how = "it grew to that"
@@ -117,10 +137,10 @@ def _failure_rows(answer: Answer) -> Rows:
 def _holder_rows(answer: Answer, measured: Measured) -> Rows:
     unit = measured.unit
     for holder in answer.holders[:_HOLDERS_SHOWN]:
-        yield "holder", f"{holder.path}: {_in_units(holder.gain, unit)}"
-        for label, line in zip(("line", "from"), holder.kept_at, strict=False):
-            yield label, f"{Path(line.file).name}:{line.number}  {line.text}"
+        yield "holder", f"{holder.path}: {holder.gain_in(unit)}"
+        yield from _line_rows(holder.kept_at)
     if answer.verdict is not Verdict.LEAK and not measured.decision.provisional:
+        yield from _line_rows(answer.kept_at)
         return
     if METERS[answer.meter].in_workers:
         yield "holder", "it is in child processes; with num_workers=0 the search can name it"
@@ -128,17 +148,25 @@ def _holder_rows(answer: Answer, measured: Measured) -> Rows:
         yield "holder", "not known: the search needs more steps"
     elif measured.searched and not measured.explained and answer.meter != "resident":
         rest = "for the rest, " if answer.holders else ""
-        yield "holder", rest + _SEARCHED[measured.searched]
+        is_python = measured.is_python and measured.searched == "process"
+        yield "holder", rest + _SEARCHED["python" if is_python else measured.searched]
+    yield from _line_rows(answer.kept_at)
+    is_unrooted = any(holder.evidence == "unrooted" for holder in answer.holders[:1])
     freed = None if measured.has_garbage else answer.collectable_bytes
     if freed is not None and measured.is_collectable:
-        yield (
-            "gc",
-            f"the collector is off, and gc.collect() frees it ({format_bytes(freed)})",
-        )
+        yield "gc", f"the collector is off, and gc.collect() frees it ({format_bytes(freed)})"
     elif freed is not None:
         yield "gc", "gc.collect() does not free it"
-    elif measured.explained and answer.holders and answer.holders[0].evidence != "unrooted":
+    elif is_unrooted and not measured.collector_runs:
+        yield "gc", "the collector is off; if these are reference cycles, gc.collect() frees them"
+    elif measured.explained and answer.holders and not is_unrooted:
         yield "gc", "it is still referred to, so gc.collect() cannot free it"
+
+
+def _line_rows(lines: Sequence[SourceLine]) -> Rows:
+    for depth, line in enumerate(lines):
+        place = f"{Path(line.file).name}:{line.number}"
+        yield "from" if depth else "line", f"{place}  {line.text}".rstrip()
 
 
 def _growth_rows(answer: Answer, measured: Measured) -> Rows:
@@ -152,19 +180,14 @@ def _growth_rows(answer: Answer, measured: Measured) -> Rows:
     if answer.verdict is Verdict.CLEAN and answer.smallest_leak is not None:
         quiet = min(it.lasted for it in finding.growths.values())
         quiet = max(quiet, finding.growth.cycle.length, 1)
+        shown = f"a leak above {format_bytes(answer.smallest_leak)} a {unit} would have shown"
         yield (
             "limits",
-            (
-                f"a leak above {format_bytes(answer.smallest_leak)} a {unit} would have shown, "
-                f"if it comes at least every {quiet:,} {unit}s and does not start later"
-            ),
+            f"{shown}, if it comes at least every {quiet:,} {unit}s and does not start later",
         )
     elif answer.verdict is Verdict.LEAK and answer.ending != "out_of_memory" and not answer.reason:
         lasted = max((finding.growths[name].lasted for name in finding.growing), default=0)
-        yield (
-            "limits",
-            f"it has risen for {lasted:,} {unit}s; it could yet stop or fall",
-        )
+        yield "limits", f"it has risen for {lasted:,} {unit}s; it could yet stop or fall"
 
 
 def _duration(seconds: float) -> str:
@@ -178,7 +201,19 @@ def notes(answer: Answer) -> list[str]:
     measured = answer.measured
     if measured is None:
         return list(answer.notes)
-    own = [*_resident_notes(measured), *[_SHAPES] * _grows_like_a_shape_cache(measured)]
+    own = list(_resident_notes(measured))
+    if _grows_like_a_shape_cache(measured):
+        own.append(_SHAPES)
+    if measured.decision.rule == "length_is_tested":
+        own += [
+            f"The length of {holder.path} is compared with {limit.capacity:,}, which it reaches "
+            f"after about {_rounded(limit.capacity / limit.items_per_step)} {measured.unit}s. Run "
+            "for longer to see it stop or, if you trust the trimming, pass its name to `ignore`."
+            for holder in answer.holders
+            if (limit := holder.limit)
+        ]
+    if measured.has_garbage and measured.garbage_class:
+        own.append(f"The garbage includes instances of {measured.garbage_class}, kept by a cycle.")
     if measured.has_garbage and answer.collectable_bytes and not measured.decision.reason:
         freed = format_bytes(answer.collectable_bytes)
         own.append(f"Garbage is left out: gc.collect() freed {freed}, as the collector would have.")
@@ -191,7 +226,7 @@ def _resident_notes(measured: Measured) -> Iterator[str]:
     finding, traces = measured.decision.finding, measured.traces
     resident = judge_trace(traces["resident"], RESIDENT_NOTE)
     in_use = sum(it for name, it in finding.shares.items() if METERS[name].noise is not Noise.PAGES)
-    if resident.trend != "growing" or (resident.per_step or 0) <= 4 * in_use:
+    if resident.trend != "growing" or (resident.per_step or 0) <= RESIDENT_OVER_IN_USE * in_use:
         return
     if judge_trace(traces["mapped"], RESIDENT_NOTE).trend == "flat":
         cause = "most often, pages that were allocated earlier are being touched"
@@ -204,7 +239,7 @@ def _resident_notes(measured: Measured) -> Iterator[str]:
 def _clean_notes(answer: Answer, measured: Measured) -> Iterator[str]:
     growths, unit = measured.decision.finding.growths, measured.unit
     growth = growths[answer.meter]
-    if growth.cycle.length > answer.steps / 16:
+    if growth.cycle.length > WARM_UP * answer.steps:
         height, length = format_bytes(growth.cycle.height), _rounded(growth.cycle.length)
         yield f"It rises by up to {height} and falls back, within about {length} {unit}s."
     elif growth.trend == "flat" and (rise := growth.last_rise):

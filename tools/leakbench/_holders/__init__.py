@@ -1,25 +1,18 @@
-"""Name what holds the memory: two snapshots of what the user's names reach, and their diff."""
+"""What holds the memory, from two snapshots, and which line keeps it, from tracing a few steps."""
 
-from .diff import find_holders
-from .holder import Bound, Holder, Holding, SourceLine
-from .holdings import largest_holdings
+from .holder import Holder, Holding, SourceLine
 from .instances import count_instances
+from .observe import Observer
 from .roots import roots_of
-from .searcher import Searcher, take_snapshot
-from .share import explains
-from .snapshot import Snapshot
+from .searcher import Searcher, largest_holdings
 
 __all__ = [
-    "Bound",
     "Holder",
     "Holding",
+    "Observer",
     "Searcher",
-    "Snapshot",
     "SourceLine",
     "count_instances",
-    "explains",
-    "find_holders",
     "largest_holdings",
     "roots_of",
-    "take_snapshot",
 ]

@@ -1,4 +1,4 @@
-"""Tell a container that is filling up to its capacity from one that grows without end."""
+"""Tell a container that is filling up to a capacity that it states from one that has no end."""
 
 import gc
 from collections import Counter, deque
@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from . import paths
-from .changes import rank
 from .holder import Bound
-from .piles import Pile
-from .raw import attribute, derives_from, loaded_namespace
-from .snapshot import Fill, Snapshot
+from .objects import cache_info
+from .places import Place
+from .raw import attribute, derives_from
+from .snapshot import Snapshot
 from .walk import Walk
 
 _QUEUES = (("queue", "Queue", "maxsize"), ("asyncio.queues", "Queue", "_maxsize"))
@@ -21,96 +21,81 @@ _CHAIN_DEPTH = 24
 _MEAN_SIZE_NOISE = 1.1
 
 
-def find_fills(walk: Walk, piles: list[Pile], guarded: dict[str, Fill]) -> dict[str, Fill]:
-    """The piles in containers that have a capacity, and whose items are freed when they leave."""
-    fills = {}
-    for pile in piles:
-        if fill := _fill(walk, pile) or guarded.get(pile.owner):
-            fills[pile.owner] = fill
-    others = [pile.owner for pile in piles if pile.items > 0 and pile.owner not in fills]
-    return {path: fill for path, fill in fills.items() if _items_stand_alone(walk, path, others)}
-
-
-def bound_of(pile: Pile, before: Snapshot, after: Snapshot, steps: int) -> Bound | None:
-    path = pile.owner
-    if (fill := after.fills.get(path)) is None:
-        return None
+def bound_of(
+    place: Place, places: list[Place], walk: Walk, before: Snapshot, after: Snapshot, steps: int
+) -> Bound | None:
+    """Several containers share a path if they are items of another. Each needs a capacity."""
+    path, parents = place.owner, walk.objects.get(paths.parent(place.owner), [])
     then, now = before.at(path), after.at(path)
-    gained = now.filled - then.filled if fill.in_slots else now.items - then.items
+    # A list or dict may also be made at full length, and filled by replacing a placeholder.
+    in_slots = now.items == then.items
+    gained = now.filled - then.filled if in_slots else now.items - then.items
     if gained <= 0 or now.objects > max(then.objects, 1):
         return None
-    if before.fills.get(path, fill).capacity != fill.capacity:
-        return None
-    if fill.in_slots and now.items != then.items:
-        return None
+    capacity = items = 0
+    for container in walk.objects.get(path, []):
+        fill = _slots(container) if in_slots else _stated_fill(container, parents)
+        if fill is None or fill[1] > fill[0]:
+            return None
+        capacity, items = capacity + fill[0], items + fill[1]
     # A chain of graphs gets deeper with every item or every step, whichever is rarer.
     graphs = [other for other in after.graphs if other.startswith(path) and other in before.graphs]
-    if any(after.depth(it) - before.depth(it) >= min(gained, steps) for it in graphs):
+    is_chain = any(after.depth(it) - before.depth(it) >= min(gained, steps) for it in graphs)
+    if not capacity or is_chain or _items_get_larger(path, before, after, items - gained, items):
         return None
-    if _items_get_larger(path, before, after, fill.items - gained, fill.items):
-        return None
-    return Bound(fill.capacity, fill.items, gained / steps)
+    others = [other.owner for other in places if other.items > 0 and not _is_stated(other, walk)]
+    return (
+        Bound(capacity, items, gained / steps) if _items_stand_alone(walk, path, others) else None
+    )
+
+
+def _is_stated(place: Place, walk: Walk) -> bool:
+    parents = walk.objects.get(paths.parent(place.owner), [])
+    return all(_stated_fill(it, parents) for it in walk.objects.get(place.owner, []))
 
 
 def _items_get_larger(path: str, before: Snapshot, after: Snapshot, then: int, now: int) -> bool:
     """If each is larger than the last, their mean size rises as fast as their number."""
-    inside = paths.extend(path, paths.ITEM)
-    if path in after.extent.plans:  # skimmed, so not weighed
+    inside = path + paths.ITEM
+    if then < _SAMPLED_ITEMS or (size_then := before.under(inside).rank) <= 0:
         return False
-    if then < _SAMPLED_ITEMS or (size_then := rank(before.under(inside))) <= 0:
-        return False
-    rise = (rank(after.under(inside)) / now) / (size_then / then)
+    rise = (after.under(inside).rank / now) / (size_then / then)
     return bool(rise > max(_MEAN_SIZE_NOISE, (now / then) ** 0.5))
 
 
-def _fill(walk: Walk, pile: Pile) -> Fill | None:
-    """Several containers share a path if they are items of another. Each needs a capacity."""
-    owners = walk.objects.get(paths.parent(pile.owner), [])
-    fills = []
-    for container in walk.objects.get(pile.owner, []):
-        fill = _stated_fill(container, owners) if pile.items > 0 else _slots(container)
-        if fill is None or fill.items > fill.capacity:
-            return None
-        fills.append(fill)
-    if not fills:
-        return None
-    return Fill(sum(it.capacity for it in fills), sum(it.items for it in fills), fills[0].in_slots)
-
-
-def _stated_fill(container: Any, owners: list[Any]) -> Fill | None:
+def _stated_fill(container: Any, parents: list[Any]) -> tuple[int, int] | None:
+    """Its capacity and its items."""
     cls = type(container)
     if issubclass(cls, deque) and (maxlen := vars(deque)["maxlen"].__get__(container)):
-        return Fill(maxlen, deque.__len__(container))
+        return maxlen, deque.__len__(container)
     if derives_from(cls, "functools", "_lru_cache_wrapper"):
-        info = loaded_namespace("functools")["_lru_cache_wrapper"].cache_info(container)
-        return Fill(info.maxsize, info.currsize) if info.maxsize else None
-    for owner in owners if cls is deque or cls is list else ():
+        info = cache_info(container)
+        return (info.maxsize, info.currsize) if info.maxsize else None
+    for parent in parents if cls is deque or cls is list else ():
         for module, name, limit in _QUEUES:
-            if derives_from(type(owner), module, name):
-                stores = attribute(owner, "queue"), attribute(owner, "_queue")
-                maxsize = attribute(owner, limit)
+            if derives_from(type(parent), module, name):
+                stores = attribute(parent, "queue"), attribute(parent, "_queue")
+                maxsize = attribute(parent, limit)
                 if any(it is container for it in stores) and type(maxsize) is int and maxsize > 0:
-                    return Fill(maxsize, len(container))
+                    return maxsize, len(container)
     return None
 
 
-def _slots(container: Any) -> Fill | None:
+def _slots(container: Any) -> tuple[int, int] | None:
     if issubclass(type(container), dict):
         values = list(dict.values(container))
-    elif issubclass(type(container), list):
-        values = list.copy(container)
     else:
-        return None
+        values = list.copy(container) if issubclass(type(container), list) else []
     if not values:
         return None
     # The placeholder is None, or else the one object that stands in many slots.
     stride = len(values) // 1000 + 1
     [(placeholder, count)] = Counter(map(id, values[::stride])).most_common(1)
     vacant = sum(map((placeholder if count > 1 else id(None)).__eq__, map(id, values)))
-    return Fill(len(values), len(values) - vacant, in_slots=True)
+    return len(values), len(values) - vacant
 
 
-def _items_stand_alone(walk: Walk, path: str, other_piles: list[str]) -> bool:
+def _items_stand_alone(walk: Walk, path: str, others: list[str]) -> bool:
     """False if an item is also kept by a later item, or by a container without a capacity."""
     inside = {
         id(each)
@@ -124,7 +109,7 @@ def _items_stand_alone(walk: Walk, path: str, other_piles: list[str]) -> bool:
         for depth, level in enumerate(_levels([item], inside)):
             if depth >= _CHAIN_DEPTH or any(classes.get(id(it)) is type(item) for it in level):
                 return False
-    for other in other_piles:
+    for other in others:
         if path.startswith(other) or other.startswith(path):
             continue
         level = _spread(gc.get_referents(*walk.objects.get(other, [])))

@@ -5,10 +5,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
-from .raw import class_attribute, loaded_namespace, refusal
-from .usage import Usage
+from .._base.interrupts import suppress
+from .raw import class_attribute, loaded_namespace
+from .snapshot import Usage
 
 _SPARSE_PARTS = {
     "torch.sparse_coo": ("_indices", "_values"),
@@ -59,6 +60,24 @@ def has_own_dispatch(tensor: Any) -> bool:
     )
 
 
+class TensorFacts(NamedTuple):
+    bytes: int = 0
+    node: int = 0  # the number of its `grad_fn`
+    is_cpu: bool = False
+    is_view: bool = False
+
+
+def tensor_facts(tensor: Any) -> TensorFacts:
+    """What can be read between any two lines: it runs no operator, and torch records nothing."""
+    with sys.modules["torch"]._C.DisableTorchFunction(), suppress(RuntimeError):
+        if not has_own_dispatch(tensor):
+            is_view = tensor_field(tensor, "_is_view")()
+            node = None if is_view else tensor_field(tensor, "grad_fn")
+            size, is_cpu = tensor_field(tensor, "nbytes"), tensor_field(tensor, "is_cpu")
+            return TensorFacts(size, 0 if node is None else node._sequence_nr(), is_cpu, is_view)
+    return TensorFacts()
+
+
 class Buffers:
     def __init__(self, seen: dict[int, Any]) -> None:
         # Shared with the walk: torch makes a Python object for each storage that is looked at.
@@ -77,7 +96,7 @@ class Buffers:
 
     def count_tensor(self, tensor: Any, usage: Usage) -> None:
         # Tensors with no storage to show (functorch's wrappers, for one) add no bytes.
-        with refusal(RuntimeError, TypeError, ValueError):
+        with suppress(RuntimeError, TypeError, ValueError):
             if has_own_dispatch(tensor):
                 # A wrapper's storage states a size, but its data is in the tensors that it wraps.
                 storage = tensor_field(tensor, "untyped_storage")()
@@ -107,7 +126,7 @@ class Buffers:
         usage.storages += 1
         self._add_data(usage, base.nbytes(storage), device)
         if device == "cpu" and base.is_shared(storage):
-            with refusal(RuntimeError):  # shared by file name, which keeps no descriptor
+            with suppress(RuntimeError):  # shared by file name, which keeps no descriptor
                 base._get_shared_fd(storage)
                 usage.descriptors += 1
 
@@ -167,6 +186,6 @@ def _has_memory(storage: Any) -> bool:
     """False for the empty shell inside a wrapper subclass, which states a size all the same."""
     base = sys.modules["torch"]._C.StorageBase
     # Asking a copy-on-write storage for its address would copy it, and those are resizable.
-    with refusal(RuntimeError):
+    with suppress(RuntimeError):
         return bool(base.resizable(storage) or base.data_ptr(storage))
     return False

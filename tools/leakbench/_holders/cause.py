@@ -1,12 +1,18 @@
-"""Holders as the judge's evidence: which of them have an end, and which are exempt."""
+"""Holders as the judge's evidence: how much of the growth they explain, and which are expected."""
 
 import re
 from collections.abc import Sequence
 
 from .._base.units import format_bytes
 from .._judge.evidence import Cause
+from .._judge.limits import (
+    CAPTURE_COPIES,
+    EXPLAINED_SHARE,
+    HOLDER_SHARE,
+    RARE_HOLDER_SHARE,
+    UNEXPLAINED_SHARE,
+)
 from .holder import Holder
-from .share import explains
 
 _COUNTED_BY = {
     "threads": ("threads",),
@@ -15,46 +21,60 @@ _COUNTED_BY = {
 }
 
 
-def cause_of(holders: Sequence[Holder], bytes_per_step: float, exempt: Sequence[str] = ()) -> Cause:
-    """`bytes_per_step` is the growth that the meters saw meanwhile."""
-    excused = [it for it in holders if is_excused(it, exempt)]
-    others = [it for it in holders if it not in excused]
-    bounds = [it.bound for it in excused if it.bound and not _is_exempt(it, exempt)]
-    at_most = sum(it.most_bytes_per_step for it in holders)
-    open_ended = sum(it.most_bytes_per_step for it in others)
-    seen = sum(it.bytes_per_step or 0 for it in excused)
-    excused_at_most = sum(map(_at_most, excused))
-    beyond = max(bytes_per_step - excused_at_most, 0)
+def is_expected(holder: Holder, ignore: Sequence[str]) -> bool:
+    """Whether its growth is no leak: it has an end, or the user intends it."""
+    return bool(holder.bound) or holder.evidence == "test-capture" or _is_ignored(holder, ignore)
+
+
+def _is_ignored(holder: Holder, ignore: Sequence[str]) -> bool:
+    """`log` stands for `log[*]` and `log.rows`, and not for `logits`."""
+    return any(re.match(rf"{re.escape(path)}(?!\w)", holder.path) for path in ignore)
+
+
+def shortlist(holders: Sequence[Holder], rate: float, ignore: Sequence[str]) -> list[Holder]:
+    """Those that matter beside growth of `rate` bytes a step, the unexpected ones first."""
+    expected = [it for it in holders if is_expected(it, ignore)]
+    others = [it for it in holders if not is_expected(it, ignore)]
+    least = HOLDER_SHARE * max((it.most_bytes_per_step for it in others), default=0)
+    # Some table or other gains a few entries between any two snapshots.
+    rare = max(least, RARE_HOLDER_SHARE * (rate - sum(map(_at_most, expected))))
+    return [it for it in others if it.most_bytes_per_step >= (least if it.is_steady else rare)] + [
+        it for it in expected if it.most_bytes_per_step >= HOLDER_SHARE * rate or not it.bound
+    ]
+
+
+def cause_of(holders: Sequence[Holder], rate: float, ignore: Sequence[str] = ()) -> Cause:
+    """`rate` is the growth that the meters saw meanwhile, in bytes a step."""
+    expected = [it for it in holders if is_expected(it, ignore)]
+    others = [it for it in holders if not is_expected(it, ignore)]
+    bounds = [it.bound for it in expected if it.bound and not _is_ignored(it, ignore)]
+    seen = sum(it.bytes_per_step or 0 for it in expected)
+    at_most = sum(map(_at_most, expected))
+    beyond, unexpected = max(rate - at_most, 0), sum(map(_at_most, others))
+    # A batch that happens to be larger looks like a holder, but the meters do not bear it out.
+    is_real = rate - seen > UNEXPLAINED_SHARE * unexpected
+    counted = [it for it in others if is_real or it.is_steady]
+    measured_share = rate / max(sum(it.most_bytes_per_step for it in holders), 1)
     return Cause(
-        is_named=explains(others, beyond) or (bool(excused) and beyond < bytes_per_step / 4),
-        # A batch that happens to be larger looks like a holder, but the meters do not bear it out.
-        open_ended=open_ended if bytes_per_step - seen > open_ended / 4 else 0,
-        excused=seen,
-        excused_at_most=excused_at_most,
-        excused_counts=[name for it in excused for name in _COUNTED_BY.get(it.evidence, ())],
-        steps_to_fill=max(
-            ((it.capacity - it.items) / it.items_per_step for it in bounds), default=0
-        ),
-        excuses=[_excuse(it, bytes_per_step / max(at_most, 1), exempt) for it in excused],
+        is_named=(bool(others) and unexpected >= EXPLAINED_SHARE * beyond)
+        or (bool(expected) and beyond < UNEXPLAINED_SHARE * rate),
+        unexpected=sum(map(_at_most, counted)),
+        expected=seen,
+        expected_at_most=at_most,
+        expected_counts=[name for it in expected for name in _COUNTED_BY.get(it.evidence, ())],
+        steps_to_fill=max((bound.steps_to_fill for bound in bounds), default=0),
+        length_tested=sum(_at_most(it) for it in counted if it.limit),
+        steps_to_limit=max((it.limit.steps_to_fill for it in counted if it.limit), default=0),
+        notes=[_why_expected(it, measured_share, ignore) for it in expected],
     )
 
 
-def is_excused(holder: Holder, exempt: Sequence[str]) -> bool:
-    return bool(holder.bound) or holder.evidence == "test-capture" or _is_exempt(holder, exempt)
-
-
 def _at_most(holder: Holder) -> float:
-    """pytest also keeps each log record's text in two streams, which the search cannot enter."""
-    return holder.most_bytes_per_step * (3 if holder.evidence == "test-capture" else 1)
+    return holder.most_bytes_per_step * (CAPTURE_COPIES if holder.evidence == "test-capture" else 1)
 
 
-def _is_exempt(holder: Holder, exempt: Sequence[str]) -> bool:
-    """`log` stands for `log[*]` and `log.rows`, and not for `logits`."""
-    return any(re.match(rf"{re.escape(path)}(?!\w)", holder.path) for path in exempt)
-
-
-def _excuse(holder: Holder, measured_share: float, exempt: Sequence[str]) -> str:
-    if _is_exempt(holder, exempt):
+def _why_expected(holder: Holder, measured_share: float, ignore: Sequence[str]) -> str:
+    if _is_ignored(holder, ignore):
         return f"{holder.path} is ignored, as asked: {holder.gain}."
     if not holder.bound:
         return f"{holder.path} is pytest's own capture, and ends with the test."

@@ -5,15 +5,13 @@ import sys
 import types
 import weakref
 from array import array
-from collections import defaultdict, deque
-from itertools import islice
+from collections import Counter, defaultdict, deque
+from itertools import chain, compress, islice, starmap
 from typing import Any
 
 from . import paths
 from .buffers import tensor_field
-from .collector import tracked_objects
-from .definitions import is_definition
-from .layout import Shape
+from .objects import Shape, is_definition
 from .origin import is_own_class, is_own_file
 from .paths import UNROOTED_PREFIX
 from .raw import all_classes, class_name, class_namespace, module_namespace, named_items
@@ -21,12 +19,29 @@ from .scopes import local_variables, thread_frames
 from .walk import Walk
 
 _MUTABLE = frozenset(map(id, (list, set, deque)))
-_CONTAINERS = _MUTABLE | {id(tuple), id(dict), id(array)}
+_CONTAINERS = _MUTABLE | set(map(id, (tuple, dict, defaultdict, Counter, array)))
 # Every function and class is made of these, and the collector stops listing some of them as it
 # runs, so their number says little. A tensor or an instance in one is counted under its own type.
 _SCAFFOLDING = frozenset(map(id, (tuple, dict, types.CellType)))
 
 _Groups = list[tuple[str, list[Any]]]
+
+
+def tracked_objects(class_ids: frozenset[int]) -> list[Any]:
+    """The instances of these classes that the collector tracks. `tuple` must not be one of them.
+
+    Another thread may be halfway through building a tuple, and fails with SystemError if anything
+    else refers to it. So all objects are listed, filtered and let go of within one call into C.
+    """
+    everything: list[Any] = []
+    fill = map(everything.extend, starmap(gc.get_objects, [()]))
+    wanted = compress(everything, map(class_ids.__contains__, map(id, map(type, everything))))
+    empty = starmap(everything.clear, [()])
+    found = list(chain(filter(None, fill), wanted, filter(None, empty)))
+    # The list existed while the objects were listed, so it may contain itself.
+    others = [it for it in found if it is not found]
+    found.clear()
+    return others
 
 
 def census_candidates() -> list[Any]:
@@ -40,19 +55,23 @@ def census_candidates() -> list[Any]:
 
 
 def explore_unrooted(walk: Walk, candidates: list[Any]) -> None:
+    walk.allow_more_work()
     groups = _unseen_by_class(walk, candidates)
     own = [each for cls, group in groups if is_own_class(cls) for each in group]
     _hide_own_data(walk, own + gc.get_referents(*walk.own_objects))
     users: _Groups = []
     instances: _Groups = []
     tensors: _Groups = []
+    nodes: _Groups = []
     rest: _Groups = []
     for cls, group in groups:
-        name, shape = f"{UNROOTED_PREFIX}{class_name(cls)}>", walk.layout(cls).shape
+        name, shape = f"{UNROOTED_PREFIX}{class_name(cls)}>", walk.layouts.of_class(cls).shape
         if shape is Shape.FUNCTION:
             instances += _closures(walk, group)
         elif shape is Shape.TENSOR:
             tensors.append((name, group))
+        elif shape is Shape.NODE:
+            nodes.append((name, group))
         elif cls is set:
             rest.append((name, [it for it in group if not _is_weak(it)]))
         elif id(cls) in _MUTABLE or shape is Shape.STORAGE:
@@ -60,14 +79,15 @@ def explore_unrooted(walk: Walk, candidates: list[Any]) -> None:
         elif issubclass(cls, type):
             _count_classes(walk, group)
         elif shape is not Shape.NAMESPACE and not _is_built_in_node(cls):
-            (users if walk.layout(cls).user_classes else instances).append((name, group))
+            (users if walk.layouts.of_class(cls).user_classes else instances).append((name, group))
     # An instance's attribute says more than the type of its value, so instances go first,
     # and the user's before the libraries' that they are made of.
     walk.explore(users)
     walk.explore(instances)
-    # Then the tensors that may own other tensors, through a graph or a gradient.
-    for may_own in (_has_gradient, _has_graph):
-        walk.explore((name, list(filter(may_own, group))) for name, group in tensors)
+    # Then what may own other tensors: through a gradient, a `ctx` or a graph.
+    walk.explore((name, list(filter(_has_gradient, group))) for name, group in tensors)
+    walk.explore(nodes)
+    walk.explore((name, list(filter(_has_graph, group))) for name, group in tensors)
     walk.explore(tensors)
     walk.explore(rest)
 
@@ -77,7 +97,10 @@ def _unseen_by_class(walk: Walk, candidates: list[Any]) -> list[tuple[type, list
     for each in candidates:
         if id(each) not in seen:
             by_class[id(type(each))].append(each)
-    passed_over = walk.budget.passed_over
+    totals = Counter(map(id, map(type, candidates)))
+    for key, (first, *_) in by_class.items():
+        walk.instances[paths.root(f"{UNROOTED_PREFIX}{class_name(type(first))}>")] += totals[key]
+    passed_over = walk.plan.passed_over
     return [(type(group[0]), group) for key, group in by_class.items() if key not in passed_over]
 
 
@@ -114,7 +137,7 @@ def _closures(walk: Walk, functions: list[types.FunctionType]) -> _Groups:
     for function in [each for each in functions if each.__closure__]:
         for cls in map(type, gc.get_referents(*function.__closure__ or ())):
             if id(cls) not in holds_data:
-                is_code = walk.layout(cls).shape in (Shape.FUNCTION, Shape.NAMESPACE)
+                is_code = walk.layouts.of_class(cls).shape in (Shape.FUNCTION, Shape.NAMESPACE)
                 holds_data[id(cls)] = not (is_code or is_definition(cls))
             if holds_data[id(cls)]:
                 if not is_own_file(function.__code__.co_filename):

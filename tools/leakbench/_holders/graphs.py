@@ -4,27 +4,17 @@ import sys
 from array import array
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
+from .._base.interrupts import suppress
 from . import relay
-from .raw import class_namespace, loaded_namespace, refusal
+from .raw import class_namespace, loaded_namespace
+from .snapshot import GraphSummary
 
 # An output of a node: where a tensor is attached to its graph.
 Edge = tuple[Any, int]
 
-_REFUSAL = refusal(RuntimeError)
-
-
-@dataclass(frozen=True, slots=True)
-class GraphSummary:
-    """The graph behind the tensors at one path, whichever path its nodes were counted under."""
-
-    depth: int
-    # The newest tensor's edge, as a number that is the same in every snapshot.
-    newest_edge: int
-    # Paths whose graphs share nodes have the same group.
-    group: str
+_REFUSAL = suppress(RuntimeError)
 
 
 def shows_saved_tensors() -> bool:

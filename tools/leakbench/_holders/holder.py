@@ -1,21 +1,21 @@
 """A holder: the path to something that grows, and what it gains."""
 
-import re
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from .._base.units import format_bytes
-from .usage import Usage
-
-_SIZE = re.compile(r"\+[\d.]+ \w*B(?P<period> a step| in (?P<steps>[\d,]+) steps)")
 
 
 @dataclass(frozen=True)
 class Bound:
-    """A container that can take only so many items, each of which stands alone."""
+    """How many items a container can take."""
 
     capacity: int
-    items: int  # at the later snapshot
+    items: int  # when it was last searched
     items_per_step: float
+
+    @property
+    def steps_to_fill(self) -> float:
+        return (self.capacity - self.items) / self.items_per_step
 
 
 @dataclass(frozen=True)
@@ -37,50 +37,46 @@ class Holding:
 @dataclass(frozen=True)
 class Holder:
     path: str
-    # Only bytes that were seen, so a lower bound; None where there were none to see.
-    bytes_per_step: float | None
-    gain: str
+    steps: int  # in which it gained what follows
+    counts: tuple[tuple[int, str], ...]  # such as (14, "node")
+    bytes: float  # only those that were seen, so a lower bound
     evidence: str
-    bound: Bound | None = None
-    # The statement that keeps the memory; then, if that is a library's, the user's call.
+    bound: Bound | None = None  # a capacity that the container states
+    limit: Bound | None = None  # a number that the keeping code compares its length with
+    # The line that keeps the memory; then, if that is a library's, the calls that led there.
     kept_at: tuple[SourceLine, ...] = ()
     # With what the search cannot weigh, at a generous guess. It is compared, and never shown.
-    most_bytes_per_step: float = field(default=0, repr=False, compare=False)
+    most_bytes_per_step: float = field(default=0, repr=False)
+    length: tuple[int, float] = field(default=(0, 0), repr=False)  # its container's, and the gain
+    owner: str = field(default="", repr=False)  # the search's path of what the job adds to
 
     def __str__(self) -> str:
         return self.path
 
-    def scaled(self, factor: float) -> "Holder":
-        """With its bytes multiplied. What was counted stays as it was counted."""
-        if self.bytes_per_step is None:
-            return self
-        size = self.bytes_per_step * factor
+    @property
+    def bytes_per_step(self) -> float | None:
+        return self.bytes / self.steps if self.bytes >= self.steps else None
 
-        def resized(match: re.Match[str]) -> str:
-            steps = int((match["steps"] or "1").replace(",", ""))
-            return format_bytes(size * steps, signed=True) + match["period"]
+    @property
+    def is_steady(self) -> bool:
+        """Whether it gains something at least every other step."""
+        return 2 * max((count for count, _ in self.counts), default=0) >= self.steps
 
-        gain = _SIZE.sub(resized, self.gain, count=1)
-        most = self.most_bytes_per_step * factor
-        return replace(self, bytes_per_step=size, gain=gain, most_bytes_per_step=most)
+    @property
+    def gain(self) -> str:
+        return self.gain_in("step")
+
+    def gain_in(self, unit: str) -> str:
+        """Such as `+14 nodes, +2.7 MiB a step`. What is rare is given as it was seen."""
+        per = self.steps if self.is_steady or not self.counts else 1
+        parts = [_counted(count / per, noun) for count, noun in self.counts]
+        if self.bytes >= per or not parts:
+            parts.append(format_bytes(self.bytes / per, signed=True))
+        period = f"a {unit}" if per == self.steps else f"in {self.steps:,} {unit}s"
+        return f"{', '.join(parts)} {period}"
 
     def describe(self) -> str:
         return f"{self.path}: {self.gain}"
-
-
-def describe_gain(gain: Usage, steps: int, *, items: int) -> str:
-    """Such as `+14 nodes, +2.7 MiB a step`. `items` are those of the outermost container."""
-    counts = [(gain.nodes, "node")] if gain.nodes > 0 else [(gain.tensors, "tensor")]
-    counts += [(gain.threads, "thread"), (gain.descriptors, "descriptor")]
-    if all(count <= 0 for count, _ in counts):
-        counts = [(items, "item") if items > 0 else (gain.objects, "object")]
-    # What comes less often than every other step is given as it was seen, not as a fraction.
-    is_rare = 0 < 2 * max(count for count, _ in counts) < steps
-    per = 1 if is_rare else steps
-    parts = [_counted(count / per, noun) for count, noun in counts if count > 0]
-    if gain.bytes >= per or not parts:
-        parts.append(format_bytes(gain.bytes / per, signed=True))
-    return f"{', '.join(parts)} {f'in {steps:,} steps' if is_rare else 'a step'}"
 
 
 def _counted(rate: float, noun: str) -> str:

@@ -8,7 +8,10 @@ from itertools import compress, filterfalse, islice, repeat
 from operator import is_
 from typing import Any
 
-from .collector import collector_paused, tracked_objects
+from .._base.collector import collector_paused
+from .census import census_candidates, tracked_objects
+from .large_data import MOST_CENSUS_BLOCKS
+from .origin import is_user_class
 from .raw import all_classes, class_name, flags_of, module_name, qualified_name
 from .scopes import stack_variables, thread_frames
 
@@ -30,6 +33,19 @@ def count_instances(class_names: Iterable[str]) -> dict[str, int]:
             subclasses = {key for base in bases for key in all_classes(base)}
             counts[name] = sum(map(by_class.__getitem__, subclasses))
     return counts
+
+
+def count_by_class() -> Counter[tuple[int, str]]:
+    """By how much the name tells: 2 for the user's classes, 1 for a library's, 0 for torch's."""
+    if sys.getallocatedblocks() > MOST_CENSUS_BLOCKS:
+        return Counter()
+    with collector_paused():
+        classes, totals = all_classes(object), Counter[tuple[int, str]]()
+        for key, count in Counter(map(id, map(type, census_candidates()))).items():
+            cls, package = classes[key], module_name(classes[key]).partition(".")[0]
+            if package not in sys.stdlib_module_names:
+                totals[(package != "torch") + is_user_class(cls), class_name(cls)] += count
+        return totals
 
 
 def _is_named(cls: type, name: str) -> bool:

@@ -28,6 +28,12 @@ def is_user_file(file: str) -> bool:
     return not (file.startswith(_LIBRARY_PREFIXES) or any(part in file for part in _INSTALLED))
 
 
+def is_general_file(file: str) -> bool:
+    """Python's or torch's, whose lines say less about a leak than those that call them."""
+    installed = [file.rpartition(folder)[2] for folder in _INSTALLED if folder in file]
+    return installed[0].startswith(f"torch{os.sep}") if installed else not is_user_file(file)
+
+
 def is_user_namespace(namespace: Mapping[str, Any]) -> bool:
     file = namespace.get("__file__")
     if type(file) is str:

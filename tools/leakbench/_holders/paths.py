@@ -3,14 +3,16 @@
 All items of a container share the step `[*]`, so a list of a million tensors is two paths.
 """
 
+import re
 from collections.abc import Iterator
 
 END = "\0"
 ITEM = "[*]"
-# The items of a data set that are skimmed. It is shown as `ITEM`.
-SKIMMED = ITEM + "\1"
+# The items that a data set had from the start, apart from those added since. It is shown as `ITEM`.
+FIRST_ITEM = ITEM + "\1"
 ATTRIBUTE = ".*"
 GRAPH = " -> grad_fn"
+PARTS = (ITEM, FIRST_ITEM, ATTRIBUTE, GRAPH)
 UNROOTED_PREFIX = "<unrooted "
 
 _MAX_DEPTH = 48
@@ -41,6 +43,12 @@ def last_step(path: str) -> str:
     return path[path.rfind(END, 0, -1) + 1 : -1]
 
 
+def name_in(step: str) -> str:
+    """The variable, attribute or key that a step ends with; empty for an item."""
+    named = re.search(r"""\[['"](.*)['"]\]$|(\w+)$""", step)
+    return named[1] or named[2] or "" if named else ""
+
+
 def steps(path: str) -> list[str]:
     return path.split(END)[:-1]
 
@@ -53,4 +61,4 @@ def lineage(path: str) -> Iterator[str]:
 
 
 def display(path: str) -> str:
-    return path.replace(END, "").replace(SKIMMED, ITEM)
+    return path.replace(END, "").replace(FIRST_ITEM, ITEM)

@@ -1,6 +1,5 @@
 """Roots beyond the user's names: threads' stacks, the last traceback, and loaded modules."""
 
-import atexit
 import gc
 import sys
 import threading
@@ -8,20 +7,19 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
-from .definitions import is_definition
+from .objects import is_definition
 from .origin import is_own_file, is_user_file, is_user_namespace
 from .raw import class_namespace, loaded_namespace, module_namespace, named_items
+from .roots import LAST_ERROR, THREAD_PREFIX
 from .scopes import global_variables, is_variable, stack_variables, thread_frames
 from .walk import Walk
 
 Roots = Iterator[tuple[str, list[Any]]]
 
-THREAD_PREFIX = "<thread in "
-LAST_ERROR = ("last_traceback", "last_exc", "last_value")
-
 
 def explore_process(walk: Walk) -> None:
     """Walk from the roots that a user knows best to those that a user knows least."""
+    walk.allow_more_work()
     namespaces = [
         (name, module_namespace(module))
         for name, module in named_items(sys.modules)
@@ -42,18 +40,13 @@ def explore_process(walk: Walk) -> None:
     walk.explore(_stack_roots(stacks, users=False))
 
 
-def count_exit_callbacks() -> int:
-    """`atexit` keeps its callbacks where Python cannot reach them, and shows only their number."""
-    return int(getattr(atexit, "_ncallbacks", int)())
-
-
 def _stack_roots(
     stacks: list[tuple[bool, types.FrameType, dict[str, Any]]], *, users: bool
 ) -> Roots:
     for is_current, frame, variables in stacks:
         code = frame.f_code
         if is_user_file(code.co_filename) == users:
-            # Named by function, so that a pile of threads that run the same code adds up.
+            # Named by function, so that threads that run the same code add up.
             scope = f"{code.co_name}:" if is_current else f"{THREAD_PREFIX}{code.co_name}>."
             for name, value in variables.items():
                 yield f"{scope}{name}", [value]

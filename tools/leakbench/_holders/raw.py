@@ -6,8 +6,10 @@ through the interpreter's own descriptors and keys everything by `id`.
 
 import sys
 from collections.abc import Callable, Mapping
-from types import GetSetDescriptorType, MemberDescriptorType, ModuleType, TracebackType
+from types import GetSetDescriptorType, MemberDescriptorType, ModuleType
 from typing import Any
+
+from .._base.interrupts import suppress
 
 MISSING: Any = object()
 
@@ -54,7 +56,7 @@ def attribute(owner: Any, name: str) -> Any:
         return class_attribute(owner, name)
     inherited = class_attribute(type(owner), name)
     if type(inherited) is MemberDescriptorType:
-        with refusal(AttributeError):  # an empty slot
+        with suppress(AttributeError):  # an empty slot
             return inherited.__get__(owner)
         return MISSING
     for base in mro_of(type(owner)):
@@ -63,27 +65,6 @@ def attribute(owner: Any, name: str) -> Any:
             table = descriptor.__get__(owner)
             return dict.get(table, name, inherited) if issubclass(type(table), dict) else inherited
     return inherited
-
-
-class refusal:
-    """`suppress`, for the errors of a C call that the search itself makes.
-
-    A signal handler of the job's can run between any two instructions here. What it raises has
-    the handler's frame in its traceback, and passes.
-    """
-
-    def __init__(self, *kinds: type[Exception]) -> None:
-        self._kinds = kinds
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, kind: Any, error: Any, traceback: TracebackType | None) -> bool:
-        if kind is None or not issubclass(kind, self._kinds):
-            return False
-        while traceback and traceback.tb_frame.f_globals.get("__package__") == __package__:
-            traceback = traceback.tb_next
-        return traceback is None
 
 
 def named_items(namespace: Mapping[str, Any]) -> list[tuple[str, Any]]:

@@ -1,13 +1,14 @@
-"""Collect the user's own names, from which the search starts."""
+"""The user's own names, from which the search starts."""
 
 import functools
 import gc
+import traceback
 from collections.abc import Iterable, Iterator, Mapping
 from types import BuiltinMethodType, FrameType, FunctionType, MethodType
 from typing import Any
 
 from .origin import is_own_file, is_user_file, is_user_namespace
-from .raw import class_name, class_namespace, mro_of, named_items
+from .raw import class_name, class_namespace, loaded_namespace, mro_of, named_items
 from .scopes import (
     PAUSABLE,
     function_variables,
@@ -15,20 +16,33 @@ from .scopes import (
     local_variables,
     paused_state,
     stack_variables,
+    thread_frames,
 )
+
+THREAD_PREFIX = "<thread in "
+LAST_ERROR = ("last_traceback", "last_exc", "last_value")
 
 # A scope's name, which tells equal names apart, and its variables.
 _Scope = tuple[str, Mapping[str, Any]]
 
 
 class Roots(dict[str, object]):
-    """Values by name, and the code that they were taken from."""
+    """Values by name, and the functions and generators that they were taken from."""
 
     subjects: list[Any]
 
 
-def subjects_of(roots: Mapping[str, object]) -> list[Any]:
-    return roots.subjects if isinstance(roots, Roots) else []
+def homes_of(roots: Mapping[str, object], name: str) -> list[Any]:
+    """The functions, frames and globals in which a root of this name may be a variable."""
+    stacks = map(traceback.walk_stack, thread_frames().values())
+    frames = [it for stack in stacks for it, _ in stack if not is_own_file(it.f_code.co_filename)]
+    subjects = roots.subjects if isinstance(roots, Roots) else []
+    functions = [it for it in subjects if type(it) is FunctionType]
+    paused = [paused_state(it)[0] for it in subjects if issubclass(type(it), PAUSABLE)]
+    frames += filter(None, paused)
+    namespaces = [*(it.f_globals for it in frames), *(it.__globals__ for it in functions)]
+    namespaces.append(loaded_namespace(name.rpartition(".")[0] or "__main__"))
+    return list({id(home): home for home in (*functions, *frames, *namespaces)}.values())
 
 
 def roots_of(subject: object) -> dict[str, object]:
@@ -44,7 +58,7 @@ def roots_of(subject: object) -> dict[str, object]:
     else:
         scopes = _callable_scopes(subject, met)
     roots = _named(scopes)
-    roots.subjects = [subject, *met.values()]
+    roots.subjects = list(met.values())
     return roots
 
 

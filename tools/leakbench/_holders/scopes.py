@@ -7,8 +7,9 @@ from collections.abc import Iterator, Mapping
 from types import AsyncGeneratorType, CoroutineType, FrameType, FunctionType, GeneratorType
 from typing import Any
 
+from .._base.interrupts import suppress
 from .origin import is_own_file
-from .raw import named_items, refusal
+from .raw import named_items
 
 PAUSABLE = (GeneratorType, CoroutineType, AsyncGeneratorType)
 
@@ -16,7 +17,7 @@ PAUSABLE = (GeneratorType, CoroutineType, AsyncGeneratorType)
 _IPYTHON_NAME = re.compile(r"_{1,3}|_\d+|_i+|_i\d+|_[iod]h|In|Out|get_ipython|exit|quit|open")
 
 
-def local_variables(frame: FrameType, *, may_be_traced: bool = False) -> dict[str, Any]:
+def local_variables(frame: FrameType) -> dict[str, Any]:
     """A frame's locals, read so that the frame keeps none of them alive for longer."""
     code = frame.f_code
     if not code.co_flags & inspect.CO_OPTIMIZED:
@@ -24,10 +25,8 @@ def local_variables(frame: FrameType, *, may_be_traced: bool = False) -> dict[st
     mirror = frame.f_locals
     variables = dict(named_items(mirror))
     # Before 3.13 the frame keeps `mirror`, and with it values that the code has since dropped.
-    # It must stay whole if the user holds it too (a fourth reference, from `locals()`), or if a
-    # trace function is about to copy it back into the frame.
-    in_use = may_be_traced or frame.f_trace is not None or sys.getrefcount(mirror) > 3
-    if sys.version_info < (3, 13) and not in_use:
+    # It must stay whole if the user holds it too (a fourth reference, from `locals()`).
+    if sys.version_info < (3, 13) and sys.getrefcount(mirror) <= 3:
         for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars):
             mirror.pop(name, None)
     return variables
@@ -55,15 +54,16 @@ def _outside_search(frame: FrameType | None) -> FrameType | None:
 
 def stack_variables(frame: FrameType | None) -> Iterator[tuple[FrameType, dict[str, Any]]]:
     """Each frame of a stack with its locals, innermost first, without leakbench's own frames."""
-    callee_holds_frame = False
+    is_interrupted = False
     while frame is not None:
         variables = {}
         if not is_own_file(frame.f_code.co_filename):
-            variables = local_variables(frame, may_be_traced=callee_holds_frame)
+            variables = {} if is_interrupted else local_variables(frame)
             yield frame, variables
         frame = frame.f_back
-        # Trace and profile functions are handed the frame that they interrupt.
-        callee_holds_frame = any(value is frame for value in variables.values())
+        # A trace function is handed the frame that it interrupts. Reading that frame's variables
+        # would undo what the user has set at a debugger's prompt.
+        is_interrupted = any(value is frame for value in variables.values())
 
 
 def is_variable(name: str) -> bool:
@@ -84,7 +84,7 @@ def function_variables(function: FunctionType) -> dict[str, Any]:
     code = function.__code__
     variables = {}
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-        with refusal(ValueError):  # not assigned yet
+        with suppress(ValueError):  # not assigned yet
             variables[name] = cell.cell_contents
     if function.__defaults__:
         positional = code.co_varnames[: code.co_argcount]

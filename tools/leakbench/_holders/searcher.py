@@ -1,84 +1,157 @@
-"""The searches of one loop, which share what they have learnt and what they may cost."""
+"""The searches: for what grew between two moments of a loop, and for what is held at one."""
 
 import sys
-import weakref
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from types import FrameType
 
-from .budget import CENSUS_WORK, MAX_CENSUS_BLOCKS, Budget
+from .._base.collector import collector_paused
+from . import paths
+from .bounds import bound_of
 from .buffers import missing_interfaces, torch_overrides_off
 from .census import census_candidates, explore_unrooted
-from .collector import collector_paused
-from .diff import find_holders
-from .examine import examine
-from .holder import Holder, SourceLine
-from .process import count_exit_callbacks, explore_process
-from .roots import subjects_of
+from .diff import holder_at
+from .holder import Holder, Holding
+from .large_data import MOST_CENSUS_BLOCKS, Plan
+from .marks import HolderProbe
+from .places import Place, find_places
+from .process import explore_process
+from .roots import failure_roots
 from .snapshot import Snapshot
-from .usage import as_row
 from .walk import Walk
+
+_MOST_PLACES = 256
+_MOST_HOLDINGS = 10
+# Beside the largest on its device, a holding with less than this share is a distraction.
+_SMALLEST_HOLDING = 0.01
+# A holding is named further inwards for as long as one part has this share of it.
+_BULK = 0.9
+_HOST = "cpu"
 
 
 class Searcher:
+    """One loop's. Between calls it keeps nothing of the job's alive."""
+
     def __init__(self) -> None:
-        self.cut_short = ""  # what a budget left unsearched, as a sentence
-        self._budget = Budget()
-        self._extents: set[bool] = set()  # the values of `whole_process` so far
-        self._lines: dict[str, tuple[SourceLine, ...]] = {}
-        self._taken: list[weakref.ref[Snapshot]] = []
+        self.cut_short = ""  # what was left unsearched, as a sentence
+        self.whole_process = False
+        self._plan = Plan()
+        self._before: Snapshot | None = None
+        self._places: dict[str, Place] = {}  # by owner
+        self._capacities: dict[str, int] = {}
 
-    def snapshot(self, roots: Mapping[str, object], *, whole_process: bool = False) -> Snapshot:
+    def mark(self, roots: Mapping[str, object], *, whole_process: bool = False) -> None:
         """Count what the roots reach and, with `whole_process`, all else that Python can see."""
-        with collector_paused(), torch_overrides_off():
-            has_census = whole_process and sys.getallocatedblocks() <= MAX_CENSUS_BLOCKS
-            # Listed first, so that the census leaves out the search's own objects.
-            candidates = census_candidates() if has_census else []
-            is_first = whole_process not in self._extents
-            self._budget.begin(whole_process=whole_process, is_first=is_first)
-            walk = Walk(self._budget)
-            walk.extent.lacks_census = whole_process and not has_census
-            try:
-                walk.seen.update({id(roots): roots, id(candidates): candidates})
-                walk.explore((name, [value]) for name, value in roots.items())
-                if whole_process:
-                    explore_process(walk)
-                    walk.most_work = max(walk.most_work, walk.work + CENSUS_WORK)
-                    explore_unrooted(walk, candidates)
-                snapshot = _summarise(walk, whole_process)
-                examine(snapshot, self._comparable(snapshot), walk, subjects_of(roots))
-            finally:
-                # Freed here, so that they do not count towards the collector's next run.
-                walk.seen.clear()
-                del walk, candidates
-        self._extents.add(whole_process)
-        self.cut_short = f"{snapshot.extent.describe()} {missing_interfaces()}".strip()
-        # The code may be out of sight by now, as after the function with the loop has returned.
-        self._lines |= snapshot.lines
-        snapshot.lines.update(self._lines)
-        self._taken = [*(it for it in self._taken if it()), weakref.ref(snapshot)]
-        return snapshot
+        self._before, self._plan, self.whole_process = None, Plan(), whole_process
+        with _walking(self._plan) as walk:
+            self._before = self._snapshot(walk, roots)
 
-    def holders(self, before: Snapshot, after: Snapshot, steps: int) -> list[Holder]:
-        """What grew between two of this searcher's snapshots of the same extent, largest first."""
-        return find_holders(before, after, steps)
+    def forget(self) -> None:
+        self._before = None
 
-    def _comparable(self, snapshot: Snapshot) -> list[Snapshot]:
-        """The oldest and the newest of those that the caller has kept, and so may compare."""
-        alive = [it for taken in self._taken if (it := taken())]
-        alike = [it for it in alive if it.whole_process == snapshot.whole_process]
-        return alike[:1] + alike[1:][-3:]
+    def compare(self, roots: Mapping[str, object], steps: int) -> list[Holder]:
+        """What grew in the `steps` since the last `mark` or `compare`, largest first."""
+        assert self._before
+        before, holders = self._before, []
+        with _walking(self._plan) as walk:
+            after = self._snapshot(walk, roots)
+            places = find_places(before, after, steps)[:_MOST_PLACES]
+            for place in places:
+                bound = bound_of(place, places, walk, before, after, steps)
+                first = bound and self._capacities.setdefault(place.owner, bound.capacity)
+                bound = bound if bound and bound.capacity == first else None  # or it moves
+                holders.append((place.gain.rank, holder_at(place, bound, before, after, steps)))
+        self._before, self._places = after, {place.owner: place for place in reversed(places)}
+        # A name is of more use than a type, so what no root reaches leads only if it dwarfs it.
+        holders.sort(key=lambda pair: -pair[0] * (0.1 if pair[1].evidence == "unrooted" else 1))
+        return [holder for _, holder in holders]
+
+    def probe(self, roots: Mapping[str, object], holders: Sequence[Holder]) -> HolderProbe:
+        """For a tracer, to see which lines add to these holders of the last `compare`."""
+        places = [self._places[it.owner] for it in holders if it.owner in self._places]
+        with _walking(self._plan) as walk:
+            walk.explore_names(roots)
+            if self.whole_process and any(it.owner not in walk.objects for it in places):
+                explore_process(walk)
+            return HolderProbe(walk, roots, places)
+
+    def _snapshot(self, walk: Walk, roots: Mapping[str, object]) -> Snapshot:
+        has_census = self.whole_process and sys.getallocatedblocks() <= MOST_CENSUS_BLOCKS
+        # Listed first, so that the census leaves out the search's own objects.
+        candidates = census_candidates() if has_census else []
+        walk.seen.update((id(own), own) for own in (candidates, *vars(walk).values()))
+        walk.explore_names(roots)
+        if self.whole_process:
+            explore_process(walk)
+            explore_unrooted(walk, candidates)
+        self.cut_short = _what_was_cut(walk, lacks_census=self.whole_process and not has_census)
+        self._plan.is_first = False
+        return walk.snapshot()
 
 
-def take_snapshot(roots: Mapping[str, object], *, whole_process: bool = False) -> Snapshot:
-    return Searcher().snapshot(roots, whole_process=whole_process)
+@contextmanager
+def _walking(plan: Plan) -> Iterator[Walk]:
+    with collector_paused(), torch_overrides_off():
+        walk = Walk(plan)
+        try:
+            yield walk
+        finally:
+            # Whoever still has the walk, as a traceback may, then has none of the job's objects.
+            walk.seen.clear()
+            vars(walk).clear()
 
 
-def _summarise(walk: Walk, whole_process: bool) -> Snapshot:
-    return Snapshot(
-        whole_process=whole_process,
-        rows={path: as_row(walk.estimate(path)) for path in walk.usage},
-        roles=walk.roles,
-        graphs=walk.graphs.summaries() if walk.graphs else {},
-        inner_edges=walk.graphs.inner_edges if walk.graphs else (),
-        extent=walk.extent,
-        exit_callbacks=count_exit_callbacks(),
-    )
+def _what_was_cut(walk: Walk, *, lacks_census: bool) -> str:
+    parts = []
+    if walk.plan.left_out:
+        parts.append(f"left out all or part of {_some(walk.plan.left_out)}")
+    if walk.strides:
+        parts.append(f"estimated {_some(walk.strides)} from a sample")
+    if lacks_census:
+        parts.append("did not count the objects that no name reaches")
+    cut = f"To keep its pauses short, the search {', and '.join(parts)}." if parts else ""
+    return f"{cut} {missing_interfaces()}".strip()
+
+
+def _some(places: Collection[str]) -> str:
+    first, *others = sorted(set(map(paths.display, places)), key=lambda path: (len(path), path))
+    more = f" and {len(others):,} other place{'s' if others[1:] else ''}"
+    return first + more if others else first
+
+
+def largest_holdings(frames: Iterable[FrameType]) -> list[Holding]:
+    """What the user's names and these frames hold, largest first, and each byte once."""
+    failing = list(frames)
+    sizes: dict[str, Counter[str]] = {_HOST: Counter()}
+    with _walking(Plan()) as walk:
+        # Or the variable that holds the error would be named for all that they hold.
+        walk.seen.update((id(frame), frame) for frame in failing)
+        for roots in failure_roots(failing):
+            walk.explore_names(roots)
+        for path, usage in walk.usage.items():
+            whole = walk.estimate(path)
+            sizes[_HOST][path] += whole.bytes
+            for device, size in walk.buffers.device_bytes.get(id(usage), {}).items():
+                size = size * whole.data_bytes // usage.data_bytes if size else 0
+                sizes.setdefault(device, Counter())[path] += size
+                sizes[_HOST][path] -= size
+    found = [held for device, by_path in sizes.items() for held in _holdings(by_path, device)]
+    return sorted(found, key=lambda held: (-held.bytes, held.path))
+
+
+def _holdings(by_path: Counter[str], device: str) -> list[Holding]:
+    """A graph is named apart from its variable, since it has another cure."""
+    groups: dict[tuple[str, bool], Counter[str]] = {}
+    for path, size in (+by_path).items():
+        totals = groups.setdefault((paths.steps(path)[0], paths.GRAPH in path), Counter())
+        totals.update(dict.fromkeys(paths.lineage(path), size))
+    found = []
+    for (_, is_graph), totals in groups.items():
+        whole = max(totals.values())
+        path = max((path for path, size in totals.items() if size >= _BULK * whole), key=len)
+        suffix = paths.GRAPH if is_graph and paths.GRAPH not in path else ""
+        found.append(Holding(paths.display(path) + suffix, whole, device))
+    found.sort(key=lambda held: -held.bytes)
+    least = _SMALLEST_HOLDING * found[0].bytes if found else 0
+    return [held for held in found[:_MOST_HOLDINGS] if held.bytes >= least]

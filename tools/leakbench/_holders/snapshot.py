@@ -1,37 +1,77 @@
 """What each path held at one moment."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, fields
+from operator import attrgetter
 
-from .extent import Extent
-from .graphs import GraphSummary
-from .holder import SourceLine
-from .usage import NOTHING, Usage
+from . import paths
+
+# Python cannot see the size of a graph node, a thread or an open file. These stand-ins only put
+# holders in order, and never appear in a figure.
+_RANK_OF_NODE, _RANK_OF_HANDLE, _RANK_OF_ITEM = 512, 4096, 8
 
 
-@dataclass(frozen=True)
-class Fill:
-    """How full the containers at one path are."""
+@dataclass(slots=True)
+class Usage:
+    """What is counted at a path, or what it has gained."""
 
-    capacity: int
-    items: int
-    in_slots: bool = False  # made at full length, and filled by replacing a placeholder
+    objects: int = 0
+    items: int = 0  # the containers' entries, including those that are counted elsewhere
+    filled: int = 0  # the distinct objects that those entries were the first to reach
+    object_bytes: int = 0
+    data_bytes: int = 0  # storages and array buffers, each counted once in a snapshot
+    visible_bytes: int = 0  # the part of that data which the tensors and arrays here show
+    storages: int = 0
+    tensors: int = 0
+    nodes: int = 0
+    descriptors: int = 0
+    threads: int = 0
+
+    @property
+    def bytes(self) -> int:
+        return self.object_bytes + self.data_bytes
+
+    @property
+    def rank(self) -> int:
+        return (
+            self.bytes
+            + _RANK_OF_NODE * self.nodes
+            + _RANK_OF_HANDLE * (self.threads + self.descriptors)
+            + _RANK_OF_ITEM * (self.items + self.objects)
+        )
+
+    def add(self, other: "Usage") -> None:
+        for name in _COLUMNS:
+            setattr(self, name, getattr(self, name) + getattr(other, name))
+
+
+_COLUMNS = tuple(field.name for field in fields(Usage))
+NOTHING = (0,) * len(_COLUMNS)
+as_row = attrgetter(*_COLUMNS)
+
+
+@dataclass(frozen=True, slots=True)
+class GraphSummary:
+    """The graph behind the tensors at one path, whichever path its nodes were counted under."""
+
+    depth: int
+    newest_edge: int  # the newest tensor's, as a number that is the same in every snapshot
+    group: str  # the same for paths whose graphs share nodes
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Snapshot:
     """Numbers and strings only, so that keeping one keeps nothing of the user's alive."""
 
-    whole_process: bool
     rows: Mapping[str, tuple[int, ...]]  # the columns of `Usage`, by path
     roles: Mapping[str, str]
     graphs: Mapping[str, GraphSummary]
     inner_edges: Sequence[int]
     exit_callbacks: int
-    extent: Extent
-    # Worked out only for the paths that have grown since an earlier snapshot.
-    fills: dict[str, Fill] = field(default_factory=dict)
-    lines: dict[str, tuple[SourceLine, ...]] = field(default_factory=dict)
+    instances: Mapping[str, int]  # for each unrooted path, all that its class has
+    strides: Mapping[str, int]  # of the groups that were sampled
+    left_out: Collection[str]
 
     def at(self, path: str) -> Usage:
         return Usage(*self.rows.get(path, NOTHING))
@@ -43,3 +83,7 @@ class Snapshot:
 
     def depth(self, path: str) -> int:
         return self.graphs[path].depth if path in self.graphs else 0
+
+
+def stride_at(strides: Mapping[str, int], path: str) -> int:
+    return math.prod(strides.get(start, 1) for start in paths.lineage(path)) if strides else 1

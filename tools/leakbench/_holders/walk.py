@@ -1,32 +1,33 @@
 """Walk from roots through everything that they reach, and count each object under one path."""
 
+import atexit
 import gc
 from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
 from types import FunctionType, ModuleType
 from typing import Any
 
+from .._base.interrupts import suppress
 from . import paths
-from .budget import (
-    BATCH_WORK,
-    MAX_ITEMS,
-    MAX_VISITS,
-    MAX_WORK,
-    MEDIUM,
-    TENSOR_WORK,
-    Budget,
-)
 from .buffers import Buffers, has_own_dispatch, tensor_field
-from .contents import Steps, add_attributes, add_entries, add_items, add_scopes, add_variables
-from .extent import Extent
 from .graphs import Edge, Graphs
-from .layout import Layout, Shape, layout_of
+from .large_data import MEDIUM, MOST_WORK, PATH_WORK, TENSOR_WORK, Plan, sample
+from .objects import (
+    Layout,
+    Layouts,
+    Shape,
+    Steps,
+    add_attributes,
+    add_entries,
+    add_items,
+    add_scopes,
+    add_variables,
+)
 from .origin import is_user_class, is_user_namespace
-from .raw import class_name, class_namespace, loaded_namespace, module_namespace, refusal
+from .raw import class_name, class_namespace, loaded_namespace, module_namespace
 from .scopes import global_variables
-from .skim import Skim
-from .usage import Usage
+from .snapshot import Snapshot, Usage, as_row, stride_at
 
 _NUMBERS = frozenset(map(id, (type(None), bool, int, float, complex)))
 # Up to this length a value counts as part of its owner, and gets no path of its own.
@@ -35,7 +36,8 @@ _SMALL_UP_TO = {
     **dict.fromkeys(map(id, (dict, OrderedDict, list, tuple, set, frozenset, deque)), 0),
 }
 _SCOPES = (Shape.FUNCTION, Shape.GENERATOR, Shape.FRAME, Shape.TRACEBACK)
-_MAX_INSTANCES = 64
+_MOST_LAYERS_FIRST = 2000
+_FEW = 16  # fewer objects than this in a sample are shared by its items
 _BASE = "._base"
 _TENSOR_HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
 
@@ -43,30 +45,33 @@ _TENSOR_HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
 class Walk:
     """Breadth first, so the shortest name wins. All objects at a path are handled as a batch."""
 
-    def __init__(self, budget: Budget) -> None:
-        self.budget = budget
-        self.extent = Extent()
-        self._work = 0
-        self.most_work = MAX_WORK
-        self._visits: Counter[str] = Counter()
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self.layouts = plan, Layouts()
         self.seen: dict[int, Any] = {}
         self.usage: defaultdict[str, Usage] = defaultdict(Usage)
         self.objects: defaultdict[str, list[Any]] = defaultdict(list)
-        self.code: list[Any] = []  # the functions and generators that were met
-        # Some instances of each of the user's classes.
-        self.instances: dict[int, tuple[type, list[Any]]] = {}
         self.own_objects: list[Any] = []  # leakbench's, which the walk does not enter
-        self.roles: dict[str, str] = {}
-        self.graphs = Graphs() if "_FunctionBase" in loaded_namespace("torch._C") else None
-        # Set once the user's own names are done.
-        self.skips_definitions = False
+        self.instances: Counter[str] = Counter()  # of the classes that are counted by type
+        self.strides: dict[str, int] = {}
         self.buffers = Buffers(self.seen)
-        self._layouts: dict[int, Layout] = {}
+        self.skips_definitions = False  # set once the user's own names are done
+        self._graphs = Graphs() if "_FunctionBase" in loaded_namespace("torch._C") else None
+        self._roles: dict[str, str] = {}
+        self._work = self._layers = 0
+        self._visits: Counter[str] = Counter()
         self._queue: deque[tuple[str, list[Any]]] = deque()
         self._edges: defaultdict[str, list[Edge]] = defaultdict(list)
         # The user's classes and modules that were met without a name; they become roots.
         self._implied: list[tuple[str, Any]] = []
         self._implied_ids: set[int] = set()
+
+    def allow_more_work(self) -> None:
+        self._work = -len(self.seen)
+
+    def explore_names(self, roots: Mapping[str, object]) -> None:
+        self.allow_more_work()
+        self.seen[id(roots)] = roots
+        self.explore((name, [value]) for name, value in roots.items())
 
     def explore(self, roots: Iterable[tuple[str, list[Any]]]) -> None:
         """Count what these named groups of objects reach and no earlier root did."""
@@ -80,19 +85,30 @@ class Walk:
             else:
                 self._walk_graphs()
 
+    def snapshot(self) -> Snapshot:
+        graphs = self._graphs
+        return Snapshot(
+            rows={path: as_row(self.estimate(path)) for path in self.usage},
+            roles=self._roles,
+            graphs=graphs.summaries() if graphs else {},
+            inner_edges=graphs.inner_edges if graphs else (),
+            exit_callbacks=count_exit_callbacks(),
+            instances=dict(self.instances),
+            strides=self.strides,
+            left_out=list(self.plan.left_out),
+        )
+
     def estimate(self, path: str) -> Usage:
         """What a path holds, with the items that a sample has passed over."""
-        usage, stride = self.usage[path], self.extent.stride(path)
-        if stride == 1:
+        usage, stride = self.usage[path], stride_at(self.strides, path)
+        if stride == 1 or max(usage.objects, usage.nodes) < _FEW:
             return usage
-        is_chain = self.graphs is not None and self.graphs.is_chain(path)
-        return usage.for_sample(stride, is_chain=is_chain)
-
-    def layout(self, cls: type) -> Layout:
-        layout = self._layouts.get(id(cls))
-        if layout is None:
-            layout = self._layouts[id(cls)] = layout_of(cls)
-        return layout
+        if self._graphs and self._graphs.is_chain(path):  # the sample has reached all of it
+            return usage
+        whole = Usage(*(stride * count for count in as_row(usage)))
+        if usage.storages < 0.9 * usage.objects:  # views, so the sample has met most storages
+            whole.data_bytes = max(usage.data_bytes, min(whole.visible_bytes, whole.data_bytes))
+        return whole
 
     def _claim(self, objects: Iterable[Any]) -> list[Any]:
         seen, fresh = self.seen, []
@@ -108,61 +124,46 @@ class Walk:
 
     def _enqueue(self, path: str, objects: list[Any]) -> None:
         if len(objects) > MEDIUM:
-            stride = self.budget.plan(path, len(objects), self.work, may_skim=False).stride(
-                len(objects)
-            )
-            objects = self._sample(path, objects, stride)
+            objects, _ = self._sample(path, objects, self.plan.group(path, 0, self.work)[0])
         if fresh := self._claim(objects):
             self._queue.append((path, fresh))
 
-    def _thin_out(self, path: str, step: str, values: list[Any]) -> tuple[list[Any], int]:
-        """Skim a data set and sample what else is too many. Returns the sample and its stride."""
-        inside = paths.extend(path, step)
-        plan = self.budget.plan(inside, len(values), self.work, may_skim=step == paths.ITEM)
-        if len(values) >= MAX_ITEMS:
-            self.extent.partial.add(inside)
-        if plan.skimmed:
-            self.extent.plans[path] = plan.skimmed
-            self._skim(path, values, Skim(plan, self.layout, self.seen))
-        stride = plan.stride(len(values))
-        return self._sample(inside, values[plan.skimmed :], stride), stride
+    def _sample(self, path: str, values: list[Any], most: int) -> tuple[list[Any], int]:
+        values, stride = sample(values, most)
+        if stride > 1:
+            self.strides[path] = stride
+        return values, stride
 
-    def _sample(self, path: str, values: list[Any], stride: int) -> list[Any]:
-        if stride == 1:
-            return values
-        self.extent.strides[path] = stride
-        # Neighbours stay together, since a dict's keys and values alternate.
-        return list(
-            chain.from_iterable(zip(values[:: 2 * stride], values[1 :: 2 * stride], strict=False))
-        )
-
-    def _skim(self, container: str, items: list[Any], skim: Skim) -> None:
-        path = f"{container}{paths.SKIMMED}{paths.END}"
-        is_whole = skim.run(items, self.budget.allowance)
-        self.budget.spend(skim.done + skim.inner)
-        self.budget.passed_over |= skim.classes
-        self.extent.plans[path] = -1 if is_whole else skim.done
-        if not is_whole:
-            self.extent.partial.add(path)
-        self.usage[container].filled += skim.filled
-        self.usage[path].items += skim.inner
-        for depth, objects in skim.standing_out():
-            self._enqueue(path + f"{paths.ITEM}{paths.END}" * depth, objects)
+    def _groups(self, path: str, steps: Steps) -> Iterator[tuple[str, list[Any], int]]:
+        """Each step with its objects, or with a sample of them and its stride."""
+        # Named steps go first: the collector's list of referents repeats the attributes.
+        for step in sorted(steps, key=paths.ITEM.__eq__):
+            values = steps[step]
+            if len(values) <= MEDIUM:
+                yield step, values, 1
+                continue
+            length = len(values) if step == paths.ITEM else 0
+            most, first = self.plan.group(paths.extend(path, step), length, self.work)
+            for part, group in ((paths.FIRST_ITEM, values[:first]), (step, values[first:])):
+                yield part, *self._sample(paths.extend(path, part), group, most)
 
     def _expand(self, path: str, objects: list[Any]) -> None:
-        self._work += BATCH_WORK
+        self._work += PATH_WORK
+        # A later snapshot stops where the first did, unless it would cost twice as much.
+        if self.work > MOST_WORK * (1 if self.plan.is_first else 2):
+            self.plan.left_out.setdefault(path, self._visits[path])
+        # A linked structure comes back to one path for each link.
         self._visits[path] += 1
-        if self.work > self.most_work or self._visits[path] > MAX_VISITS:
-            self.extent.left_out.add(path)
+        if self._visits[path] > self.plan.left_out.get(path, self._visits[path]):
             return
         self.objects[path] += objects
         by_class = defaultdict(list)
         for each in objects:
             by_class[id(type(each))].append(each)
-        if self.extent.strides and self.extent.stride(path) > 1:
-            self.budget.passed_over.update(by_class)
+        if stride_at(self.strides, path) > 1 and not path.startswith(paths.UNROOTED_PREFIX):
+            self.plan.passed_over.update(by_class)
         for batch in by_class.values():
-            layout = self.layout(type(batch[0]))
+            layout = self.layouts.of(batch[0])
             if layout.shape is Shape.NAMESPACE:
                 self._expand_namespaces(path, batch)
             elif layout.is_definition and self.skips_definitions:
@@ -184,8 +185,6 @@ class Walk:
             self._note_role(path, batch, layout.role)
         for cls in layout.user_classes:
             self._imply(class_name(cls), cls)
-            _, instances = self.instances.setdefault(id(cls), (cls, []))
-            instances += batch[: _MAX_INSTANCES - len(instances)]
 
         steps: Steps = defaultdict(list)
         # Parts that get no path of their own: attribute tables, and keys that name a step.
@@ -200,7 +199,6 @@ class Walk:
             parts += self._open_native(steps, batch, parts, usage)
         elif shape in _SCOPES:
             add_scopes(steps, batch, shape)
-            self.code += batch[:_MAX_INSTANCES]
             if shape is Shape.FUNCTION:
                 self._imply_globals(batch)
         elif shape is not Shape.PLAIN:
@@ -208,16 +206,9 @@ class Walk:
         self._follow(path, steps, parts, in_network=shape is Shape.NETWORK)
 
     def _follow(self, path: str, steps: Steps, parts: list[Any], *, in_network: bool) -> None:
-        if parts:
-            self._count_parts(path, parts)
+        self._count_parts(path, parts)
         seen = self.seen
-        # Named steps go first: the collector's list of referents repeats the attributes.
-        if paths.ITEM in steps:
-            steps[paths.ITEM] = steps.pop(paths.ITEM)
-        for step, values in steps.items():
-            values, stride = (
-                self._thin_out(path, step, values) if len(values) > MEDIUM else (values, 1)
-            )
+        for step, values, stride in self._groups(path, steps):
             small, large, known = [], [], len(seen)
             for value in values:
                 if id(value) in seen:
@@ -228,21 +219,25 @@ class Walk:
                     small.append(value)
                 else:
                     large.append(value)
-            if step == paths.ITEM:
+            if step in (paths.ITEM, paths.FIRST_ITEM):
                 self.usage[path].filled += (len(seen) - known) * stride
-            if small:
-                self.usage[path].object_bytes += sum([it.__sizeof__() for it in small]) * stride
+            if stride > 1:  # an estimate must have a path of its own
+                large += small
+            elif small:
+                self.usage[path].object_bytes += sum([value.__sizeof__() for value in small])
             if not large:
                 continue
-            if in_network and self.layout(type(large[0])).shape is Shape.NETWORK:
+            is_layer = in_network and self.layouts.of(large[0]).shape is Shape.NETWORK
+            if is_layer and self._layers < _MOST_LAYERS_FIRST:
                 # A layer jumps the queue, or the optimizer's lists would name its parameters.
+                self._layers += len(large)
                 self._queue.appendleft((f"{path}{step}{paths.END}", large))
             else:
                 self._queue.append((paths.extend(path, step), large))
 
     def _count_parts(self, path: str, parts: list[Any]) -> None:
         for part in self._claim(parts):
-            layout = self.layout(type(part))
+            layout = self.layouts.of(part)
             self.usage[path].object_bytes += layout.size_of(part) + layout.header_bytes
 
     def _open_native(
@@ -283,7 +278,7 @@ class Walk:
 
     def _open_tensor(self, path: str, steps: Steps, tensor: Any) -> None:
         # torch refuses to give the node of some views whose base has since been modified.
-        with refusal(RuntimeError):
+        with suppress(RuntimeError):
             # Asking a view for its node may replay the operation that made it.
             if has_own_dispatch(tensor) and tensor_field(tensor, "_is_view")():
                 return
@@ -298,7 +293,7 @@ class Walk:
                 steps[f".{name}"].append(tensor_field(tensor, name))
 
     def _walk_graphs(self) -> None:
-        graphs, pending = self.graphs, self._edges
+        graphs, pending = self._graphs, self._edges
         assert graphs is not None
         self._edges = defaultdict(list)
         tensor_class = loaded_namespace("torch._C")["TensorBase"]
@@ -323,7 +318,7 @@ class Walk:
             self._enqueue(path, packed)
 
     def _note_role(self, path: str, batch: list[Any], role: str) -> None:
-        self.roles[path] = role
+        self._roles[path] = role
         if role == "threads":
             self.usage[path].threads += len(batch)
         elif role == "descriptors":
@@ -362,6 +357,11 @@ class Walk:
                     self._enqueue(paths.root(f"{name}.{variable}"), [each])
             else:
                 self._enqueue(paths.root(name), [value])
+
+
+def count_exit_callbacks() -> int:
+    """`atexit` keeps its callbacks where Python cannot reach them, and shows only their number."""
+    return int(getattr(atexit, "_ncallbacks", int)())
 
 
 def _entries(mapping: dict[Any, Any]) -> Iterator[Any]:

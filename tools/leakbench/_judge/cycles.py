@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
+from . import limits as lim
 from .limits import Limits
 
 
@@ -17,21 +18,25 @@ class Cycle:
 
 
 def find_cycle(steps: Sequence[int], values: Sequence[int], limits: Limits) -> Cycle:
-    teeth = {
+    falls = {
         end: (steps[end] - steps[start], height)
-        for start, end, height in _teeth(steps, values, limits.noise)
+        for start, end, height in _falls(steps, values, limits.noise)
         # A rise this slow would be no leak even if it never fell.
         if height > limits.per_step * (steps[end] - steps[start])
     }
-    longest = max((length for length, _ in teeth.values()), default=0)
-    heights = [height for length, height in teeth.values() if length >= longest / 4]
+    longest = max((length for length, _ in falls.values()), default=0)
+    heights = [height for length, height in falls.values() if length >= lim.SAME_CYCLE * longest]
     tallest = max(heights, default=0)
-    tall = [end for end, it in teeth.items() if it[0] >= longest / 4 and it[1] >= tallest / 4]
+    tall = [
+        end
+        for end, it in falls.items()
+        if it[0] >= lim.SAME_CYCLE * longest and it[1] >= lim.SAME_CYCLE * tallest
+    ]
     latest = max((steps[end] - steps[end - 1] - 1 for end in tall), default=0)
     return Cycle(longest, tallest, len(tall), tallest * latest / max(longest, 1))
 
 
-def _teeth(
+def _falls(
     steps: Sequence[int], values: Sequence[int], noise: float
 ) -> Iterator[tuple[int, int, int]]:
     """Each rise that ended in a fall: the index of the trough on either side, and the fall."""
@@ -41,19 +46,24 @@ def _teeth(
         height = values[peak] - values[low]
         if height <= noise:
             continue
-        # The upper half of a tooth stands clear of the noise, and shows where to seek its feet.
+        # The upper half of a peak stands clear of the noise, and shows where to seek its troughs.
         first = last = peak
         while first and values[first - 1] > values[low] + height / 2:
             first -= 1
         while values[last + 1] > values[low] + height / 2:
             last += 1
         upper_half = steps[last + 1] - steps[first]
-        before = range(max(first - 1, 0), bisect_left(steps, steps[first] - 3 * upper_half) - 2, -1)
+        before = range(
+            max(first - 1, 0),
+            bisect_left(steps, steps[first] - lim.START_OF_CYCLE * upper_half) - 2,
+            -1,
+        )
         after = range(last + 1, bisect_right(steps, steps[last + 1] + upper_half))
-        next_tooth, near = values[peak] - height / 4, min(noise, height / 32)
+        next_peak = values[peak] - lim.END_OF_VALLEY * height
+        near = min(noise, lim.NEAR_TROUGH * height)
         yield (
-            _foot(values, before, next_tooth, near),
-            _foot(values, after, next_tooth, near),
+            _trough(values, before, next_peak, near),
+            _trough(values, after, next_peak, near),
             height,
         )
 
@@ -65,13 +75,13 @@ def _peak_before(values: Sequence[int], low: int, noise: float) -> int:
         above, height = values[index] - values[low], values[peak] - values[low]
         if above > height:
             peak = index
-        elif above <= (height / 8 if height > noise else 0):
+        elif above <= (lim.NEAR_BASE * height if height > noise else 0):
             break
     return peak
 
 
-def _foot(values: Sequence[int], outwards: range, next_tooth: float, near: float) -> int:
-    """The nearest reading that is about the lowest between one tooth and the next."""
-    valley = list(takewhile(lambda index: index >= 0 and values[index] < next_tooth, outwards))
+def _trough(values: Sequence[int], outwards: range, next_peak: float, near: float) -> int:
+    """The nearest reading that is about the lowest between one peak and the next."""
+    valley = list(takewhile(lambda index: index >= 0 and values[index] < next_peak, outwards))
     lowest = min((values[index] for index in valley), default=0)
     return next((index for index in valley if values[index] <= lowest + near), outwards[0])

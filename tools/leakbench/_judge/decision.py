@@ -1,21 +1,13 @@
-"""The verdict, from the traces, the holders and the ending. See docs/verdicts.md."""
+"""The verdict, from the traces, the holders and the ending. docs/verdicts.md lists the rules."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from .._base.units import format_bytes
 from .._meters.table import METERS, label_of
-from .evidence import Cause, Evidence, Garbage
-from .growth import Growth
-from .limits import (
-    LEAK_STEPS,
-    MANY_CYCLES,
-    NATIVE_SET_UP,
-    NATIVE_SURGE_STEPS,
-    SHARE_OF_FAILURE,
-    STRAIGHT,
-    WARNING_PER_STEP,
-)
+from . import limits
+from .evidence import Evidence
 from .verdict import Finding, Verdict
 
 SLOWING = "it still rises, but ever more slowly"
@@ -27,46 +19,29 @@ class Decision:
     finding: Finding
     reason: str = ""  # why it is inconclusive, or why growth that would end is a leak all the same
     provisional: bool = False  # inconclusive, but worth a warning now
-    is_excused: bool = False  # it rises, and its holders have an end or are exempt
     took_the_memory: bool = False  # if that ran out, it was by growth and not by one step's peak
+    is_expected: bool = False  # it rises, and its holders have an end or are ignored
+    rule: str = ""  # the one that decided
+
+
+# A rule decides, or amends the finding for the rules after it, or does not apply.
+Rule = Callable[[Finding, Evidence], Decision | Finding | None]
 
 
 def decide(finding: Finding, evidence: Evidence) -> Decision:
-    if garbage := evidence.garbage:
-        if garbage.may_not_fit:
-            return _awaiting_collector(finding, evidence, garbage)
-        finding = garbage.beneath(finding)
-    if not finding.rising:
-        return _without_growth(finding, evidence, finding.doubt)
-    if evidence.ending == "out_of_memory" and _took_the_memory(finding, evidence):
-        return Decision(Verdict.LEAK, finding, took_the_memory=True)
-    if evidence.cause and _excuses(evidence.cause, finding):
-        if evidence.cause.steps_to_fill > evidence.steps_left:
-            return Decision(Verdict.LEAK, finding, "it has a limit, but memory runs out first")
-        return _without_growth(finding, evidence, "", is_excused=True)
-    if finding.growing:
-        return _with_growth(finding, evidence)
-    growth, cause = finding.growth, evidence.cause
-    if growth.is_uneven and cause and cause.is_named:  # what keeps each burst has been seen
-        growing = replace(growth, trend="growing", reason="")
-        return _with_growth(finding.with_growth(finding.meter, growing), evidence)
-    # Beneath a long cycle the search may have had no two troughs, so its silence says nothing.
-    has_searched = cause and growth.cycle.length < growth.lasted / MANY_CYCLES
-    if growth.is_uneven and has_searched and (growth.per_step or 0) * growth.lasted < NATIVE_SET_UP:
-        flat = replace(growth, trend="flat", smallest=growth.per_step, reason="")
-        finding = finding.with_growth(finding.meter, flat)
-        return _without_growth(finding, evidence, finding.doubt)
-    return Decision(Verdict.INCONCLUSIVE, finding, finding.doubt)
+    for rule in RULES:
+        outcome = rule(finding, evidence)
+        if isinstance(outcome, Decision):
+            is_expected = outcome.verdict is not Verdict.LEAK and _is_expected(finding, evidence)
+            return replace(outcome, rule=rule.__name__, is_expected=is_expected)
+        finding = outcome or finding
+    raise AssertionError("the last rule always decides")
 
 
-def _took_the_memory(finding: Finding, evidence: Evidence) -> bool:
-    return bool(evidence.surge_steps) or any(
-        rate * finding.growths[name].lasted > SHARE_OF_FAILURE * evidence.in_use.get(name, math.inf)
-        for name, rate in finding.shares.items()
-    )
-
-
-def _awaiting_collector(finding: Finding, evidence: Evidence, garbage: Garbage) -> Decision:
+def garbage_does_not_fit(finding: Finding, evidence: Evidence) -> Decision | None:
+    garbage = evidence.garbage
+    if not (garbage and garbage.may_not_fit):
+        return None
     waited = evidence.steps - garbage.after_collections[-1][0]
     is_sure = garbage.is_young or evidence.ending == "out_of_memory" or _is_urgent(evidence, waited)
     if is_sure and finding.growing:
@@ -76,75 +51,196 @@ def _awaiting_collector(finding: Finding, evidence: Evidence, garbage: Garbage) 
     return Decision(Verdict.INCONCLUSIVE, finding, reason, provisional=bool(finding.growing))
 
 
-def _is_urgent(evidence: Evidence, lasted: int) -> bool:
-    """Whether this growth has taken a quarter of the memory that was free."""
-    return evidence.steps_left < 3 * lasted
+def garbage_is_left_out(finding: Finding, evidence: Evidence) -> Finding | None:
+    return evidence.garbage.beneath(finding) if evidence.garbage else None
 
 
-def _without_growth(
-    finding: Finding, evidence: Evidence, doubt: str, *, is_excused: bool = False
-) -> Decision:
-    if finding.unattributed:
-        doubt = (
-            f"GPU memory that torch does not count rises {format_bytes(finding.unattributed)} a "
-            "step, and without NVML there is no telling whether this process or another takes it"
-        )
-    if not doubt and evidence.steps < evidence.clean_steps:
-        doubt = f"no leak shows so far, but `clean` takes {evidence.clean_steps:,} steps"
-    reason = doubt or " ".join(evidence.blind)
-    verdict = Verdict.INCONCLUSIVE if reason else Verdict.CLEAN
-    return Decision(verdict, finding, reason, is_excused=is_excused)
+def growth_took_the_memory(finding: Finding, evidence: Evidence) -> Decision | None:
+    if not (finding.rising and evidence.ending == "out_of_memory"):
+        return None
+    shares = [
+        rate * finding.growths[name].lasted / max(evidence.in_use.get(name, math.inf), 1)
+        for name, rate in finding.shares.items()
+    ]
+    if evidence.steep_steps or max(shares, default=0) > limits.SHARE_OF_FAILURE:
+        return Decision(Verdict.LEAK, finding, took_the_memory=True)
+    return None
 
 
-def _excuses(cause: Cause, finding: Finding) -> bool:
-    """Whether holders that have an end, or are exempt, leave no leak unaccounted for."""
-    # No holder here explains another process.
-    if not cause.excuses or any(METERS[name].in_workers for name in finding.rising):
-        return False
-    if any(METERS[name].is_count for name in set(finding.rising) - set(cause.excused_counts)):
-        return False
-    total, allowed = finding.bytes_per_step, finding.limits[finding.meter].per_step
-    # A rate that is read through noise can be out by this much.
-    return max(cause.open_ended, total / STRAIGHT**2 - cause.excused_at_most) <= allowed
+def capacity_does_not_fit(finding: Finding, evidence: Evidence) -> Decision | None:
+    cause = evidence.cause
+    if cause and _is_expected(finding, evidence) and cause.steps_to_fill > evidence.steps_left:
+        return Decision(Verdict.LEAK, finding, "it has a limit, but memory runs out first")
+    return None
 
 
-def _with_growth(finding: Finding, evidence: Evidence) -> Decision:
-    is_named = bool(evidence.cause and evidence.cause.is_named)
-    doubts = {
-        name: _may_be_set_up(name, finding.growths[name], evidence, is_named=is_named)
-        for name in finding.growing
-    }
-    if all(doubts.values()):
-        name = finding.meter if finding.meter in doubts else next(iter(doubts))
-        return Decision(Verdict.INCONCLUSIVE, finding, f"{label_of(name)}: {doubts[name]}")
-    lasted = max(finding.growths[name].lasted for name, doubt in doubts.items() if not doubt)
-    # With memory this short, there is no waiting for an epoch to end.
-    is_urgent = _is_urgent(evidence, lasted)
-    needed = min(evidence.leak_steps, LEAK_STEPS) if is_urgent else evidence.leak_steps
-    if evidence.steps >= needed and lasted >= 0.75 * needed:  # less its warm-up
-        return Decision(Verdict.LEAK, finding)
-    is_large = lasted >= LEAK_STEPS and finding.bytes_per_step >= WARNING_PER_STEP
-    is_surge = evidence.surge_steps >= (1 if is_named else NATIVE_SURGE_STEPS)
-    is_deadly = evidence.steps_left < LEAK_STEPS
-    reason = (
-        f"it has risen for {lasted:,} steps and given nothing back, but so does a queue that "
-        f"fills, or an epoch; `leak` takes {needed:,}"
-    )
+def bursts_have_a_holder(finding: Finding, evidence: Evidence) -> Finding | None:
+    if _is_uneven(finding, evidence) and _is_named(evidence):
+        growing = replace(finding.growth, trend="growing", reason="")
+        return finding.with_growth(finding.meter, growing)
+    return None
+
+
+def bursts_are_set_up(finding: Finding, evidence: Evidence) -> Finding | None:
+    growth = finding.growth
+    # Beneath a long cycle the search may have had no two troughs, so its silence says nothing.
+    has_searched = evidence.cause and growth.cycle.length < growth.lasted / limits.MANY_CYCLES
+    if _is_uneven(finding, evidence) and has_searched and growth.gained < limits.NATIVE_SET_UP:
+        flat = replace(growth, trend="flat", smallest=growth.per_step, reason="")
+        return finding.with_growth(finding.meter, flat)
+    return None
+
+
+def native_cache_may_be_filling(finding: Finding, evidence: Evidence) -> Decision | None:
+    doubts = {name: _may_be_set_up(name, finding, evidence) for name in finding.growing}
+    if not (_grows(finding, evidence) and all(doubts.values())):
+        return None
+    name = finding.meter if finding.meter in doubts else next(iter(doubts))
+    return Decision(Verdict.INCONCLUSIVE, finding, f"{label_of(name)}: {doubts[name]}")
+
+
+def length_is_tested(finding: Finding, evidence: Evidence) -> Decision | None:
+    """The code may trim a buffer by hand. Only seeing it stop would show that this works."""
+    cause = evidence.cause
+    if not (cause and cause.length_tested and _grows(finding, evidence)):
+        return None
+    is_ahead = -limits.PAST_A_LIMIT * evidence.steps < cause.steps_to_limit < evidence.steps_left
+    if is_ahead and _is_covered(finding, evidence, cause.length_tested):
+        reason = "the code tests the holder's length, so it may stop growing; it has not yet"
+        return Decision(Verdict.INCONCLUSIVE, finding, reason)
+    return None
+
+
+def growth_has_lasted(finding: Finding, evidence: Evidence) -> Decision | None:
+    if not _grows(finding, evidence):
+        return None
+    lasted, needed = _lasted_and_needed(finding, evidence)
+    has_lasted = evidence.steps >= needed and lasted >= limits.SHARE_AFTER_WARM_UP * needed
+    return Decision(Verdict.LEAK, finding) if has_lasted else None
+
+
+def growth_is_recent(finding: Finding, evidence: Evidence) -> Decision | None:
+    if not _grows(finding, evidence):
+        return None
+    lasted, needed = _lasted_and_needed(finding, evidence)
+    is_large = lasted >= limits.LEAK_STEPS and finding.bytes_per_step >= limits.WARNING_PER_STEP
+    is_steep = evidence.steep_steps >= (1 if _is_named(evidence) else limits.NATIVE_STEEP_STEPS)
+    is_deadly = evidence.steps_left < limits.LEAK_STEPS
     # A warning waits for its holder, where there can be one.
     has_searched = evidence.cause is not None or METERS[finding.meter].in_workers
-    provisional = has_searched and (is_large or is_surge or is_deadly)
+    reason = (
+        f"memory grew for {lasted:,} steps, which is too few to tell a leak from an epoch or a "
+        f"buffer that is filling; `leak` takes {needed:,}"
+    )
+    provisional = has_searched and (is_large or is_steep or is_deadly)
     return Decision(Verdict.INCONCLUSIVE, finding, reason, provisional)
 
 
-def _may_be_set_up(name: str, growth: Growth, evidence: Evidence, *, is_named: bool) -> str:
+def gpu_memory_of_unknown_owner(finding: Finding, evidence: Evidence) -> Decision | None:
+    if not finding.unattributed:
+        return None
+    reason = (
+        f"GPU memory that torch does not count rises {format_bytes(finding.unattributed)} a "
+        "step, and without NVML there is no telling whether this process or another takes it"
+    )
+    return Decision(Verdict.INCONCLUSIVE, finding, reason)
+
+
+def trace_is_unclear(finding: Finding, evidence: Evidence) -> Decision | None:
+    is_unclear = finding.doubt and not _is_expected(finding, evidence)
+    return Decision(Verdict.INCONCLUSIVE, finding, finding.doubt) if is_unclear else None
+
+
+def too_few_steps(finding: Finding, evidence: Evidence) -> Decision | None:
+    reason = f"no leak shows so far, but `clean` takes {evidence.clean_steps:,} steps"
+    is_short = evidence.steps < evidence.clean_steps
+    return Decision(Verdict.INCONCLUSIVE, finding, reason) if is_short else None
+
+
+def memory_is_unseen(finding: Finding, evidence: Evidence) -> Decision | None:
+    reason = " ".join(evidence.blind)
+    return Decision(Verdict.INCONCLUSIVE, finding, reason) if reason else None
+
+
+def growth_is_expected(finding: Finding, evidence: Evidence) -> Decision | None:
+    return Decision(Verdict.CLEAN, finding) if _is_expected(finding, evidence) else None
+
+
+def nothing_grows(finding: Finding, evidence: Evidence) -> Decision:
+    return Decision(Verdict.CLEAN, finding)
+
+
+RULES: list[Rule] = [
+    garbage_does_not_fit,
+    garbage_is_left_out,
+    growth_took_the_memory,
+    capacity_does_not_fit,
+    bursts_have_a_holder,
+    bursts_are_set_up,
+    native_cache_may_be_filling,
+    length_is_tested,
+    growth_has_lasted,
+    growth_is_recent,
+    gpu_memory_of_unknown_owner,
+    trace_is_unclear,
+    too_few_steps,
+    memory_is_unseen,
+    growth_is_expected,
+    nothing_grows,
+]
+
+
+def _is_named(evidence: Evidence) -> bool:
+    return bool(evidence.cause and evidence.cause.is_named)
+
+
+def _is_expected(finding: Finding, evidence: Evidence) -> bool:
+    return bool(evidence.cause and evidence.cause.notes) and _is_covered(finding, evidence)
+
+
+def _is_covered(finding: Finding, evidence: Evidence, also: float = 0) -> bool:
+    """Whether the expected holders, and `also` so many bytes a step, leave no leak unexplained."""
+    cause, rising = evidence.cause, finding.rising
+    # No holder here explains another process.
+    if not (cause and rising) or any(METERS[name].in_workers for name in rising):
+        return False
+    if any(METERS[name].is_count for name in set(rising) - set(cause.expected_counts)):
+        return False
+    unseen = finding.bytes_per_step / limits.RATE_ERROR - cause.expected_at_most
+    return max(cause.unexpected, unseen) - also <= finding.limits[finding.meter].per_step
+
+
+def _grows(finding: Finding, evidence: Evidence) -> bool:
+    return bool(finding.growing) and not _is_expected(finding, evidence)
+
+
+def _is_uneven(finding: Finding, evidence: Evidence) -> bool:
+    is_uneven = bool(finding.rising) and not finding.growing and finding.growth.rule == "is_uneven"
+    return is_uneven and not _is_expected(finding, evidence)
+
+
+def _is_urgent(evidence: Evidence, lasted: int) -> bool:
+    return lasted > limits.URGENT_SHARE * (lasted + evidence.steps_left)
+
+
+def _lasted_and_needed(finding: Finding, evidence: Evidence) -> tuple[int, int]:
+    sure = [name for name in finding.growing if not _may_be_set_up(name, finding, evidence)]
+    lasted = max(finding.growths[name].lasted for name in sure or finding.growing)
+    if _is_urgent(evidence, lasted):  # there is no waiting for an epoch to end
+        return lasted, min(evidence.leak_steps, limits.LEAK_STEPS)
+    return lasted, evidence.leak_steps
+
+
+def _may_be_set_up(name: str, finding: Finding, evidence: Evidence) -> str:
     """Why growth may be a native cache that fills. With a holder there is no such doubt."""
-    if is_named and not METERS[name].in_workers:
+    growth = finding.growths[name]
+    if _is_named(evidence) and not METERS[name].in_workers:
         return ""
     if growth.is_slowing:
         return SLOWING
     if evidence.cause is None or not evidence.leak_steps or METERS[name].is_count:
         return ""
-    owed = max(evidence.set_up_bytes, 0 if growth.is_straight else NATIVE_SET_UP)
-    if (growth.per_step or 0) * growth.lasted < owed:
+    is_straight = growth.is_straight or evidence.was_straight
+    if growth.gained < max(evidence.set_up_bytes, 0 if is_straight else limits.NATIVE_SET_UP):
         return "it rises, but no more yet than libraries take to set themselves up"
     return ""

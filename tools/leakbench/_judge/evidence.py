@@ -1,12 +1,12 @@
 """What is known of a loop besides its traces."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 from .ending import Ending
 from .growth import Growth
-from .limits import Limits
+from .limits import RISES, Limits
 from .verdict import Finding
 
 
@@ -15,13 +15,16 @@ class Cause:
     """What the search for holders found, in bytes a step."""
 
     is_named: bool  # the holders account for the growth
-    open_ended: float = 0  # gained by holders that have no end
-    # By those that have one, or that the user has exempted: at least, and at most.
-    excused: float = 0
-    excused_at_most: float = 0
-    excused_counts: Sequence[str] = ()  # the meters that count what those gain
+    unexpected: float = 0  # gained by holders that have no end
+    # By those that have one, or that the user ignores: at least, and at most.
+    expected: float = 0
+    expected_at_most: float = 0
+    expected_counts: Sequence[str] = ()  # the meters that count what those gain
     steps_to_fill: float = 0  # until the last of them is full
-    excuses: Sequence[str] = ()  # a sentence on each
+    notes: Sequence[str] = ()  # a sentence on each
+    # The part of `unexpected` in holders whose length the code tests, and when it gets there.
+    length_tested: float = 0
+    steps_to_limit: float = 0
 
 
 @dataclass(frozen=True)
@@ -36,10 +39,11 @@ class Garbage:
 
     def beneath(self, finding: Finding) -> Finding:
         """With only the growth that no collection frees."""
-        return finding.with_growth(self.meter, self._growth(finding.limits[self.meter]))
+        growth = self._growth(finding.limits[self.meter])
+        return finding.with_growth(self.meter, replace(growth, rule="after_collections"))
 
     def _growth(self, limits: Limits) -> Growth:
-        points = self.after_collections[-3:]
+        points = self.after_collections[-RISES:]
         if len(points) < 2:
             return Growth(
                 "unclear", None, reason="part of it is garbage; the rest takes more steps"
@@ -64,7 +68,8 @@ class Evidence:
     cause: Cause | None = None  # None without a search
     garbage: Garbage | None = None
     steps_left: float = float("inf")  # until memory runs out, at the present rate
-    surge_steps: int = 0  # for how long it has gained SURGE_PER_STEP
-    set_up_bytes: float = 0  # native growth that libraries may still be owed
+    steep_steps: int = 0  # for how long it has gained STEEP_PER_STEP
+    set_up_bytes: float = 0  # allowed for libraries' one-time set-up
+    was_straight: bool = False  # before it was traced, which allocates a little once
     in_use: Mapping[str, int] = field(default_factory=dict)  # each meter's last reading
     blind: Sequence[str] = ()  # memory that no meter sees

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from statistics import median
 
+from . import limits as lim
 from .cycles import Cycle
 from .limits import Limits
 
@@ -24,7 +25,7 @@ class Rise:
 
 
 class Floor:
-    """It never falls. It ends a cycle before the trace, whose last tooth may yet be given back."""
+    """It never falls. It ends a cycle before the trace, whose last rise may yet be given back."""
 
     def __init__(
         self, steps: Sequence[int], values: Sequence[int], cycle: Cycle, limits: Limits
@@ -32,12 +33,18 @@ class Floor:
         self._steps, self._values, self._limits = steps, values, limits
         self.start, length = steps[0], steps[-1] - steps[0]
         # Cycles vary a little. Noise makes short ones, and takes many readings to show its low.
-        wait = max(1.1 * cycle.length, length / 32) if cycle.length else 0
+        wait = (
+            max(lim.CYCLES_TO_WAIT * cycle.length, lim.SHORTEST_WAIT * length)
+            if cycle.length
+            else 0
+        )
         self._levels: list[float] = list(accumulate(reversed(values), min))
         self._levels.reverse()
         last = min(bisect_left(steps, steps[-1] - wait), len(steps) - 2)
-        # Far above any tooth so far, a rise is no longer the last tooth.
-        overshoot = [level - 2 * cycle.height for level in self._levels[last + 1 : -1]]
+        # Far above any cycle so far, a rise is no longer part of the last one.
+        overshoot = [
+            level - lim.ABOVE_A_CYCLE * cycle.height for level in self._levels[last + 1 : -1]
+        ]
         del self._levels[last + 1 :]
         if overshoot and overshoot[-1] > self._levels[last] + limits.noise:
             self._levels += [max(level, self._levels[last]) for level in overshoot]
@@ -45,11 +52,12 @@ class Floor:
         self.end = steps[len(self._levels) - 1]
         self.cycles = length / wait if wait else length
         # How far a trough moves by chance. Growth only raises troughs, so their falls show it.
-        second, largest = [0, 0, *self._falls(max(wait, length / 16))][-2:]
-        self.noise = max(limits.noise, 2 * second)  # one fall may be a table that was rebuilt
+        second, largest = [0, 0, *self._falls(max(wait, lim.SHORTEST_WINDOW * length))][-2:]
+        # One fall may be a table that was rebuilt.
+        self.noise = max(limits.noise, lim.NOISE_OVER_FALL * second)
         self.has_fallen = largest > limits.noise
         if self.has_fallen:  # then a few falls may understate it
-            self.noise = max(self.noise, 4 * self.jitter())
+            self.noise = max(self.noise, lim.NOISE_OVER_JITTER * self.jitter())
 
     def at(self, step: float) -> Point:
         """The floor at `step`, placed at the first reading that was this low."""
@@ -80,7 +88,7 @@ class Floor:
             step, level = self._steps[index], self._levels[index]
             allowed = self._limits.per_step * (step - self._steps[index - 1])
             excess += level - self._levels[index - 1] - allowed
-            # Beneath a tooth, the floor is at the level of the trough that ends it.
+            # Beneath a cycle, the floor is at the level of the trough that ends it.
             if excess > self.noise and (step := self.at(step)[0]) >= start:
                 size = level - self._levels[base]
                 rise = Rise(step, step, size, 1, level - self._levels[index - 1] > size / 2)

@@ -1,28 +1,16 @@
 """Whether one trace grows: whether its floor keeps rising, at any scale. See docs/verdicts.md."""
 
-import functools
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from statistics import median
 from typing import Literal
 
+from . import limits as lim
 from .cycles import Cycle, find_cycle
 from .floor import Floor, Rise
-from .limits import (
-    ALIKE,
-    FALLING,
-    FEWEST_READINGS,
-    FEWEST_STEPS,
-    MANY_CYCLES,
-    PAUSES_TO_STOP,
-    SHARE_TO_STOP,
-    SLOWED_TO,
-    STRAIGHT,
-    WARM_UP,
-    Limits,
-)
+from .limits import Limits
 
 
 @dataclass(frozen=True)
@@ -42,203 +30,272 @@ class Growth:
     rhythm: Rhythm | None = None  # where it rises in jumps
     is_straight: bool = False
     is_slowing: bool = False
-    is_uneven: bool = False  # it rose three times or more, but not in each third
     last_rise: Rise | None = None  # the last one after the warm-up
+    rule: str = ""  # the one that gave the trend
+
+    @property
+    def gained(self) -> float:
+        return (self.per_step or 0) * self.lasted
+
+
+class _Trace:
+    """What the rules read: the floor, its rises, and the answer if it turns out to be flat."""
+
+    def __init__(self, steps: Sequence[int], values: Sequence[int], limits: Limits, epoch: int):
+        self.steps, self.values, self.limits = steps, values, limits
+        cycle = find_cycle(steps, values, limits)
+        if epoch > cycle.length:
+            cycle = replace(cycle, length=epoch, height=cycle.height or max(values) - min(values))
+        self.cycle, floor = cycle, Floor(steps, values, cycle, limits)
+        self.floor, self.span = floor, floor.end - floor.start
+        self.rises = rises = floor.rises(floor.start + lim.WARM_UP * self.span)
+        self.quiet = floor.at(floor.end)[0] - rises[-1].end if rises else self.span
+        level_for = max(min(self.quiet, self.span / 2), lim.SHORTEST_LEVEL * self.span)
+        self.smallest = self._smallest(level_for)
+        self.flat = Growth(
+            "flat",
+            median(floor.slopes(floor.end - level_for)),  # its creep, without one-off jumps
+            self.smallest,
+            lasted=steps[-1] - (rises[-1].end if rises else steps[0] - 1),
+            cycle=cycle,
+            rhythm=self._rhythm(),
+            last_rise=rises[-1] if rises else None,
+        )
+
+    def _smallest(self, level_for: float) -> float:
+        floor, length = self.floor, self.cycle.length
+        rates = [self.limits.per_step, floor.noise / max(level_for, 1)]
+        if self.rises and self.quiet < length:  # the last trough was higher, and the next may be
+            rates.append(self.rises[-1].size / length)
+        if length and floor.cycles < lim.MANY_CYCLES:  # so few troughs may hide a rise between them
+            rates.append(floor.slope(max(floor.start, floor.end - length), floor.end))
+        return max(rates)
+
+    def _rhythm(self) -> Rhythm | None:
+        """Noise or a cycle cuts a steady rise into jumps too, and those are no rhythm."""
+        jumps = [rise for rise in self.rises if rise.size > lim.JUMP_OVER_NOISE * self.floor.noise]
+        jumped = sum(jump.size for jump in jumps)
+        if len(jumps) < 2 or jumped < lim.SHARE_IN_JUMPS * sum(rise.size for rise in self.rises):
+            return None
+        every = (jumps[-1].start - jumps[0].start) / (len(jumps) - 1)
+        rising = sum(jump.end - jump.start for jump in jumps) / len(jumps)
+        if rising >= lim.LONGEST_JUMP * every or every <= lim.ALIKE * self.cycle.length:
+            return None
+        return Rhythm(jumped / len(jumps), every)
+
+    @property
+    def has_paused(self) -> bool:
+        """Whether it has been level for much longer than ever before, a cycle, or a reading."""
+        gaps = [later - earlier for earlier, later in pairwise(self.steps[-lim.FEWEST_READINGS :])]
+        pauses = [later.start - earlier.end for earlier, later in pairwise(self.rises)]
+        is_long = self.quiet > lim.PAUSES_TO_STOP * max(*gaps, *pauses, self.cycle.length)
+        creep = self.floor.slope(self.floor.end - self.quiet / 2, self.floor.end)
+        return bool(self.rises) and is_long and creep <= self.limits.per_step
+
+    @property
+    def latest_rise(self) -> Rise | None:
+        """The last one, if it lasts until the floor's end."""
+        return self.rises[-1] if self.rises and self.quiet <= 0 else None
+
+    def unclear(self, reason: str, per_step: float | None) -> Growth:
+        return replace(self.flat, trend="unclear", reason=reason, per_step=per_step)
 
 
 def judge_growth(
     steps: Sequence[int], values: Sequence[int], limits: Limits, epoch: int = 0
 ) -> Growth:
     """`epoch` is a cycle's length where the user has given one."""
-    if len(steps) < FEWEST_READINGS or steps[-1] - steps[0] + 1 < FEWEST_STEPS:
-        return Growth("unclear", None, reason="there are too few readings to judge")
-    length = steps[-1] - steps[0] + 1
-    if max(values) == min(values):
-        return Growth("flat", 0, max(limits.per_step, 2 * limits.noise / length), lasted=length)
-    cycle = find_cycle(steps, values, limits)
-    if epoch > cycle.length:
-        cycle = replace(cycle, length=epoch, height=cycle.height or max(values) - min(values))
-    floor = Floor(steps, values, cycle, limits)
-    span = floor.end - floor.start
-    half = floor.end - span / 2
-    rises = floor.rises(floor.start + WARM_UP * span)
-    quiet = floor.at(floor.end)[0] - rises[-1].end if rises else span
-    smallest = max(limits.per_step, floor.noise / max(min(quiet, span / 2), span / 8, 1))
-    if rises and quiet < cycle.length:  # the last trough was higher, and the next may be too
-        smallest = max(smallest, rises[-1].size / cycle.length)
-    if cycle.length and floor.cycles < MANY_CYCLES:  # so few troughs may hide a rise between them
-        smallest = max(smallest, floor.slope(max(floor.start, floor.end - cycle.length), floor.end))
-    flat = Growth(
-        "flat",
-        _level_slope(floor, max(half, floor.end - quiet)),
-        smallest,
-        lasted=steps[-1] - rises[-1].end if rises else length,
-        cycle=cycle,
-        rhythm=_rhythm(rises, floor, cycle),
-        last_rise=rises[-1] if rises else None,
+    if len(steps) < lim.FEWEST_READINGS or steps[-1] - steps[0] + 1 < lim.FEWEST_STEPS:
+        return Growth(
+            "unclear", None, reason="there are too few readings to judge", rule="is_short"
+        )
+    if max(values) == min(values):  # most counts, which need no floor
+        length = steps[-1] - steps[0] + 1
+        smallest = max(limits.per_step, 2 * limits.noise / length)
+        return Growth("flat", 0, smallest, lasted=length, rule="is_level")
+    trace = _Trace(steps, values, limits, epoch)
+    return next(replace(found, rule=rule.__name__) for rule in RULES if (found := rule(trace)))
+
+
+def has_stopped(trace: _Trace) -> Growth | None:
+    if trace.has_paused:
+        rose_for = trace.rises[-1].end - trace.rises[0].start
+        return trace.flat if trace.quiet > lim.SHARE_TO_STOP * rose_for else None
+    return None
+
+
+def rises_in_last_half(trace: _Trace) -> Growth | None:
+    return _growth_over(trace, 1 / 2)
+
+
+def rises_in_whole_run(trace: _Trace) -> Growth | None:
+    """For rare jumps. A long cycle leaves so few troughs that the one at the start counts too."""
+    if sum(trace.floor.gains(trace.floor.end - trace.span / 2)) <= trace.limits.noise:
+        return None  # a creep that has died away
+    is_long = trace.cycle.length > lim.WARM_UP * trace.span
+    return _growth_over(trace, 1 - lim.WARM_UP) or (_growth_over(trace, 1) if is_long else None)
+
+
+def rises_at_the_end(trace: _Trace) -> Growth | None:
+    shares = [share for share in lim.LATE_STARTS if share * trace.span >= lim.FEWEST_STEPS]
+    return next(filter(None, (_growth_over(trace, share) for share in shares)), None)
+
+
+def began_to_rise(trace: _Trace) -> Growth | None:
+    last = trace.latest_rise
+    if last and last.readings >= lim.RISES and last.end - last.start > trace.cycle.length:
+        rate = trace.floor.slope(last.start, last.end)
+        return trace.unclear(f"it began to rise at step {last.start:,}", rate)
+    return None
+
+
+def last_cycle_is_higher(trace: _Trace) -> Growth | None:
+    """The first cycle holds the warm-up, so there must have been two."""
+    last, cycle = trace.latest_rise, trace.cycle
+    if not (last and 1 < cycle.count <= lim.FEW_CYCLES and last.size > lim.BLURS * cycle.blur):
+        return None
+    rate = last.size / cycle.length
+    earlier = sum(trace.floor.gains(trace.floor.start)) - last.size  # a leak raises these too
+    if rate > trace.limits.per_step and earlier > lim.EARLIER_CYCLES_ROSE * last.size:
+        return trace.unclear("its last cycle ended higher than the one before", rate)
+    return None
+
+
+def is_uneven(trace: _Trace) -> Growth | None:
+    """It rose three times or more, but not in each third."""
+    sizes = sorted(rise.size for rise in trace.rises)
+    if sum(sizes[: 1 - lim.RISES]) <= lim.UNEVEN_SHARE * trace.limits.per_step * trace.span:
+        return None
+    unclear = trace.unclear("it rose in some stretches and not in others", sum(sizes) / trace.span)
+    return replace(unclear, lasted=trace.span)
+
+
+def rose_twice(trace: _Trace) -> Growth | None:
+    if len(trace.rises) < 2:
+        return None
+    second, largest = sorted(trace.rises, key=lambda rise: rise.size)[-2:]
+    apart = abs(largest.start - second.start)
+    is_overdue = trace.floor.end - max(largest.end, second.end) > lim.OVERDUE * apart
+    is_repeat = largest.is_sudden and largest.size <= lim.ALIKE * second.size
+    if is_repeat and largest.size > trace.limits.per_step * apart and not is_overdue:
+        reason = "it rose twice by about as much, and a third time would make it a leak"
+        return trace.unclear(reason, largest.size / apart)
+    return None
+
+
+def creeps_of_late(trace: _Trace) -> Growth | None:
+    rate = trace.flat.per_step or 0
+    return (
+        trace.unclear("it has risen of late, but not for long", rate)
+        if rate > trace.smallest
+        else None
     )
-    has_paused = bool(rises) and _has_paused(floor, rises, quiet, steps, cycle, limits)
-    if has_paused and quiet > SHARE_TO_STOP * (rises[-1].end - rises[0].start):
-        return flat
-    # The last half first. The whole run shows rare jumps, and its end a leak that started late.
-    # A long cycle leaves so few troughs that the one at the start must count too.
-    whole = [1 - WARM_UP, *[1] * (cycle.length > WARM_UP * span)]
-    whole *= sum(floor.gains(half)) > limits.noise  # or it is a creep that has died away
-    late = [share for share in (1 / 4, 1 / 8, 1 / 16) if share * span >= FEWEST_STEPS]
-    for share in (1 / 2, *whole, *late):
-        start = floor.end - share * span
-        if _keeps_rising(floor, start, limits, cycle):
-            growing = _growing(floor, start, limits, flat, steps[-1])
-            if has_paused:
-                return replace(growing, trend="unclear", reason="it has only just stopped rising")
-            return growing
-    if rises and (doubtful := _doubtful(floor, rises, limits, flat)):
-        return doubtful
-    if (flat.per_step or 0) > smallest:
-        return replace(flat, trend="unclear", reason="it has risen of late, but not for long")
-    if 0 < cycle.count <= 2 and _rises_past_its_falls(steps, values, floor, cycle, limits):
-        return replace(flat, trend="unclear", reason="it rises, and its falls are not a cycle")
-    return flat
 
 
-def _rises_past_its_falls(
-    steps: Sequence[int], values: Sequence[int], floor: Floor, cycle: Cycle, limits: Limits
-) -> bool:
+def rises_past_its_falls(trace: _Trace) -> Growth | None:
     """Something that is freed once or twice, such as set-up data, may hide a steady rise."""
-    if cycle.height < 8 * floor.jitter():  # the falls are noise
-        return False
-    (trough_at, trough), span = floor.at(floor.end), steps[-1] - steps[0]
+    floor, cycle, limits, values = trace.floor, trace.cycle, trace.limits, trace.values
+    if not 0 < cycle.count < lim.RISES or cycle.height < lim.FALL_OVER_JITTER * floor.jitter():
+        return None
+    unclear = trace.unclear("it rises, and its falls are not a cycle", trace.flat.per_step)
+    trough_at, trough = floor.at(floor.end)
     overall, since = floor.slope(floor.start, floor.end), floor.slope_since(trough_at)
-    if limits.per_step < overall and since / ALIKE < overall < since * ALIKE:
-        return True  # it goes on as from trough to trough, where a tooth would be steeper
-    warm = bisect_left(steps, floor.start + WARM_UP * span)
+    if limits.per_step < overall and _are_alike(since, overall):
+        return unclear  # it goes on as from trough to trough, where a cycle would rise faster
+    span = trace.steps[-1] - trace.steps[0]
+    warm = bisect_left(trace.steps, floor.start + lim.WARM_UP * span)
     has_risen = max(values[warm:]) - values[warm] > limits.per_step * span + limits.noise
     # A second fall to a higher floor is a cycle with something set up in the first.
     above = trough - values[warm] if cycle.count == 1 else 0
-    distance = max(above, min(values[: warm + 1]) - trough)
-    is_open = floor.cycles < 3 or since > limits.per_step
-    return is_open and has_risen and distance > cycle.height / 4
+    is_off = max(above, min(values[: warm + 1]) - trough) > lim.OFF_THE_FLOOR * cycle.height
+    is_open = floor.cycles < lim.RISES or since > limits.per_step
+    return unclear if is_open and has_risen and is_off else None
+
+
+def is_level(trace: _Trace) -> Growth:
+    return trace.flat
+
+
+RULES: list[Callable[[_Trace], Growth | None]] = [
+    has_stopped,
+    rises_in_last_half,
+    rises_in_whole_run,
+    rises_at_the_end,
+    began_to_rise,
+    last_cycle_is_higher,
+    is_uneven,
+    rose_twice,
+    creeps_of_late,
+    rises_past_its_falls,
+    is_level,
+]
+
+
+def _are_alike(one: float, other: float) -> bool:
+    return one / lim.ALIKE <= other <= one * lim.ALIKE
 
 
 def _is_straight(slopes: Sequence[float]) -> bool:
-    return max(slopes) <= STRAIGHT * min(slopes)
+    return max(slopes) <= lim.STRAIGHT * min(slopes)
 
 
-def _keeps_rising(floor: Floor, start: float, limits: Limits, cycle: Cycle) -> bool:
+def _growth_over(trace: _Trace, share: float) -> Growth | None:
+    """Of the last `share` of the floor, if it keeps rising there."""
+    floor, least = trace.floor, lim.SLOWEST_THIRD * trace.limits.per_step
+    start = floor.end - share * trace.span
+    if not _keeps_rising(trace, start):
+        return None
+    slopes, third, rhythm = floor.slopes(start), (floor.end - start) / lim.RISES, trace.flat.rhythm
+    rate = floor.slope(start, floor.end)
+    if rate > lim.ONE_JUMP * median(slopes) and not rhythm:
+        rate = median(slopes)
+    if _are_alike(rate, under := floor.slope_underneath(start)):
+        rate = under
+    since = start
+    while since > floor.start and floor.slope(since - third, since) > least:
+        since -= third
+    growing = replace(
+        trace.flat,
+        trend="growing",
+        per_step=rate,
+        # Or else it is a few jumps on top of something else.
+        rhythm=rhythm if rhythm and _are_alike(rate, rhythm.jump / rhythm.every) else None,
+        smallest=max(trace.limits.per_step, floor.noise / max(floor.end - start, 1)),
+        lasted=trace.steps[-1] - round(max(since, floor.start)) + 1,
+        is_straight=_is_straight(slopes),
+        is_slowing=not _is_straight(slopes) and _has_slowed(trace, slopes),
+    )
+    if trace.has_paused:
+        return replace(growing, trend="unclear", reason="it has only just stopped rising")
+    return growing
+
+
+def _keeps_rising(trace: _Trace, start: float) -> bool:
     """Whether each third from `start` on rose, so that no one or two jumps can be the cause."""
-    gains = floor.gains(start)
-    slopes = floor.slopes(start)
-    if median(slopes) <= limits.per_step or min(slopes) <= limits.per_step / 2:
+    floor, limits = trace.floor, trace.limits
+    gains, slopes = floor.gains(start), floor.slopes(start)
+    if median(slopes) <= limits.per_step or min(slopes) <= lim.SLOWEST_THIRD * limits.per_step:
         return False
     if _is_straight(slopes) and sum(gains) > limits.noise:  # no accident, whatever the scatter
         return True
     # A few troughs can be in rising order by chance, and do not show their scatter.
-    is_known = floor.cycles >= (MANY_CYCLES if floor.has_fallen else MANY_CYCLES - 2)
-    chance = floor.noise if is_known else max(floor.noise, cycle.height / 2)
-    is_recent = start >= (floor.start + floor.end) / 2
-    # Noise must not make a third beside two jumps. Further back, set-up makes jumps of any size.
-    least = max(chance / 4, median(gains) / 8 if is_recent else max(gains) / 4)
-    return median(gains) > chance / 2 and min(gains) > least
+    is_known = floor.cycles >= (lim.MANY_CYCLES if floor.has_fallen else lim.MANY_LEVEL_CYCLES)
+    chance = max(floor.noise, 0 if is_known else lim.TROUGHS_SCATTER * trace.cycle.height)
+    # Require a real rise in all three. Further back, set-up makes jumps of any size.
+    is_recent = start >= floor.start + trace.span / 2
+    least = lim.OF_MEDIAN_THIRD * median(gains) if is_recent else lim.OF_LARGEST_THIRD * max(gains)
+    is_above_chance = median(gains) > lim.MEDIAN_OVER_CHANCE * chance
+    return is_above_chance and min(gains) > max(least, lim.LEAST_OVER_CHANCE * chance)
 
 
-def _growing(floor: Floor, start: float, limits: Limits, flat: Growth, now: int) -> Growth:
-    slopes, third = floor.slopes(start), (floor.end - start) / 3
-    rate = floor.slope(start, floor.end)
-    if rate > 2 * median(slopes) and not flat.rhythm:  # a single jump is no part of the rate
-        rate = median(slopes)
-    under = floor.slope_underneath(start)
-    if rate / ALIKE <= under <= rate * ALIKE:
-        rate = under
-    since = start
-    while since > floor.start and floor.slope(since - third, since) > limits.per_step / 2:
-        since -= third
-    is_straight, rhythm = _is_straight(slopes), flat.rhythm
-    if rhythm and not rate / ALIKE < rhythm.jump / rhythm.every < rate * ALIKE:
-        rhythm = None  # a few jumps on top of something else
-    return replace(
-        flat,
-        trend="growing",
-        per_step=rate,
-        rhythm=rhythm,
-        smallest=max(limits.per_step, floor.noise / max(floor.end - start, 1)),
-        lasted=now - round(max(since, floor.start)) + 1,
-        is_straight=is_straight,
-        is_slowing=not is_straight and _has_slowed(floor, slopes, in_jumps=bool(flat.rhythm)),
-    )
-
-
-def _has_slowed(floor: Floor, slopes: Sequence[float], *, in_jumps: bool) -> bool:
+def _has_slowed(trace: _Trace, slopes: Sequence[float]) -> bool:
     """As a cache does while it fills: against the earlier thirds, or each earlier doubling."""
-    span = floor.end - floor.start
-    ends = [floor.start + span / 2**power for power in range(6, 0, -1)]
+    floor = trace.floor
+    ends = [floor.start + trace.span / 2**power for power in range(lim.DOUBLINGS, 0, -1)]
     earlier = [median(floor.slopes(start, end)) for start, end in pairwise(ends)]
-    is_falling = all(later < FALLING * before for before, later in pairwise(slopes))
-    return (is_falling and not in_jumps) or median(slopes) < SLOWED_TO * median(earlier)
-
-
-def _level_slope(floor: Floor, start: float) -> float:
-    """The creep of a floor that does not grow, without its one-off jumps."""
-    start = min(start, floor.end - (floor.end - floor.start) / 8)
-    return median(floor.slopes(start))
-
-
-def _has_paused(
-    floor: Floor,
-    rises: Sequence[Rise],
-    quiet: int,
-    steps: Sequence[int],
-    cycle: Cycle,
-    limits: Limits,
-) -> bool:
-    """Whether it has been level for much longer than ever before, a cycle, or between readings."""
-    gaps = [later - earlier for earlier, later in pairwise(steps[-FEWEST_READINGS:])]
-    pauses = [later.start - earlier.end for earlier, later in pairwise(rises)]
-    is_long = quiet > PAUSES_TO_STOP * max(*gaps, *pauses, cycle.length)
-    return is_long and floor.slope(floor.end - quiet / 2, floor.end) <= limits.per_step
-
-
-def _rhythm(rises: Sequence[Rise], floor: Floor, cycle: Cycle) -> Rhythm | None:
-    """Noise or a cycle cuts a steady rise into jumps too, and those are no rhythm."""
-    jumps = [rise for rise in rises if rise.size > 3 * floor.noise]
-    if len(jumps) < 2 or sum(it.size for it in jumps) < 0.75 * sum(it.size for it in rises):
-        return None
-    every = (jumps[-1].start - jumps[0].start) / (len(jumps) - 1)
-    rising = sum(it.end - it.start for it in jumps) / len(jumps)
-    if rising >= every / 3 or every <= 1.5 * cycle.length:
-        return None
-    return Rhythm(sum(it.size for it in jumps) / len(jumps), every)
-
-
-def _doubtful(floor: Floor, rises: Sequence[Rise], limits: Limits, flat: Growth) -> Growth | None:
-    """Where the rises are too few or too uneven for a leak, and too many for set-up."""
-    last, cycle = rises[-1], flat.cycle
-    doubtful = functools.partial(replace, flat, trend="unclear")
-    is_latest = last.end >= floor.at(floor.end)[0]
-    if is_latest and last.readings >= 3 and last.end - last.start > cycle.length:
-        rate = floor.slope(last.start, last.end)
-        return doubtful(per_step=rate, reason=f"it began to rise at step {last.start:,}")
-    # The first cycle holds the warm-up, and a later one has no such excuse.
-    if is_latest and 1 < cycle.count < MANY_CYCLES / 2 and last.size > 2 * cycle.blur:
-        rate = last.size / cycle.length
-        earlier = sum(floor.gains(floor.start)) - last.size  # a leak would have raised these too
-        if rate > limits.per_step and earlier > last.size / 2:
-            return doubtful(per_step=rate, reason="its last cycle ended higher than the one before")
-    *others, largest = sorted(rises, key=lambda rise: rise.size)
-    span = floor.end - floor.start
-    if sum(rise.size for rise in others[:-1]) > limits.per_step * span / 4:
-        return doubtful(
-            per_step=sum(rise.size for rise in rises) / span,
-            reason="it rose in some stretches and not in others",
-            lasted=floor.end - floor.start,
-            is_uneven=True,
-        )
-    if others and largest.size <= ALIKE * others[-1].size and largest.is_sudden:
-        apart = abs(largest.start - others[-1].start)
-        is_overdue = floor.end - max(largest.end, others[-1].end) > 2 * apart
-        if largest.size > limits.per_step * apart and not is_overdue:
-            reason = "it rose twice by about as much, and a third time would make it a leak"
-            return doubtful(per_step=largest.size / apart, reason=reason)
-    return None
+    is_falling = all(later < lim.FALLING * before for before, later in pairwise(slopes))
+    has_slowed = median(slopes) < lim.SLOWED_TO * median(earlier)
+    return has_slowed or (is_falling and not trace.flat.rhythm)
 
 
 def final_climb(
@@ -252,8 +309,10 @@ def final_climb(
         points = [(steps[mark], min(values[mark:])) for mark in marks]
         slopes = [(b[1] - a[1]) / (b[0] - a[0]) for a, b in pairwise(points)]
         rate = median(slopes)
-        if min(slopes) >= max(per_step, rate / 3):
+        if min(slopes) >= max(per_step, lim.SLOWEST_STRETCH * rate):
             # The first of these readings may be from long before the climb began.
             lasted = min(steps[-1] - points[0][0], round((values[-1] - points[0][1]) / rate))
-            return Growth("growing", rate, per_step, lasted=lasted, is_straight=True)
+            return Growth(
+                "growing", rate, per_step, lasted=lasted, is_straight=True, rule="is_steep"
+            )
     return None

@@ -47,27 +47,99 @@ LIMITS = {
     Noise.COUNT: Limits(per_step=0, noise=0),
 }
 
-# The shape of a trace. perf/judge_rates.py measures what these values give together.
+# The shape of a trace. perf/judge_rates.py measures what these values give together. Where no
+# source is given, a value was tuned there.
 
+# So many rises make a trend. Once is set-up, and twice may be chance.
+RISES = 3
 # A rise in each third takes four points, after as many again for the first half.
 FEWEST_READINGS = 8
 FEWEST_STEPS = 12
 # The share of a run in which no rise counts, since every program sets itself up.
 WARM_UP = 1 / 16
+# The last shares of a run that are searched for a leak that started late.
+LATE_STARTS = (1 / 4, 1 / 8, 1 / 16)
 # Slopes this close are one straight line. Recorded steady leaks agree to 1%, and caches do not.
 STRAIGHT = 1.05
+# A rate that is read through noise can be out by this much.
+RATE_ERROR = STRAIGHT**2
 # Two jumps this close in size may be one thing repeated. A table that doubles is not.
 ALIKE = 1.5
-# From this many cycles on, troughs fall often enough to show how far they scatter.
-MANY_CYCLES = 8
+# What each third must gain: of the limit; of the median third in the last half, and of the largest
+# further back; and of what chance gives. The median third must gain more of that.
+SLOWEST_THIRD = 1 / 2
+OF_MEDIAN_THIRD, OF_LARGEST_THIRD = 1 / 8, 1 / 4
+LEAST_OVER_CHANCE, MEDIAN_OVER_CHANCE = 1 / 4, 1 / 2
+# A rate this many times the median third's has a single jump in it, which is left out.
+ONE_JUMP = 2
+# A rhythm: jumps this far above the noise, which make this share of the rise, and each take less
+# than this share of the time between them.
+JUMP_OVER_NOISE, SHARE_IN_JUMPS, LONGEST_JUMP = 3, 3 / 4, 1 / 3
+# A third jump that has not come after this many times the gap between two is not expected.
+OVERDUE = 2
+# Rises besides the two largest count once they make this share of what the limit allows.
+UNEVEN_SHARE = 1 / 4
 # Growth has stopped once it has paused this many times longer than ever before, which random
 # bursts do in one run of a hundred, and for this share of the time that it lasted.
 PAUSES_TO_STOP = 3
 SHARE_TO_STOP = 1 / 8
-# Caches by input shape, on a GPU, were down to 0.1 to 0.5 of their early rate.
-SLOWED_TO = 0.6
+# A level floor's creep is measured over at least this share of the run.
+SHORTEST_LEVEL = 1 / 8
+# Caches by input shape, on a GPU, were down to 0.1 to 0.5 of their rate in the early doublings.
+SLOWED_TO, DOUBLINGS = 0.6, 6
 # Or each third is below this share of the one before, twice as far as a straight line may be.
 FALLING = 0.9
+
+# Cycles.
+
+# From this many cycles on, troughs fall often enough to show how far they scatter; fewer will do
+# where none has fallen. Until then they are taken to scatter by this share of the cycle's height.
+MANY_CYCLES, MANY_LEVEL_CYCLES, TROUGHS_SCATTER = 8, 6, 1 / 2
+# With so few cycles, one higher trough is in doubt: if it is higher than late readings can make
+# it by this factor, and the earlier troughs rose by this share of as much.
+FEW_CYCLES, BLURS, EARLIER_CYCLES_ROSE = 3, 2, 1 / 2
+# A fall this many times the jitter is real, and it is no cycle if it ends this share of its height
+# away from where the run began.
+FALL_OVER_JITTER, OFF_THE_FLOOR = 8, 1 / 4
+# The floor ends this many cycles before the trace, since they vary, and at least this share of it.
+CYCLES_TO_WAIT, SHORTEST_WAIT = 1.1, 1 / 32
+# A rise of this many times the tallest cycle will not be given back with it.
+ABOVE_A_CYCLE = 2
+# The noise is at least this many times the second largest fall of the troughs, and the jitter.
+# Troughs are sought in windows of at least this share of the run.
+NOISE_OVER_FALL, NOISE_OVER_JITTER, SHORTEST_WINDOW = 2, 4, 1 / 16
+# Falls belong to the main cycle if they have this share of its length and height.
+SAME_CYCLE = 1 / 4
+# A cycle began at most this many times its upper half before that. Its valley ends this share of
+# its height below the peak, and readings within these shares of it are its trough and its base.
+START_OF_CYCLE, END_OF_VALLEY, NEAR_TROUGH, NEAR_BASE = 3, 1 / 4, 1 / 32, 1 / 8
+
+# A user's process.
+
+# A meter that was not read in the last quarter of the run, as a helper process's, is not judged.
+STILL_READ = 3 / 4
+# Resident growth is judged, or noted, once it is this many times the growth of what is in use.
+RESIDENT_OVER_IN_USE = 4
+# An outer meter moves in larger blocks, so it has growth of its own only above this share.
+OWN_SHARE = 1 / 3
+# A GPU has about a quarter of its host's memory, so a byte there counts for four.
+DEVICE_WEIGHT = 4
+
+# Holders, against the growth that the meters saw.
+
+# An object written in C may own any amount, so holders that could be this share are the cause.
+EXPLAINED_SHARE = 1 / 5
+# Expected holders may leave less than this share unexplained.
+UNEXPLAINED_SHARE = 1 / 4
+# A holder with less than this share of the largest is a distraction. One that seldom gains must
+# also make the second share of the growth.
+HOLDER_SHARE, RARE_HOLDER_SHARE = 1 / 100, 1 / 20
+# pytest also keeps each log record's text in two streams, which the search cannot enter.
+CAPTURE_COPIES = 3
+# Garbage is worth telling apart once it is this share of the growth.
+GARBAGE_SHARE = 1 / 10
+# Growth that goes on for this share of the run past a length that the code tests is not trimmed.
+PAST_A_LIMIT = 2 * SHARE_TO_STOP
 
 # How long growth must last. A trace alone cannot tell a leak from a queue or an epoch.
 
@@ -76,18 +148,46 @@ FALLING = 0.9
 LEAK_STEPS = 600
 # A loop that is still running is given a long epoch, of 5,000 steps, to give the memory back.
 RUNNING_LEAK_STEPS = 6000
+# Of either, this share must have been growth. The rest may be warm-up.
+SHARE_AFTER_WARM_UP = 3 / 4
+# Growth that has taken this share of the free memory cannot wait for a long epoch to end.
+URGENT_SHARE = 1 / 4
 # A warm-up of 32 steps, then two turns of something that is done every 100.
 CLEAN_STEPS = 232
 # Growth that earns a provisional warning at once: 4 GiB in a thousand steps.
-SURGE_PER_STEP = 4 * MIB
+STEEP_PER_STEP = 4 * MIB
+# It is sought in stretches of so many readings, and of these after an out-of-memory error. None
+# may be slower than this share of their median.
+STEEP_STRIDES, FAILURE_STRIDES, SLOWEST_STRETCH = (2, 3, 4, 8), (8, 4, 3, 2, 1), 1 / 3
 # Without a holder it must last this long. torch's pool of 32 CUDA streams fills at 32 MiB a step.
-NATIVE_SURGE_STEPS = 40
+NATIVE_STEEP_STEPS = 40
 # Growth that earns one after LEAK_STEPS: 6 GiB in 100,000 steps.
 WARNING_PER_STEP = 64 * KIB
 # Libraries set up this much native memory in fits and starts: 2.2 MiB under DDP on a GPU.
 NATIVE_SET_UP = 4 * MIB
 # Growth is the cause of an out-of-memory error if it took this share of what was in use.
 SHARE_OF_FAILURE = 0.1
+# In a few steps the last climb must have made this share of that, or it is a creep beneath a peak.
+SHARE_OF_LAST_CLIMB = 1 / 8
+
+# When a loop is judged and searched.
+
+# At these steps and then ever wider apart, so that judging costs nothing in a long run.
+JUDGED_AT, JUDGED_APART = (16, 32, 64, 128, CLEAN_STEPS, 300, 400, 500, LEAK_STEPS), 1.15
+# Growth before the first is mostly warm-up, unless it is steep. From the second, the search takes
+# in the whole process, so that it is done by LEAK_STEPS.
+SEARCH_FROM, WIDEN_FROM = 128, 500
+# Uneven growth is worth that only at this many times the least that would show.
+CLEAR_OVER_SMALLEST = 16
+# A snapshot waits for a trough, unless the cycle is below this share of what has been gained.
+SMALL_CYCLE = 1 / 64
+# The search is repeated for growth that is this much slower or faster, or after as many times the
+# steps. A full buffer's rise stays in the judged half for this many times the steps that it took.
+SLOWER, FASTER, FADES_FOR = 0.7, 4, 2
+# A collection takes a tenth of a second, so each waits for this many times the steps.
+COLLECTIONS_APART, LAST_COLLECTIONS_APART = 1.5, 1.1
+# Tracing waits for the next jump from this share of the gap after the last.
+TRACE_FROM = 3 / 4
 
 # How long `check` goes on after it has a verdict.
 
@@ -97,6 +197,10 @@ PATIENCE_STEPS = 12_000
 PATIENCE_SECONDS = 1.25
 # Steps that mostly wait use no processor time. Even on a busy machine, others seldom get here.
 PATIENCE_WALL_SECONDS = 4 * PATIENCE_SECONDS
+# Growth is not yet quiet while a cycle is longer than this share of the run.
+QUIET_CYCLE = 1 / 2.25
+# Four epochs and a little: the first holds the warm-up, and a leak takes three rises.
+EPOCHS_TO_JUDGE = 4.25
 # Beyond this, more growth costs the user more than it tells.
 PATIENCE_BYTES = 1 * GIB
 

@@ -1,21 +1,13 @@
 """Which meters judge a user's process, which was not started for measuring."""
 
 from bisect import bisect_left
-from collections.abc import Mapping
 from dataclasses import replace
 
 from .._meters.table import METERS, Noise
 from .._meters.trace import Trace
+from . import limits as lim
 from .growth import Growth, final_climb
-from .limits import (
-    DEFAULT_HEAP,
-    RECORDER_ENTRY,
-    RESIDENT,
-    SHARE_OF_FAILURE,
-    SURGE_PER_STEP,
-    TOPPED_UP_HEAP,
-    XLA_HEAP,
-)
+from .limits import DEFAULT_HEAP, RECORDER_ENTRY, RESIDENT, TOPPED_UP_HEAP, XLA_HEAP
 from .verdict import Finding, Traces, judge_trace, judge_traces, limits_for
 
 
@@ -25,7 +17,7 @@ def judge_process(traces: Traces, allow: float, epoch: int = 0) -> Finding:
         heap = XLA_HEAP
     # A helper process that came and went is not one of the loop's workers.
     last = max(trace["steps"][-1] for trace in traces.values())
-    live = [name for name, trace in traces.items() if trace["steps"][-1] >= 0.75 * last]
+    live = [name for name, trace in traces.items() if trace["steps"][-1] >= lim.STILL_READ * last]
     limits = limits_for(live, heap, allow=allow)
     if "heap" in limits:
         allowed = limits["heap"].per_step + recorder_allowance(traces)
@@ -56,7 +48,8 @@ def _with_resident(finding: Finding, traces: Traces, allow: float, epoch: int) -
     if "mapped" not in traces or judge_trace(traces["mapped"], limits, epoch).trend != "growing":
         return finding
     resident = judge_trace(traces["resident"], limits, epoch)
-    if resident.trend != "growing" or (resident.per_step or 0) <= 4 * finding.bytes_per_step:
+    least = lim.RESIDENT_OVER_IN_USE * finding.bytes_per_step
+    if resident.trend != "growing" or (resident.per_step or 0) <= least:
         return finding
     # Pages stay at the heap's high-water mark, which rises while garbage waits ever longer.
     if judge_trace(_beyond_heap(traces), limits, epoch).trend == "flat":
@@ -74,25 +67,21 @@ def _beyond_heap(traces: Traces) -> Trace:
     return Trace(steps=steps, values=[pages[step] - heap[step] for step in steps])
 
 
-def surges(recent: Traces, *, has_failed: bool = False) -> Mapping[str, Growth]:
+def steep_climbs(recent: Traces, *, has_failed: bool = False) -> dict[str, Growth]:
     """The meters that climb steeply in their last few readings."""
-    found = {name: _surge(trace, has_failed) for name, trace in recent.items()}
+    # A cache of segments climbs at every start, and pages as they are first touched.
+    meters = [name for name in recent if METERS[name].noise in (Noise.HEAP, Noise.EXACT)]
+    found = {name: _climb(recent[name], has_failed) for name in meters if METERS[name].is_judged}
     return {name: growth for name, growth in found.items() if growth}
 
 
-def can_surge(name: str) -> bool:
-    """A cache of segments climbs at every start, and pages as they are first touched."""
-    return METERS[name].is_judged and METERS[name].noise in (Noise.HEAP, Noise.EXACT)
-
-
-def _surge(trace: Trace, has_failed: bool) -> Growth | None:
-    steps, values = trace["steps"], trace["values"]
-    if has_failed and (climb := final_climb(steps, values, 1, 2, (8, 4, 3, 2, 1))):
-        # After however few steps, if it is no mere creep beneath one step's peak.
-        gain = values[-1] - min(values)
-        if min(gain, 8 * (climb.per_step or 0) * climb.lasted) > SHARE_OF_FAILURE * values[-1]:
+def _climb(trace: Trace, has_failed: bool) -> Growth | None:
+    steps, values, steep = trace["steps"], trace["values"], lim.STEEP_PER_STEP
+    if has_failed and (climb := final_climb(steps, values, 1, lim.RISES - 1, lim.FAILURE_STRIDES)):
+        gain = min(values[-1] - min(values), climb.gained / lim.SHARE_OF_LAST_CLIMB)
+        if gain > lim.SHARE_OF_FAILURE * values[-1]:
             return climb
-    # Half of the rate in each stretch, as a jump every few steps falls unevenly into them.
-    climb = final_climb(steps, values, SURGE_PER_STEP / 2, 3, (2, 3, 4, 8))
-    is_new_high = values[-1] >= max(values) - SURGE_PER_STEP
-    return climb if climb and is_new_high and (climb.per_step or 0) >= SURGE_PER_STEP else None
+    # A jump every few steps falls unevenly into the stretches.
+    climb = final_climb(steps, values, lim.SLOWEST_THIRD * steep, lim.RISES, lim.STEEP_STRIDES)
+    is_new_high = values[-1] >= max(values) - steep
+    return climb if climb and is_new_high and (climb.per_step or 0) >= steep else None

@@ -7,7 +7,7 @@ from enum import Enum
 from .._meters.table import METERS, Noise, Resource, label_of
 from .._meters.trace import Trace
 from .growth import Growth, judge_growth
-from .limits import LIMITS, WORKERS, Limits
+from .limits import DEVICE_WEIGHT, LIMITS, OWN_SHARE, WORKERS, Limits
 
 Traces = Mapping[str, Trace]
 
@@ -58,8 +58,7 @@ class Finding:
         """The rising bytes, each counted under the innermost meter that sees it."""
         rates = {name: rate for name, rate in self.rising.items() if not METERS[name].is_count}
         own = {name: rate - _inner_rate(name, rates) for name, rate in rates.items()}
-        # An outer meter moves in larger blocks, so its rate matches the inner one only roughly.
-        return {name: rate for name, rate in own.items() if rate > rates[name] / 3}
+        return {name: rate for name, rate in own.items() if rate > OWN_SHARE * rates[name]}
 
     @property
     def bytes_per_step(self) -> float:
@@ -69,11 +68,10 @@ class Finding:
     @property
     def meter(self) -> str:
         """The meter in bytes that rises most steadily and most, or else the main one."""
-        # A GPU has about a quarter of its host's memory, so a byte there counts for four.
         weighed = {
             name: (
                 not self.growths[name].is_slowing,
-                rate * (1 if METERS[name].uses_up is Resource.MEMORY else 4),
+                rate * (1 if METERS[name].uses_up is Resource.MEMORY else DEVICE_WEIGHT),
             )
             for name, rate in self.shares.items()
         }

@@ -1,10 +1,10 @@
 """Share out changes of memory among the lines that are running."""
 
-import linecache
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from .._base.source import shown_lines
 from .cuda import CudaStretch
 from .rows import LineMemory
 
@@ -66,12 +66,13 @@ class Ledger:
         first_line: dict[tuple[str, str], int] = {}
         for line in sorted(self._totals):
             first_line.setdefault((line.file, line.function), line.number)
+        sources = {file: shown_lines(file) for file in {line.file for line in self._totals}}
         return [
             LineMemory(
                 file=Path(line.file).name,
                 function=line.function,
                 line=line.number,
-                source=linecache.getline(line.file, line.number).rstrip(),
+                source="".join(sources[line.file][line.number - 1 : line.number]),
                 hits=totals.hits,
                 peak_bytes=totals.peak if heap else None,
                 kept_bytes=totals.kept if heap else None,

@@ -1,11 +1,11 @@
 """How much host memory this process may have, and how much of that is left."""
 
-import contextlib
 import re
 import resource
 from collections.abc import Iterator
 from pathlib import Path
 
+from .._base.interrupts import reraise_if_from_handler, suppress
 from . import process
 
 _PROC = Path("/proc")
@@ -32,7 +32,7 @@ def free_memory() -> int:
 
 
 def _machine(field: str, psutil_name: str) -> int:
-    with contextlib.suppress(OSError):
+    with suppress(OSError):
         if match := re.search(rf"{field}: *(\d+)", (_PROC / "meminfo").read_text()):
             return int(match[1]) * 1024
     import psutil  # only here: importing it takes longer than a quick check
@@ -44,7 +44,7 @@ def _cgroups() -> Iterator[tuple[int, int]]:
     """The limit and the use of each cgroup that has a limit. File cache can be dropped: no use."""
     for folder in _cgroup_folders():
         for names in _CGROUP_FILES:
-            with contextlib.suppress(OSError, ValueError):  # v2 writes "max" for no limit
+            with suppress(OSError, ValueError):  # v2 writes "max" for no limit
                 limit, used = (int((folder / name).read_text()) for name in names)
                 cached = _FILE_CACHE.findall((folder / "memory.stat").read_text())
                 with_children = [it for it in cached if it[0]] or cached  # v1 lists both
@@ -57,7 +57,8 @@ def _cgroup_folders() -> Iterator[Path]:
             (_PROC / "self" / name).read_text(errors="replace").splitlines()
             for name in ("cgroup", "mountinfo")
         )
-    except OSError:
+    except OSError as error:
+        reraise_if_from_handler(error)
         return
     own = {}  # by the type of file system
     for _, controllers, path in (line.split(":", 2) for line in memberships):

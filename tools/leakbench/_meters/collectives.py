@@ -1,9 +1,9 @@
 """torch.distributed's flight recorder: a ring of the latest collectives, slow to fill."""
 
-import contextlib
 import os
 import sys
 
+from .._base.interrupts import suppress
 from .._base.units import KIB
 from .errors import UnreadableError
 
@@ -19,7 +19,7 @@ def has_started() -> bool:
 
 def _capacity() -> int:
     for name in ("TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE"):
-        with contextlib.suppress(KeyError, ValueError):
+        with suppress(KeyError, ValueError):
             return int(os.environ[name])
     return _DEFAULT_ENTRIES
 
@@ -29,7 +29,7 @@ def recorded() -> int:
     total = 0
     try:
         for group in list(sys.modules["torch.distributed.distributed_c10d"]._world.pg_map):
-            with contextlib.suppress(RuntimeError):  # a backend that records nothing
+            with suppress(RuntimeError):  # a backend that records nothing
                 total += group._get_sequence_number_for_group()
     except AttributeError:
         raise UnreadableError(

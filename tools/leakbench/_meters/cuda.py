@@ -3,12 +3,12 @@
 No reading waits for a GPU, allocates on it, starts it, or changes which one is current.
 """
 
-import contextlib
 import functools
 import os
 import sys
 from typing import Any
 
+from .._base.interrupts import reraise_if_from_handler, suppress
 from .errors import UnreadableError
 
 
@@ -37,7 +37,8 @@ def statistic(gpu: int, name: str, moment: str = "current") -> int:
     """
     try:
         return int(_cuda().memory_stats_as_nested_dict(gpu)[name]["all"][moment])
-    except RuntimeError:
+    except RuntimeError as error:
+        reraise_if_from_handler(error)
         allocator = _cuda().get_allocator_backend()
         raise UnreadableError(f"torch's {allocator} allocator gives no statistics") from None
 
@@ -73,7 +74,7 @@ def _driver() -> tuple[Any, list[Any]]:
         raise UnreadableError(f"NVML does not start ({error})") from None
     handles = []
     for index in range(count):
-        with contextlib.suppress(pynvml.NVMLError):  # another job's GPU
+        with suppress(pynvml.NVMLError):  # another job's GPU
             handles.append(pynvml.nvmlDeviceGetHandleByIndex(index))
     return pynvml, handles
 
@@ -119,6 +120,6 @@ def free_bytes(gpu: int) -> int:
     reachable = free + _counted(gpu, "reserved_bytes")
     # Only the default allocator knows of a fraction. To tell it, torch 2.9 makes that GPU the
     # current one, which the context undoes.
-    with contextlib.suppress(RuntimeError), _cuda().device(gpu):
+    with suppress(RuntimeError), _cuda().device(gpu):
         reachable = min(reachable, capacity * _cuda().get_per_process_memory_fraction(gpu))
     return int(reachable - _counted(gpu, "allocated_bytes"))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection
 
+from .._base.interrupts import reraise_if_from_handler
 from . import accelerators, cuda, heap, malloc, process
 from .errors import READ_ERRORS, UnreadableError
 from .table import METERS
@@ -31,6 +32,7 @@ class Panel:
                     del self._waiting[name]
                     new.append(name)
             except READ_ERRORS as error:
+                reraise_if_from_handler(error)
                 self._leave_out(name, error)
         return new
 
@@ -41,6 +43,7 @@ class Panel:
                 if name in self.readers and (value := self.readers[name]()) is not None:
                     readings[name] = value
             except READ_ERRORS as error:
+                reraise_if_from_handler(error)
                 self._leave_out(name, error)
         return readings
 

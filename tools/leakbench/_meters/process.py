@@ -1,10 +1,11 @@
 """What the kernel says of a process: resident memory, threads and descriptors."""
 
-import contextlib
 import mmap
 import os
 import re
 from pathlib import Path
+
+from .._base.interrupts import reraise_if_from_handler, suppress
 
 HAS_PROC = Path("/proc/self/status").exists()
 _ANONYMOUS_PSS = re.compile(rb"^Pss_(?:Anon|Shmem): *(\d+)", re.MULTILINE)
@@ -56,7 +57,8 @@ def reset_resident_peak() -> bool:
     """Restart the kernel's high-water mark, and say whether that is possible here."""
     try:
         Path("/proc/self/clear_refs").write_text("5")
-    except OSError:
+    except OSError as error:
+        reraise_if_from_handler(error)
         return False
     return resident_peak_bytes() > 0
 
@@ -87,9 +89,9 @@ def descendants(pid: int) -> list[int]:
         except psutil.Error:
             return []
     children: list[int] = []
-    with contextlib.suppress(OSError):
+    with suppress(OSError):
         for thread in os.listdir(f"/proc/{pid}/task"):  # noqa: PTH208
-            with contextlib.suppress(OSError):
+            with suppress(OSError):
                 children += map(int, _read(f"/proc/{pid}/task/{thread}/children").split())
     return children + [below for child in children for below in descendants(child)]
 
@@ -113,7 +115,8 @@ def private_bytes(pid: int) -> int:
     try:
         rollup = _read(f"/proc/{pid}/smaps_rollup")
         shared = _status(b"RssShmem", pid=pid)
-    except OSError:
+    except OSError as error:
+        reraise_if_from_handler(error)
         return _share_of(pid, alone=False)
     private, share = (sum(map(int, it.findall(rollup))) for it in (_PRIVATE_DIRTY, _SHARED_PSS))
     # A batch on its way is shared memory that only the worker maps, which Linux calls private.
@@ -123,7 +126,7 @@ def private_bytes(pid: int) -> int:
 
 def private_heap_bytes(pid: int) -> int:
     """Those of its own pages that lie in glibc's main arena. 0 where the kernel does not say."""
-    with contextlib.suppress(OSError):
+    with suppress(OSError):
         maps = Path(f"/proc/{pid}/maps").read_bytes()
         with Path(f"/proc/{pid}/pagemap").open("rb", buffering=0) as pagemap:
             count = 0
@@ -144,7 +147,8 @@ def _share_of(pid: int, alone: bool) -> int:
         rollup = _read(f"/proc/{pid}/smaps_rollup")
     except ProcessLookupError:  # it has ended, and its parent has not yet been told
         return 0
-    except OSError:
+    except OSError as error:
+        reraise_if_from_handler(error)
         return _unique_bytes(pid) if Path(f"/proc/{pid}").exists() else 0
     return sum(map(int, _ANONYMOUS_PSS.findall(rollup) or _PSS.findall(rollup))) * 1024
 

@@ -16,6 +16,7 @@ import time
 from multiprocessing.util import register_after_fork
 from pathlib import Path
 
+from .._base.collector import collector_paused
 from .._base.units import MIB
 from . import heap, process
 
@@ -80,7 +81,8 @@ def _start_thread(pid: int) -> None:
 
 def _answer(slot: _Slot, at_start: int) -> None:
     while _libc.sem_wait(slot.semaphore) == 0:
-        slot.heap_gained = heap.heap_bytes(reader="worker") - at_start
+        with collector_paused():  # or the worker's finalizers could run on this thread
+            slot.heap_gained = heap.heap_bytes(reader="worker") - at_start
         slot.answers += 1
 
 

@@ -3,6 +3,7 @@
 import sys
 from typing import Any
 
+from .._base.interrupts import reraise_if_from_handler
 from .errors import UnreadableError
 
 
@@ -55,5 +56,6 @@ def compiled_graphs() -> int:
 def memory(statistic: str = "bytes_used") -> int:
     try:
         return int(_xla().core.xla_model.get_memory_info(_xla().device())[statistic])
-    except RuntimeError:
+    except RuntimeError as error:
+        reraise_if_from_handler(error)
         raise UnreadableError("XLA gives no figure for this device, as under SPMD") from None

@@ -1,10 +1,10 @@
 """The one builder of records, for a scenario's variants and for a user's loop."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypedDict
 
-from .._holders.holder import Holder
+from .._holders.holder import Holder, SourceLine
 from .._judge.decision import Decision
 from .._judge.growth import Growth
 from .._judge.limits import RESIDENT
@@ -49,6 +49,7 @@ def judged_variant(
     """`unmeasured` is the reason for every figure that is not set here or afterwards."""
     finding, variant = decision.finding, unmeasured_variant(unmeasured)
     variant["verdict"], variant["reason"] = decision.verdict.value, decision.reason
+    variant["rule"], variant["trend_rule"] = decision.rule, finding.growth.rule
     variant["steps"] = observed["steps"]
     variant["growing"] = {name: round(rate, 3) for name, rate in finding.growing.items()}
     _set_growth(variant, "growth_bytes_per_step", finding.growth, finding.meter)
@@ -96,11 +97,12 @@ def holder_record(holder: Holder) -> HolderRecord:
         evidence=holder.evidence,
     )
     if holder.kept_at:
-        record["kept_at"] = [
-            LineRecord(file=Path(it.file).name, number=it.number, text=it.text)
-            for it in holder.kept_at
-        ]
+        record["kept_at"] = line_records(holder.kept_at)
     return record
+
+
+def line_records(lines: Sequence[SourceLine]) -> list[LineRecord]:
+    return [LineRecord(file=Path(it.file).name, number=it.number, text=it.text) for it in lines]
 
 
 def above(readings: Mapping[str, int], baseline: Mapping[str, int]) -> dict[str, int]:

@@ -1,6 +1,5 @@
 """The part of a record's environment that is the same under every interpreter."""
 
-import contextlib
 import functools
 import importlib.metadata
 import json
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from .._base.git import GitError, git
+from .._base.interrupts import suppress
 from .._base.version import __version__
 from .._meters.capacity import memory_limit
 from .._scenario.catalogue import CHECKOUT
@@ -49,7 +49,7 @@ def _allocator_settings() -> dict[str, str]:
 
 
 def _cpu_name() -> str:
-    with contextlib.suppress(OSError):
+    with suppress(OSError):
         if match := re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text()):
             return match[1]
     return platform.processor() or platform.machine()

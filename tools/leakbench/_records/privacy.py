@@ -1,6 +1,5 @@
 """Keeping who, where and secrets out of records, which get pasted in public."""
 
-import contextlib
 import functools
 import getpass
 import json
@@ -14,7 +13,10 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, quote_plus
 
+from .._base.interrupts import suppress
 from .record import Record
+
+Scrubber = Callable[[str, bool], str]
 
 SECRET = "<secret>"
 SHORTEST_SECRET = 6
@@ -54,24 +56,52 @@ _LABELLED_SECRET = re.compile(
 # leakbench's own words and numbers, which a user named `cpu` must not change.
 _OWN_FIELDS = {
     *("origin", "created", "kind", "backend", "status", "expected", "verdict", "baseline"),
-    *("meters", "traces", "results", "evidence", "size", "commit", "device", "system"),
+    *(
+        "meters",
+        "traces",
+        "results",
+        "evidence",
+        "rule",
+        "trend_rule",
+        "size",
+        "commit",
+        "device",
+        "system",
+    ),
     *("python", "torch", "torch_xla", "cuda", "libc", "leakbench"),
     *("ending", "project_commit", "scenario_hash"),
 }
 _CATALOGUE_FIELDS = {"scenario", "summary", "fix", "diff", "source"}
 _USERS = ("values", "given")
+_KEY = re.compile(r"""\[(['"]).*?\1\]""")
+_CODE_FIELDS = ("path", "text", "source")
+_CODE = re.compile(r"^\w+$|[.\[(=:>]")
 # Quoted text and paths are data. Elsewhere `test_loader` is code, even to a user named `test`.
 _DATA = re.compile(r"""'[^'\n]*'?|"[^"\n]*"?|[/\\][^\s'"]+""")
 
 
 def scrub(text: str) -> str:
     """`text` without secrets, home folders, the working folder, or this user's and host's names."""
-    return _scrubber()(text)
+    return scrubber()(text, False)
+
+
+def without_arguments(text: str) -> str:
+    """A holder's path shows dict keys, and a script may have made one from its arguments."""
+    parts = {part for argument in sys.argv[1:] for part in (argument, argument.partition("=")[2])}
+    # A test runner is given the files of its tests, whose names have all the usual words.
+    given = [part for part in parts if len(part) > 3 and not re.search(r"\.py($|::)", part)]
+
+    def hide(key: re.Match[str]) -> str:
+        name = key[0][2:-2].rstrip(".…")
+        is_given = any(part[:8] in name or (len(name) > 3 and name in part) for part in given)
+        return "[<argument>]" if is_given else key[0]
+
+    return _KEY.sub(hide, text)
 
 
 def scrub_records(records: Iterable[Record]) -> list[Record]:
     """Copies with all free text scrubbed, whichever program or machine wrote it."""
-    clean = functools.cache(_scrubber())
+    clean = functools.cache(scrubber())
 
     def scrubbed(record: Record) -> Record:
         built_in = record["origin"] == "run" and record["file"] is None
@@ -81,11 +111,11 @@ def scrub_records(records: Iterable[Record]) -> list[Record]:
     return [scrubbed(record) for record in records]
 
 
-def _copy(value: Any, clean: Callable[[str], str], own: set[str], name: str = "") -> Any:
+def _copy(value: Any, clean: Scrubber, own: set[str], name: str = "") -> Any:
     """Not nested: a closure that calls itself is garbage, and would show in a job's trace."""
     if isinstance(value, str):
         is_secret = len(value) >= SHORTEST_SECRET and _SECRET_NAME.search(name)
-        return SECRET if is_secret else clean(value)
+        return SECRET if is_secret else clean(value, name in _CODE_FIELDS)
     if isinstance(value, list):
         return [_copy(item, clean, own, name) for item in value]
     if isinstance(value, dict):
@@ -97,17 +127,18 @@ def _copy(value: Any, clean: Callable[[str], str], own: set[str], name: str = ""
     return value
 
 
-def _scrubber() -> Callable[[str], str]:
+def scrubber() -> Scrubber:
+    """`scrub`, for many texts. In one that is code, a name outside quotes is a variable."""
     spellings = {spelling for secret in _known_secrets() for spelling in _spellings(secret)}
     secrets = sorted(spellings, key=len, reverse=True)
     names = _own_names()
     rules: list[tuple[str | re.Pattern[str], str]] = []
     for find, stand_in in ((Path.cwd, "."), (Path.home, "~")):
-        with contextlib.suppress(OSError, RuntimeError):
+        with suppress(OSError, RuntimeError):
             if len(find().parts) > 1:
                 rules.append((rf"(?<![\w.]){re.escape(str(find()))}(?![\w-])", stand_in))
     rules += [(_ANY_HOME, "~"), (_SECRET_SHAPES, SECRET), (_LABELLED_SECRET, rf"\1\2\3\4{SECRET}")]
-    rules += [(_whole_name(name), stand_in) for name, stand_in in names.items()]
+    in_prose = [(_whole_name(name), stand_in) for name, stand_in in names.items()]
 
     def without_names(data: re.Match[str]) -> str:
         text = data[0]
@@ -117,11 +148,11 @@ def _scrubber() -> Callable[[str], str]:
             text = re.sub(part, names[name], text)
         return text
 
-    def clean(text: str) -> str:
+    def clean(text: str, is_code: bool) -> str:
         for secret in secrets:
             text = text.replace(secret, SECRET)
         text = _without_pieces(text, secrets)
-        for pattern, stand_in in rules:
+        for pattern, stand_in in rules if is_code and _CODE.search(text) else [*rules, *in_prose]:
             text = re.sub(pattern, stand_in, text)
         return _DATA.sub(without_names, text)
 
@@ -179,7 +210,7 @@ def _looks_random(value: str) -> bool:
 def _own_names() -> dict[str, str]:
     host = socket.gethostname()
     names = {host: "<host>", host.partition(".")[0]: "<host>"}
-    with contextlib.suppress(OSError, KeyError):
+    with suppress(OSError, KeyError):
         names[getpass.getuser()] = "<user>"
     return {name: stand_in for name, stand_in in names.items() if name}
 
@@ -187,4 +218,5 @@ def _own_names() -> dict[str, str]:
 def _whole_name(name: str) -> str:
     if name == "root":  # every container's user, and also a common variable: `self.root.children`
         return r"(?<![\w<.])root(?![\w>\[(]|\.\w| ?=)"
-    return rf"(?<![\w<]){re.escape(name)}(?![\w>])"
+    # A note may quote a holder: `runner.outputs[*]` is code, even to a user named `runner`.
+    return rf"(?<![\w<])(?<!\w\.){re.escape(name)}(?![\w>\[]|[\w.]*(?:\[| ->))"

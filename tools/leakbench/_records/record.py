@@ -33,7 +33,7 @@ class LineRecord(TypedDict):
 
 
 class _HolderExtras(TypedDict, total=False):
-    # The statement that keeps the memory; then, if that is a library's, the user's call.
+    # The line that keeps the memory; then, if that is a library's, the calls that led there.
     kept_at: list[LineRecord]
 
 
@@ -45,6 +45,9 @@ class HoldingRecord(TypedDict):
 
 class _VariantExtras(TypedDict, total=False):
     holdings: list[HoldingRecord]  # what held the memory when it ran out, largest first
+    kept_at: list[LineRecord]  # of the memory that no holder explains
+    rule: str  # the judge's, that gave the verdict
+    trend_rule: str  # and that read the trace of the growth's meter
 
 
 class _RecordExtras(TypedDict, total=False):

@@ -1,17 +1,17 @@
 """The meters and counts of live instances, as TensorBoard scalars."""
 
-import contextlib
 import os
-import sys
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from .._base.interrupts import reraise_if_from_handler
 from .._base.ranks import current_rank
-from .._base.text import plain
+from .._base.text import plain, write_to_stderr
 from .._holders import count_instances
 from .._meters.table import METERS
+from .privacy import scrub
 
 
 class ScalarLog:
@@ -28,30 +28,25 @@ class ScalarLog:
         from tensorboard.summary.writer.record_writer import RecordWriter
 
         rank = current_rank()
-        self._folder = Path(folder, f"rank{rank.number}" if rank else "")
+        name = f"events.out.tfevents.{time.time():.6f}.leakbench.{os.getpid()}"
+        self._file = Path(folder, f"rank{rank.number}" if rank else "", name).absolute()
         self.failure = ""  # why the log ended early
-        self._event = Event
+        self._event, self._writer = Event, RecordWriter
         self._classes = list(dict.fromkeys(["torch.Tensor", *classes]))
         self._share = share
         self._counted_at, self._count_from = 0, 0.0
-        self._writer: Any = None
-        name = f"events.out.tfevents.{time.time():.6f}.leakbench.{os.getpid()}"
-        try:
-            self._folder.mkdir(parents=True, exist_ok=True)
-            # Unbuffered: a job that is killed loses nothing, and a forked child repeats nothing.
-            self._writer = RecordWriter((self._folder / name).open("xb", buffering=0))
-        except OSError as error:
-            self._give_up(error)
         self._write(Event(wall_time=time.time(), file_version="brain.Event:2"))
 
-    def log(self, step: int, readings: Mapping[str, int], *, last: bool = False) -> None:
-        if not self._writer:
+    def log(
+        self, step: int, readings: Mapping[str, int], *, last: bool = False, may_count: bool = True
+    ) -> None:
+        if self.failure:
             return
         scalars = {f"meters/{name}": it for name, it in readings.items() if METERS[name].is_saved}
         started = time.perf_counter()
         # However slow counting is, a curve gets a point each time the steps have doubled.
         is_due = last or started >= self._count_from or step >= 2 * max(self._counted_at, 8)
-        if is_due and step != self._counted_at:
+        if may_count and is_due and step != self._counted_at:
             scalars |= {
                 f"instances/{name}": n for name, n in count_instances(self._classes).items()
             }
@@ -62,23 +57,14 @@ class ScalarLog:
             event.summary.value.add(tag=tag, simple_value=value)
         self._write(event)
 
-    def close(self) -> None:
-        writer, self._writer = self._writer, None
-        if writer:
-            with contextlib.suppress(OSError):
-                writer.close()
-
     def _write(self, event: Any) -> None:
+        """The file is open only now: a job may close our descriptor, and reuse its number."""
         try:
-            if self._writer:
-                self._writer.write(event.SerializeToString())
+            self._file.parent.mkdir(parents=True, exist_ok=True)
+            with self._file.open("ab") as file:
+                self._writer(file).write(event.SerializeToString())
         except OSError as error:
-            self._give_up(error)
-
-    def _give_up(self, error: OSError) -> None:
-        if error.errno is None:  # not the disk's: a TimeoutError from the job's own alarm, say
-            raise error
-        self.close()
-        self.failure = plain(f"The TensorBoard log in {self._folder} has ended: {error.strerror}.")
-        with contextlib.suppress(OSError, ValueError):  # the job may have closed the stream
-            print(f"leakbench: {self.failure}", file=sys.stderr)
+            reraise_if_from_handler(error)
+            why = f"The TensorBoard log in {self._file.parent} has ended: {error.strerror}."
+            self.failure = scrub(plain(why))
+            write_to_stderr(f"leakbench: {self.failure}\n")

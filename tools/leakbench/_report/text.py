@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from .._base.units import format_bytes
 from .._meters.table import is_count, label_of
-from .._records.record import Record, VariantRecord, backend_label
+from .._records.record import LineRecord, Record, VariantRecord, backend_label
 
 LONGEST_TEXT = 600
 HOLDERS_SHOWN, HOLDINGS_SHOWN = 3, 8
@@ -58,13 +58,18 @@ def holder_remarks(variant: VariantRecord) -> Iterator[Remark]:
     """What grows and which line keeps it, then what was held when memory ran out."""
     for holder in (variant["holders"] or ())[:HOLDERS_SHOWN]:
         yield Remark("Holder", holder["gain"], holder["path"])
-        for depth, line in enumerate(holder.get("kept_at", ())[:2]):
-            place = f"{line['file']}:{line['number']}"
-            yield Remark("Called at" if depth else "Kept at", "", line["text"].strip(), place)
+        yield from _line_remarks(holder.get("kept_at", []))
     if variant["holders"] == []:
         yield Remark("Holder", NO_HOLDER)
+    yield from _line_remarks(variant.get("kept_at", []))
     for it in variant.get("holdings", ())[:HOLDINGS_SHOWN]:
         yield Remark("Held", f"{format_bytes(it['bytes'])} on {it['device']}", it["path"])
+
+
+def _line_remarks(lines: list[LineRecord]) -> Iterator[Remark]:
+    for depth, line in enumerate(lines[:3]):
+        place = f"{line['file']}:{line['number']}"
+        yield Remark("Called at" if depth else "Kept at", "", line["text"].strip(), place)
 
 
 def progress_line(record: Record, done: int, total: int) -> str:

@@ -72,7 +72,7 @@ def _compare(variants: Mapping[str, VariantRecord], figure: str) -> None:
     leaky, fixed = variants["leaky"], variants["fixed"]
     figures = [(int(get_figure(it, figure) or 0), it["meters"][figure]) for it in (leaky, fixed)]
     verdict, leaky["reason"] = judge_against_fixed(*figures)
-    leaky["verdict"] = verdict.value
+    leaky["verdict"], leaky["rule"] = verdict.value, "against_fixed"
 
 
 def _reason(variants: Mapping[str, VariantRecord]) -> str | None:
@@ -98,7 +98,7 @@ def _notes(plan: Plan, passes: Mapping[str, Passes]) -> list[str]:
         notes.append(f"Growth of up to {format_bytes(intended)} a step is declared as intended.")
     for name, it in passes.items():
         notes += it.notes + (it.main["notes"] if it.main else [])
-        notes += it.cause.excuses if it.cause else []
+        notes += it.cause.notes if it.cause else []
         if it.main and it.main["steps"] < settings["steps"]:
             notes.append(f"{name} ended after {it.main['steps']} of {settings['steps']} steps.")
     return list(dict.fromkeys(notes))

@@ -17,7 +17,13 @@ from .._judge.method import (
 from .._judge.verdict import Finding
 from .._meters.capacity import memory_limit
 from .._records.build import add_resident, judged_variant
-from .._records.record import HolderRecord, VariantRecord, set_figure, unmeasured_variant
+from .._records.record import (
+    HolderRecord,
+    LineRecord,
+    VariantRecord,
+    set_figure,
+    unmeasured_variant,
+)
 from .._worker.protocol import Measurement
 from .plan import Plan
 
@@ -32,6 +38,7 @@ class Passes:
     fresh: Measurement | None = None
     heap_peak: int | None = None
     holders: list[HolderRecord] | None = None
+    kept_at: list[LineRecord] = field(default_factory=list)
     cause: Cause | None = None
     lines: list[dict[str, Any]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -84,6 +91,8 @@ def variant_record(plan: Plan, passes: Passes) -> VariantRecord:
     variant = judged_variant(decision, main, peak, meter, "the variant ended before its last step")
     variant["results"], variant["lines"] = main["results"], passes.lines
     variant["holders"] = passes.holders
+    if passes.kept_at:
+        variant["kept_at"] = passes.kept_at
     _add_endings(variant, main, meter)
     if passes.fresh:
         add_resident(variant, passes.fresh)

@@ -43,6 +43,7 @@ def make_job(plan: Plan, options: Options, variant: str, name: PassName) -> Job:
         needs=[] if name == "probe" else list(plan.scenario.facts.needs),
         own_sync=plan.scenario.facts.own_sync,
         growth=0,
+        meter="",
         tensorboard=options.tensorboard,
         count=list(options.count),
         detector="",

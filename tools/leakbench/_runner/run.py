@@ -162,9 +162,10 @@ class _Runner:
         # A healthy variant's verdict may rest on its holder, which can be a queue that will fill.
         is_wanted = self._options.holders or variant != "leaky"
         if is_wanted and plan.in_one_process and finding.rising and not is_compared:
-            growth = finding.bytes_per_step
-            if found := run("holders", optional="The holder", growth=growth):
+            growth, meter = finding.bytes_per_step, finding.meter
+            if found := run("holders", optional="The holder", growth=growth, meter=meter):
                 passes.holders, passes.cause = found["holders"], Cause(**found["cause"])
+                passes.kept_at = found["kept_at"]
                 passes.notes += filter(None, [found["cut_short"]])
                 if passes.holders and not passes.cause.is_named:
                     passes.notes.append(f"The holders are only a small part of {variant}'s growth.")

@@ -1,5 +1,6 @@
 """The passes that say where memory goes. They disturb it, so none shares a process with a trace."""
 
+import contextlib
 import gc
 from dataclasses import asdict
 from pathlib import Path
@@ -14,6 +15,7 @@ from .variant import Variant, prepare
 # Tracing lines is slow, and a few steps show each line's share.
 MOST_TRACED_STEPS = 100
 MOST_HOLDERS = 5
+STEPS_TO_TRACE = 12  # for the line that keeps the memory
 
 
 def _advance(variant: Variant, slots: Slots, until: int) -> int:
@@ -23,33 +25,47 @@ def _advance(variant: Variant, slots: Slots, until: int) -> int:
 
 
 def holders(job: Job, module: ModuleType, slots: Slots) -> dict[str, Any]:
-    """What gained memory in the second half of the steps, and how much of the growth that is.
+    """What gained memory in the second half of the steps, how much of the growth, and where.
 
     The variant's own names take milliseconds to search, and the whole process takes seconds.
     """
-    from .._holders import Searcher, Snapshot, roots_of
-    from .._holders.cause import cause_of
-    from .._records.build import holder_record
+    from .._holders import Observer, Searcher, roots_of, tracing
+    from .._holders.cause import cause_of, is_expected, shortlist
+    from .._holders.levels import Level
+    from .._records.build import holder_record, line_records
 
     searcher, variant, steps = Searcher(), Variant(job, module), job["settings"]["steps"]
+    rate = job["growth"]
 
-    def snapshot(whole_process: bool) -> Snapshot:
+    def roots(whole_process: bool = False) -> dict[str, object]:
         if whole_process and gc.isenabled():  # garbage that is about to be freed holds nothing
             gc.collect()
-        return searcher.snapshot(roots_of(variant.generator), whole_process=whole_process)
+        return roots_of(variant.generator)
 
     variant.begin(prepare(job, module))
     last = _advance(variant, slots, steps // 2)
-    for whole_process, until in ((False, steps * 3 // 4), (True, steps)):
-        before = snapshot(whole_process)
+    kept_for_tracing = min(steps // 8, STEPS_TO_TRACE)
+    for whole_process, until in ((False, steps * 3 // 4), (True, steps - kept_for_tracing)):
+        searcher.mark(roots(whole_process), whole_process=whole_process)
         first, last = last, _advance(variant, slots, until)
-        found = searcher.holders(before, snapshot(whole_process), last - first)
-        cause = cause_of(found, job["growth"])
-        if cause.is_named:
+        found = shortlist(searcher.compare(roots(whole_process), max(last - first, 1)), rate, ())
+        if is_named := cause_of(found, rate).is_named:
             break
+    observer, traced = Observer(searcher, roots), [it for it in found if not is_expected(it, ())]
+    level = Level.of(job["meter"], rate) if traced or not is_named else None
+    procedure = observer.trace(traced, level, is_named=is_named)
+    with contextlib.closing(procedure), contextlib.suppress(StopIteration):
+        with tracing.paused():
+            next(procedure)
+        while _advance(variant, slots, min(last + 1, steps)) > last:
+            last += 1
+            with tracing.paused():
+                procedure.send(1)
+    found = list(map(observer.completed, [*observer.lost, *found]))
     return {
         "holders": [holder_record(it) for it in found[:MOST_HOLDERS]],
-        "cause": asdict(cause),
+        "kept_at": line_records(observer.unheld_lines),
+        "cause": asdict(cause_of(found, rate)),
         "cut_short": searcher.cut_short,
     }
 

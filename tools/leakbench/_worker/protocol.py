@@ -27,6 +27,7 @@ class Job(TypedDict):
     needs: list[str]
     own_sync: bool
     growth: float  # bytes a step, for the holders to explain
+    meter: str  # that saw it
     tensorboard: str
     count: list[str]
     detector: str

@@ -5,20 +5,24 @@ stop coming, a timer feeds a third, for that stretch alone: once steps are back,
 sees whatever the stretch has kept.
 """
 
+import sys
+import threading
 import time
 import traceback
 import weakref
 from dataclasses import dataclass, replace
 
+from ..._base.collector import collector_paused
+from ..._holders import tracing
+from ..._holders.moments import COMPILER_MODULES, MainThreadCall, is_recording, start_thread
 from ..._holders.origin import is_user_file
 from ..._judge.ending import Ending
 from ..._judge.verdict import Verdict
 from ..._records.scalars import ScalarLog
-from .. import signals
 from ..monitor import Monitor
 from ..result import Result
 from ..sensors import Sensors
-from ..session import Session, WatchedJob, job_roots, main_frame
+from ..session import Session, WatchedJob, job_roots
 from . import hooks
 from .choice import Stretch, choose
 from .one_call import OneCall
@@ -66,7 +70,8 @@ class Clocks:
         self._stepped_at = 0.0
         self._timer_from = 0.0
         hooks.AfterImport(lambda: self.session.guarded(self._hook_torch))
-        signals.start_thread(self._run_timer)
+        self._on_main_thread = MainThreadCall(self._catch_up)
+        start_thread(self._run_timer)
 
     def _hook_torch(self) -> None:
         self.session.notes += hooks.hook_torch(self._optimizer_stepped, self._module_called)
@@ -91,7 +96,8 @@ class Clocks:
     def _count(self, unit: str, seen: set[int], key: int, *, has_come_round: bool) -> None:
         if has_come_round or len(seen) > _MOST_CALLS_A_ROUND:
             seen.clear()
-            self.session.guarded(lambda: self._step(unit))
+            if not is_recording():
+                self.session.guarded(lambda: self._step(unit))
         seen.add(key)
 
     def _step(self, unit: str) -> None:
@@ -128,7 +134,23 @@ class Clocks:
             if (count := int((time.monotonic() - counted_to) / _TICK_SECONDS)) > 0:
                 counted_to += count * _TICK_SECONDS
                 self.session.guarded(lambda: self._tick(count))
+                if (timer := self._clocks.get(_TICK)) and timer.monitor.needs_the_job:
+                    self._on_main_thread.ask()
 
+    def _catch_up(self) -> None:
+        """The timer's thread only reads meters. The main thread searches and traces for it."""
+        if not self.session.is_busy:  # it may hold a lock that the other thread is waiting for
+            self.session.guarded(lambda: self._step_timer(0))
+
+    def _step_timer(self, count: int) -> None:
+        if timer := self._clocks.get(_TICK):
+            has_lasted = timer.monitor.steps >= _SEARCH_TICKS
+            logs = has_lasted and timer.monitor is self._logged()
+            self.session.step(
+                timer.monitor, count, logs=logs, searches=has_lasted, warns_from=_WARN_TICKS
+            )
+
+    @collector_paused()  # or the job's finalizers could run on this thread
     def _tick(self, count: int) -> None:
         now = time.monotonic()
         if now < self._timer_from:  # a step came while this thread waited
@@ -138,16 +160,8 @@ class Clocks:
             if timer and timer.monitor.steps < _SEARCH_TICKS:  # all of it was set-up
                 self._stop_timer()
             return
-        # Its sensors are its own: the job runs on during a search, unseen by them.
-        monitor = self._advance(_TICK, now, None)
-        has_lasted = monitor.steps >= _SEARCH_TICKS
-        self.session.step(
-            monitor,
-            count if timer else 1,
-            logs=has_lasted and monitor is self._logged(),
-            searches=has_lasted,
-            warns_from=_WARN_TICKS,
-        )
+        self._advance(_TICK, now, None)
+        self._step_timer(count if timer else 1)
 
     def _stop_timer(self) -> None:
         if timer := self._clocks.pop(_TICK, None):
@@ -159,6 +173,7 @@ class Clocks:
                         stretch.result, verdict=Verdict.INCONCLUSIVE, reason=_LOADED_OR_LEAKED
                     )
                     self._unexplained = replace(stretch, result=doubt)
+            timer.monitor.search.stop_tracing()
 
     def _conclude(self, ending: Ending) -> Result:
         clocks = [self._clocks[unit] for unit in _NOTES if unit in self._clocks]
@@ -172,22 +187,23 @@ class Clocks:
     def close(self, ending: Ending, error: BaseException | None = None) -> None:
         """`error` is the one that says that memory ran out."""
 
-        def report_and_close() -> None:
-            if error:
-                self.session.report_out_of_memory(error)
-            else:
-                self.session.report(ending)
+        def close() -> None:
+            tracing.stop_all()
             self.session.close(self._logged())
 
-        self.session.guarded(report_and_close)
+        if error:
+            self.session.report_out_of_memory(error)
+        else:
+            self.session.guarded(lambda: self.session.report(ending))
+        self.session.guarded(close)
 
 
 def _is_setting_up() -> bool:
     """Importing a large library, or compiling a model, grows for seconds on end."""
-    top = main_frame()
+    top = sys._current_frames().get(threading.main_thread().ident or 0)
     for frame, _ in traceback.walk_stack(top) if top else ():
         module, code = frame.f_globals.get("__name__"), frame.f_code
         is_imported = code.co_name == "<module>" and module != "__main__"
-        if module == hooks.COMPILER or (is_imported and not is_user_file(code.co_filename)):
+        if module in COMPILER_MODULES or (is_imported and not is_user_file(code.co_filename)):
             return True
     return False

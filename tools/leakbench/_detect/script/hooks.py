@@ -8,8 +8,6 @@ from importlib.machinery import ModuleSpec
 from types import FunctionType, ModuleType
 from typing import Any
 
-COMPILER = "torch._dynamo.convert_frame"  # the module that is on the stack while torch compiles
-
 
 class AfterImport:
     """Calls back once the program has imported torch.

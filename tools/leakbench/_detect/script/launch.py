@@ -31,7 +31,7 @@ path, imported = sys.path[:], set(sys.modules)
 theirs = {"", *map(os.path.abspath, os.environ.get("PYTHONPATH", "").split(os.pathsep))}
 sys.path.sort(key=theirs.__contains__)
 from leakbench._detect.script.program import main
-main(path, imported)
+main(globals())
 """
 
 

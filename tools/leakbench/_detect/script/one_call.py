@@ -42,7 +42,9 @@ class OneCall:
             return
         self._why_not = "it was not called by that name after the first steps"
 
-        with sensors.aside():  # what the profiler sets up once is none of the program's growth
+        with (
+            sensors.exclude_own_memory()
+        ):  # what the profiler sets up once is none of the program's growth
             profile_call(lambda: None, function, cuda=False)
         calls_left = _CALLS
 

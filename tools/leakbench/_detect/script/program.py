@@ -10,10 +10,11 @@ import sys
 import threading
 import types
 from pathlib import Path
+from typing import Any
 
 from ..._holders.origin import is_own_file
 from ..._judge.verdict import Verdict
-from .. import signals
+from .. import termination
 from ..options import open_board
 from ..out_of_memory import is_out_of_memory, release_memory
 from ..session import BOARD_SHARE, WatchedJob
@@ -21,8 +22,10 @@ from .clocks import Clocks
 from .launch import WatchOptions
 
 
-def main(path: list[str], imported: set[str]) -> None:
-    """`path` and `imported` are `sys.path` and the modules, as Python's start-up left them."""
+def main(boot: dict[str, Any]) -> None:
+    """`boot` has `sys.path` and the imported modules as Python's start-up left them."""
+    path, imported = boot.pop("path"), boot.pop("imported")  # or they would pass for the user's
+    del boot["theirs"]
     options: WatchOptions = json.loads(sys.argv.pop(1))
     is_module = sys.argv[1] == "-m"
     del sys.argv[: 1 + is_module]
@@ -36,7 +39,7 @@ def main(path: list[str], imported: set[str]) -> None:
     )
     board = open_board(options["tensorboard"], options["count"], BOARD_SHARE)
     clocks = Clocks(job, board, options["lines"])
-    signals.stand_guard(lambda: clocks.close("signal"))
+    termination.report_on_sigterm(lambda: clocks.close("signal"))
     # At exit, since the program's threads and its own exit handlers may still take steps.
     atexit.register(clocks.close, "finished")
     if not getattr(sys.flags, "safe_path", sys.flags.isolated):

@@ -1,6 +1,5 @@
 """torch on the CPU, CUDA and XLA."""
 
-import contextlib
 import functools
 import gc
 import importlib
@@ -9,6 +8,7 @@ import random
 import sys
 from typing import Any
 
+from ..._base.interrupts import suppress
 from ..._meters import cuda, heap
 from ..._meters.errors import READ_ERRORS
 from ..failures import UnavailableError, WorkerError
@@ -75,7 +75,7 @@ def describe(backend: str) -> dict[str, Any]:
     facts |= {"rocm": torch.version.hip, "device": "CPU"}
     if backend == "cuda":
         facts |= {"device": "GPU", "cuda_allocator": torch.cuda.get_allocator_backend()}
-        with contextlib.suppress(*READ_ERRORS):  # a GPU that has failed still needs its record
+        with suppress(*READ_ERRORS):  # a GPU that has failed still needs its record
             facts["gpu"] = next(map(torch.cuda.get_device_name, cuda.gpus_in_use()), None)
     if backend == "xla":
         import torch_xla

@@ -1,0 +1,67 @@
+"""See whether the lines that keep a container also compare its length with a larger number.
+
+Such a buffer may be trimmed by hand once it is full. That the trimming works cannot be read off
+the code, so this never makes a verdict `clean`.
+"""
+
+import dis
+from collections.abc import Collection
+from types import CodeType, FrameType
+from typing import Any
+
+from .raw import MISSING, attribute
+from .scopes import local_variables
+
+
+class LengthTests:
+    def __init__(self) -> None:
+        self.files: set[str] = set()  # of the lines that have added to the container
+        self._read: set[tuple[CodeType, int]] = set()
+        self._testing: set[CodeType] = set()
+        self._numbers: list[tuple[CodeType, int]] = []
+
+    @property
+    def limit(self) -> int:
+        return min((n for code, n in self._numbers if code in self._testing), default=0)
+
+    def read(self, frame: FrameType, ids: Collection[int], length: int) -> None:
+        """Call before a line runs. `ids` are those of the container and its owners."""
+        code, line = frame.f_code, frame.f_lineno
+        if code.co_filename not in self.files or (code, line) in self._read:
+            return
+        self._read.add((code, line))
+        instructions = instructions_on(code, line)
+        operands, kinds = _operands(frame, instructions), {it.opname for it in instructions}
+        numbers = [abs(it) for it in operands if type(it) in (int, float) and abs(it) < 2**63]
+        has_len = any(operand is len for operand in operands)
+        has_modulo = any(it.argrepr in ("%", "%=") or "MODULO" in it.opname for it in instructions)
+        is_comparison = has_len and "COMPARE_OP" in kinds and not has_modulo
+        is_cut = any("SLICE" in it for it in kinds) and not any("CALL" in it for it in kinds)
+        is_test = (is_comparison or is_cut) and any(id(operand) in ids for operand in operands)
+        if is_test and max(numbers, default=0) >= length:
+            self._testing.add(code)
+        # A ring compares the length with its position, and has its size where that wraps round.
+        if is_test or (has_modulo and not has_len):
+            self._numbers += [(code, int(number)) for number in numbers if number > length + 1]
+
+
+def instructions_on(code: CodeType, line: int) -> list[dis.Instruction]:
+    spans = [range(start, end) for start, end, number in code.co_lines() if number == line]
+    return [it for it in dis.get_instructions(code) if any(it.offset in span for span in spans)]
+
+
+def _operands(frame: FrameType, instructions: list[dis.Instruction]) -> list[Any]:
+    """The constants, variables, attributes and dict entries that a line loads. Nothing is run."""
+    scopes = local_variables(frame), frame.f_globals, frame.f_builtins
+    values: list[Any] = []
+    for instruction in instructions:
+        kind, argument = instruction.opname, instruction.argval
+        if kind in ("LOAD_ATTR", "LOAD_METHOD") and values:
+            values[-1] = attribute(values[-1], argument)
+        elif kind in ("LOAD_CONST", "LOAD_SMALL_INT"):
+            is_key = type(argument) is str and values and issubclass(type(values[-1]), dict)
+            values.append(dict.get(values.pop(), argument) if is_key else argument)
+        elif kind.startswith("LOAD_"):
+            for name in argument if type(argument) is tuple else [argument]:
+                values.append(next((scope[name] for scope in scopes if name in scope), MISSING))
+    return values

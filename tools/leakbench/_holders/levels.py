@@ -1,0 +1,143 @@
+"""Where no Python object holds the memory: see after which line a meter stays higher."""
+
+import gc
+import math
+import sys
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import FrameType
+from typing import Any
+
+from .._meters import malloc
+from .._meters.table import METERS, Resource
+from .buffers import tensor_facts
+from .holder import Holder
+from .paths import UNROOTED_PREFIX
+from .raw import derives_from, loaded_namespace
+from .scopes import local_variables
+from .tracing import CALL, RETURN, Stack, Tracer
+
+# How many times more or less than the leak a line may gain. A cycle is built by several lines.
+_NEAR, _NEAR_IN_A_CYCLE = 1.4, 3
+_MOST_ITEMS, _MOST_SAMPLES = 32, 256
+# The collector does not list these, so no census finds them.
+_UNTRACKED = frozenset(map(id, (str, bytes, bytearray, int, float)))
+
+
+@dataclass(frozen=True)
+class Level:
+    """A meter that is quick enough to read after each line, and what it gains a step."""
+
+    read: Callable[[], int | None]
+    per_step: float
+    weighs: Resource | None = None  # where the tensors are that it counts in bytes
+
+    @classmethod
+    def of(cls, meter: str, per_step: float) -> "Level | None":
+        row = METERS[meter]
+        read = malloc.malloc_bytes if meter == "heap" else row.read
+        weighs = None if row.is_count else row.uses_up
+        return cls(read, per_step, weighs) if read and per_step > 0 and not row.is_slow else None
+
+
+class LevelProbe:
+    """The first step is not measured, since tracing a function allocates the first time."""
+
+    def __init__(self, level: Level, *, is_cycle: bool) -> None:
+        """With `is_cycle`, what is lost are objects that the step's variables have held."""
+        self.steps = -1
+        self._level, self._is_cycle, self._reading = level, is_cycle, 0
+        self._held: dict[int, int] = {}  # by the variables of each running frame
+        self._changes: list[tuple[Stack, int, int]] = []  # of the meter, and of what is held
+        self._measured = 0  # how many of them are of whole steps
+        self._samples: dict[int, Any] = {}
+        self._lost: list[tuple[type, int]] = []
+
+    def on_event(self, tracer: Tracer, frame: FrameType, event: int, value: Any) -> None:
+        if self.steps < 0:
+            return
+        gain = 0 if tracer.was_paused else (self._level.read() or 0) - self._reading
+        bound = 0 if self._is_cycle else self._follow_variables(frame, event, value)
+        if gain or bound:
+            self._changes.append((tracer.stack(frame, event), gain, bound))
+        self._reading = self._level.read() or 0  # without what has just been allocated here
+
+    def _follow_variables(self, frame: FrameType, event: int, returned: Any) -> int:
+        """What a line has bound to variables. That is no leak, though it is freed only later."""
+        values = [returned, *local_variables(frame).values()]
+        short = [it for it in values if type(it) in (list, tuple) and len(it) <= _MOST_ITEMS]
+        values += [item for sequence in short for item in sequence]
+        values = list({id(value): value for value in values}.values())
+        before, held = self._held.pop(id(frame), None), sum(map(self._weight, values))
+        if event != RETURN:
+            self._held[id(frame)] = held
+        self._sample(values)
+        return 0 if event == CALL or before is None else held - before
+
+    def _weight(self, value: Any) -> int:
+        cls, on_host = type(value), self._level.weighs is Resource.MEMORY
+        if self._level.weighs and derives_from(cls, "torch._C", "TensorBase"):
+            facts = tensor_facts(value)
+            return facts.bytes if facts.is_cpu == on_host and not facts.is_view else 0
+        is_array = cls is loaded_namespace("numpy").get("ndarray")
+        return int(value.__sizeof__()) if on_host and (is_array or id(cls) in _UNTRACKED) else 0
+
+    def _sample(self, values: list[Any]) -> None:
+        """Keep the strings and the like that just one variable has, while anything has them."""
+        for key in list(self._samples):
+            if sys.getrefcount(self._samples.get(key)) <= 2:  # only this call's, and ours
+                self._samples.pop(key, None)
+        values.append(object())  # for the count of references that are ours
+        *counts, ours = map(sys.getrefcount, values)
+        for value, count in zip(values, counts, strict=False):
+            is_new = id(type(value)) in _UNTRACKED and count == ours + 1
+            if is_new and len(self._samples) < _MOST_SAMPLES:
+                self._samples[id(value)] = value
+
+    def end_steps(self, count: int) -> None:
+        self.steps = self.steps + count if self.steps >= 0 else 0
+        self._measured = len(self._changes)
+
+    def release(self) -> None:
+        self._sample([])
+        samples, self._samples = list(self._samples.values()), {}
+        if len(samples) >= max(self.steps, 2):
+            held = set(map(id, gc.get_referents(*_lists_but(samples))))
+            self._lost = [(type(it), sys.getsizeof(it)) for it in samples if id(it) not in held]
+
+    def lost_objects(self) -> list[Holder]:
+        """Objects made in these steps that are still alive, though no container has them."""
+        for cls, count in Counter(cls for cls, _ in self._lost).most_common(1):
+            size, steps = sum(size for it, size in self._lost if it is cls), max(self.steps, 1)
+            if count >= max(steps, 2):
+                path, counts = f"{UNROOTED_PREFIX}{cls.__name__}>", ((count, "object"),)
+                return [Holder(path, steps, counts, size, "unrooted", None, None, (), size / steps)]
+        return []
+
+    def stack(self) -> Stack:
+        """The innermost line that gains about as much as the loop does, and alone does."""
+        inside: defaultdict[Stack, Counter[Stack]] = defaultdict(Counter)
+        bound: Counter[Stack] = Counter()
+        for stack, gain, held in self._changes[: self._measured]:
+            bound[stack] += held
+            outer: Stack = ()
+            for depth in (depth for depth, (_, line) in enumerate(stack, 1) if line > 0):
+                inside[outer][stack[:depth]] += gain
+                outer = stack[:depth]
+        leak = self._level.per_step * max(self.steps, 1)
+        found: Stack = ()
+        most = math.log(_NEAR_IN_A_CYCLE if self._is_cycle else _NEAR)
+        while True:
+            # A line that binds more than it has gained has bound something old.
+            gains = {it: n - bound[it] if bound[it] <= n else n for it, n in inside[found].items()}
+            errors = {it: abs(math.log(gain / leak)) for it, gain in gains.items() if gain > 0}
+            near = [line for line, error in errors.items() if error <= most]
+            if not near or (len(near) > 1 and not self._is_cycle):
+                return found
+            found = min(near, key=errors.__getitem__)
+
+
+def _lists_but(samples: list[Any]) -> list[Any]:
+    """The containers that have any of these objects, other than this list of them."""
+    return [it for it in gc.get_referrers(*samples) if it is not samples and type(it) is not tuple]

@@ -1,0 +1,172 @@
+"""See which lines add to a holder, by comparing cheap marks of it after each line."""
+
+import gc
+import sys
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from types import CellType, FrameType
+from typing import Any
+
+from .._base.interrupts import suppress
+from . import paths
+from .buffers import tensor_facts
+from .length_tests import LengthTests
+from .objects import Layouts, Shape, attribute_tables, cache_info
+from .places import Place
+from .raw import MISSING, attribute
+from .roots import homes_of
+from .scopes import local_variables, paused_state
+from .tracing import LINE, Stack, Tracer
+from .walk import Walk, count_exit_callbacks
+
+Reader = Callable[[Any], Any]
+
+_MOST_AT_A_PATH = 8
+# A change first seen after another thread has run may be that thread's, so it must be seen again.
+_SIGHTINGS = 3
+
+
+@dataclass(eq=False)
+class _Mark:
+    """A container's length, or what a variable is bound to."""
+
+    home: int  # the id of the container, or of the frame, cell or dict that has the variable
+    read: Reader
+    identity: int = 0
+    size: int = 0
+    node: int = 0  # of a tensor
+    gains: Counter[Stack] = field(default_factory=Counter)
+    sightings: Counter[Stack] = field(default_factory=Counter)
+    latest: Stack = ()
+
+
+class HolderProbe:
+    """It refers to the job's objects, and so lets go of each as soon as the job has."""
+
+    def __init__(self, walk: Walk, roots: Mapping[str, object], places: list[Place]) -> None:
+        self._layouts = Layouts()
+        self._homes: dict[int, Any] = {}
+        self.watched: list[tuple[Place, list[_Mark], LengthTests]] = []
+        for place in places:
+            marks = []
+            for home, read in self._marks(place, walk, roots):
+                self._homes[id(home)] = home
+                marks.append(mark := _Mark(id(home), read))
+                self._update(mark, place)
+            if marks:
+                self.watched.append((place, marks, LengthTests()))
+        if self.watched:
+            gc.callbacks.append(self._on_collection)
+
+    def _marks(
+        self, place: Place, walk: Walk, roots: Mapping[str, object]
+    ) -> Iterator[tuple[Any, Reader]]:
+        """What says most comes first: the container, then the variables on the way to it."""
+        if place.is_atexit:
+            yield sys, lambda _: count_exit_callbacks()
+        for owner in walk.objects.get(place.owner, [])[-_MOST_AT_A_PATH:]:
+            layout = self._layouts.of(owner)
+            is_container = layout.length_of or layout.role == "cache"
+            for container in [owner] if is_container else attribute_tables(owner, layout):
+                yield container, lambda itself: itself
+        for path in paths.lineage(place.owner):
+            name, outer = paths.name_in(paths.last_step(path)), paths.parent(path)
+            values = set(map(id, walk.objects.get(path, ())))
+            owners = (
+                walk.objects.get(outer, [])[-_MOST_AT_A_PATH:]
+                if outer
+                else homes_of(roots, path[:-1])
+            )
+            for owner in owners if name else ():
+                for home, read in self._variables(owner, name):
+                    if id(read(home)) in values:
+                        yield home, read
+
+    def _variables(self, owner: Any, name: str) -> Iterator[tuple[Any, Reader]]:
+        layout = self._layouts.of(owner)
+        if layout.shape is Shape.GENERATOR:
+            yield from self._variables(paused_state(owner)[0], name)
+        elif layout.shape is Shape.FRAME:
+            yield owner, partial(_local, name)
+        elif layout.shape is Shape.FUNCTION and name in owner.__code__.co_freevars:
+            yield owner.__closure__[owner.__code__.co_freevars.index(name)], _contents
+        elif layout.shape is Shape.NAMESPACE or name in dict(layout.slots):
+            yield owner, lambda home: attribute(home, name)
+        else:
+            tables = [owner] if layout.shape is Shape.MAPPING else attribute_tables(owner, layout)
+            for table in tables:
+                yield table, lambda home: dict.get(home, name, MISSING)
+
+    def _update(self, mark: _Mark, place: Place) -> tuple[int, bool]:
+        """What a mark has gained, and whether by an operator, which runs without the GIL."""
+        if (home := self._homes.get(mark.home)) is None or (value := mark.read(home)) is MISSING:
+            return 0, False
+        layout, before = self._layouts.of(value), (mark.identity, mark.size, mark.node)
+        mark.identity, mark.size, mark.node = id(value), 0, 0
+        if layout.shape is Shape.TENSOR:
+            facts = tensor_facts(value)
+            mark.size, mark.node = (0, facts.node) if place.gain.nodes > 0 else (facts.bytes, 0)
+        elif layout.role == "cache":
+            mark.size = cache_info(value).currsize
+        elif layout.length_of:
+            mark.size = layout.length_of(value)
+        elif place.is_atexit:
+            mark.identity, mark.size = 0, value
+        # Where no container gets longer, a chain does: by rebinding, or by an operator in place.
+        is_linked = place.items <= 0 and (mark.identity, mark.node) != (before[0], before[2])
+        gain = mark.size - before[1] or int(is_linked)
+        return gain, layout.shape is Shape.TENSOR and mark.identity == before[0]
+
+    def on_event(self, tracer: Tracer, frame: FrameType, event: int, value: Any) -> None:
+        is_alone = tracer.last_thread == threading.get_ident()
+        for place, marks, length_tests in self.watched:
+            for mark in marks:
+                gain, is_in_place = self._update(mark, place)
+                if gain > 0 and (stack := tracer.stack(frame, event)):
+                    mark.latest = stack
+                    mark.gains[stack] += gain
+                    mark.sightings[stack] += _SIGHTINGS if is_alone else int(not is_in_place)
+                    length_tests.files.add(tracer.codes[stack[-1][0]].co_filename)
+                elif gain < 0:  # what was added last is taken out again
+                    mark.gains[mark.latest] = max(mark.gains[mark.latest] + gain, 0)
+            if event == LINE and place.items > 0:
+                length = max(mark.size for mark in marks if mark.latest or mark is marks[0])
+                length_tests.read(frame, {mark.identity for mark in marks}, length)
+        for key in list(self._homes):
+            if sys.getrefcount(self._homes.get(key)) <= 2:  # only this call's, and ours
+                self._homes.pop(key, None)
+
+    def _on_collection(self, phase: str, facts: dict[str, int]) -> None:
+        """What the job has dropped may be in a cycle, and then its references do not show that."""
+        if facts["generation"] == 2:
+            self._homes.clear()
+
+    def release(self) -> None:
+        self._homes.clear()
+        with suppress(ValueError):
+            gc.callbacks.remove(self._on_collection)
+
+    def found(self) -> Iterator[tuple[Place, Stack, int]]:
+        """Each place that has gained so far, where, and its length's limit or 0."""
+        for place, marks, length_tests in self.watched:
+            for mark in marks:
+                gains = dict(mark.gains)
+                stacks = [it for it in gains if gains[it] and mark.sightings[it] >= _SIGHTINGS]
+                if most := max(stacks, key=gains.__getitem__, default=None):
+                    # A library's function is followed at first, and later is its caller's line.
+                    inside = [stack for stack in stacks if stack[: len(most)] == most]
+                    yield place, max(inside, key=len), length_tests.limit
+                    break
+
+
+def _local(name: str, frame: FrameType) -> Any:
+    return MISSING if frame.f_trace else local_variables(frame).get(name, MISSING)
+
+
+def _contents(cell: CellType) -> Any:
+    with suppress(ValueError):  # deleted
+        return cell.cell_contents
+    return MISSING

@@ -1,0 +1,148 @@
+"""Find the lines that keep a loop's memory, by tracing a few of its steps at a time."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Generator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from types import CodeType
+
+from .._base.source import shown_lines
+from .holder import Bound, Holder, SourceLine
+from .length_tests import instructions_on
+from .levels import Level, LevelProbe
+from .origin import is_general_file, is_user_file
+from .searcher import Searcher
+from .tracing import Stack, Tracer, is_taken
+
+_HOLDERS_TRACED, _TRIES = 3, 3
+# One step finds a line, and the next the length tests around it. Steady growth shows within eight.
+_FEWEST_STEPS, _STEADY_STEPS = 2, 8
+LEVEL_STEPS = 4
+_NO_HOLDER = ""
+_LONGEST_LINE = 200
+_HAS_F_STRING = re.compile(r"""\b[rR]?[fF][rR]?['"]""")  # whose names are hidden
+
+# Is sent the number of steps that have passed, each time that some have.
+Tracing = Generator[None, int, None]
+
+
+class Observer:
+    """Traces the holders and then, if the largest has no line or there is none, a meter."""
+
+    def __init__(
+        self,
+        searcher: Searcher,
+        roots: Callable[[], Mapping[str, object]],
+        exclude: Callable[[], AbstractContextManager[object]] = nullcontext,
+    ) -> None:
+        """What is allocated inside `exclude` is left out of the meters."""
+        self.lost: list[Holder] = []  # objects that only tracing shows
+        self.stood_aside = False  # for a debugger or a coverage tool
+        self._searcher, self._roots, self._exclude = searcher, roots, exclude
+        self._lines: dict[str, tuple[SourceLine, ...]] = {}  # by the holder's owner
+        self._limits: dict[str, int] = {}
+        self._tries: Counter[object] = Counter()
+
+    @property
+    def lines_found(self) -> int:
+        return len(self._lines)
+
+    @property
+    def unheld_lines(self) -> tuple[SourceLine, ...]:
+        """After which the memory stays higher that no holder explains."""
+        return () if self.lost else self._lines.get(_NO_HOLDER, ())
+
+    def completed(self, holder: Holder) -> Holder:
+        """With what tracing has shown of it."""
+        limit, (items, items_per_step) = self._limits.get(holder.owner, 0), holder.length
+        holds = limit > 0 and items <= limit + 1 and items_per_step > 0
+        return replace(
+            holder,
+            kept_at=self._lines.get(holder.owner, ()),
+            limit=Bound(limit, items, items_per_step) if holds else None,
+        )
+
+    def trace(
+        self, holders: Sequence[Holder], level: Level | None, *, is_named: bool, every: int = 0
+    ) -> Tracing:
+        """`level` is the growth, which may come only `every` so many steps."""
+        wanted = [it for it in holders[:_HOLDERS_TRACED] if self._is_wanted(it.owner)]
+        owner = holders[0].owner if holders and is_named else _NO_HOLDER
+        self.stood_aside = bool(wanted or level) and is_taken()
+        if wanted and not self.stood_aside:
+            yield from self._trace_holders(wanted, every)
+        if level and self._is_wanted(owner, "level") and not is_taken():
+            is_cycle = is_named and holders[0].evidence == "unrooted"
+            yield from self._trace_level(LevelProbe(level, is_cycle=is_cycle), owner, every)
+
+    def _is_wanted(self, owner: str, how: str = "marks") -> bool:
+        self._tries[owner, how] += 1
+        return owner not in self._lines and self._tries[owner, how] <= _TRIES
+
+    def _trace_holders(self, holders: list[Holder], every: int) -> Tracing:
+        with self._exclude():
+            probe = self._searcher.probe(self._roots(), holders)
+        if not probe.watched:
+            return
+        rare = [it.steps for it in holders[:1] if not it.is_steady]
+        steps, most = 0, max(_STEADY_STEPS, 2 * every, *rare)
+        stacks: dict[str, Stack] = {}
+        with Tracer(probe) as tracer:
+            while tracer.is_running and steps < most:
+                steps += yield
+                tracer.end_step()
+                for place, stack, limit in probe.found():
+                    if stacks.get(place.owner) != stack:
+                        stacks[place.owner] = stack
+                        self._note(place.owner, stack, tracer)
+                    self._limits[place.owner] = limit
+                is_enough = len(stacks) == len(probe.watched) or steps >= _STEADY_STEPS
+                if steps >= _FEWEST_STEPS and stacks and is_enough:
+                    return
+
+    def _trace_level(self, probe: LevelProbe, owner: str, every: int) -> Tracing:
+        with Tracer(probe) as tracer:
+            while tracer.is_running and probe.steps < max(LEVEL_STEPS - 1, every):
+                steps = yield
+                tracer.end_step()
+                if tracer.is_running:
+                    probe.end_steps(steps)
+        if stack := probe.stack():
+            self._note(owner, stack, tracer)
+        if owner == _NO_HOLDER:
+            self.lost = probe.lost_objects()
+
+    def _note(self, owner: str, stack: Stack, tracer: Tracer) -> None:
+        with self._exclude():
+            self._lines[owner] = _source_lines(stack, tracer.codes)
+
+
+def _source_lines(stack: Stack, codes: Mapping[int, CodeType]) -> tuple[SourceLine, ...]:
+    """The innermost line, then the library that called torch or Python there, then the user."""
+    frames = [(codes[code], abs(line)) for code, line in reversed(stack)]
+    chosen = frames[:1]
+    for code, line in frames[1:]:
+        file, last = code.co_filename, chosen[-1][0].co_filename
+        if is_user_file(last):
+            break
+        is_librarys_call = is_general_file(last) and not is_general_file(file)
+        if is_librarys_call or (is_user_file(file) and file != "<string>"):
+            chosen.append((code, line))
+    return tuple(SourceLine(code.co_filename, line, _text(code, line)) for code, line in chosen)
+
+
+def _text(code: CodeType, line: int) -> str:
+    """Nothing if the file has been edited since it was loaded, and so has other names there."""
+    text = "".join(shown_lines(code.co_filename, line)[line - 1 : line]).strip()
+    names = {
+        instruction.argval
+        for instruction in instructions_on(code, line)
+        if re.fullmatch(r"(LOAD|STORE)_(NAME|GLOBAL|FAST|DEREF|ATTR|METHOD)", instruction.opname)
+    }
+    # A private name is mangled, and a comprehension's variable may be on another line.
+    words = re.findall(r"\w+", text)
+    missing = [name for name in names if name.isidentifier() and not name.endswith(tuple(words))]
+    return (
+        text[:_LONGEST_LINE] if len(missing) <= len(names) / 3 or _HAS_F_STRING.search(text) else ""
+    )

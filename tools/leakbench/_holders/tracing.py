@@ -1,0 +1,208 @@
+"""Follow the job's lines on every thread, and tell a probe after each."""
+
+import ctypes
+import os
+import sys
+import threading
+import time
+import traceback
+from collections import Counter
+from itertools import accumulate, chain, repeat, takewhile
+from types import CodeType, FrameType
+from typing import Any, Protocol
+
+from .._base.collector import collector_paused
+from .._base.interrupts import reraise_if_from_handler
+from .moments import hide_from_compiler
+from .origin import is_own_file, is_user_file
+
+CALL, LINE, RETURN = 0, 2, 3
+# The id of each frame's code and its line, outermost first. A line that began before the tracing
+# is negative.
+Stack = tuple[tuple[int, int], ...]
+
+# After so many calls in a step, a library's function counts as part of its caller's line. After so
+# many steps the count runs on, so that waiting for a rare leak costs little.
+_CALLS_FOLLOWED, _STEPS_FOLLOWED = 16, 8
+# The processor time that one tracer may cost, and what an event costs that is not followed.
+_MOST_SECONDS, _EVENT_SECONDS = 3.0, 1e-6
+
+_python = ctypes.PyDLL(None)
+_POINTER = ctypes.c_void_p
+_interpreter = ctypes.PYFUNCTYPE(_POINTER)(("PyInterpreterState_Get", _python))
+_first_thread = ctypes.PYFUNCTYPE(_POINTER, _POINTER)(("PyInterpreterState_ThreadHead", _python))
+_next_thread = ctypes.PYFUNCTYPE(_POINTER, _POINTER, _POINTER)(("PyThreadState_Next", _python))
+_paused: set[int] = set()  # the threads that are doing leakbench's work
+_running: list["Tracer"] = []
+
+
+class Probe(Protocol):
+    def on_event(self, tracer: "Tracer", frame: FrameType, event: int, value: Any) -> None: ...
+    def release(self) -> None: ...
+
+
+class paused:
+    """What this thread does meanwhile is leakbench's own work, and belongs to no line."""
+
+    def __enter__(self) -> None:
+        self._is_outermost = not is_paused()
+        _paused.add(threading.get_ident())
+
+    def __exit__(self, *error: object) -> None:
+        if self._is_outermost:
+            for tracer in _running:
+                tracer.was_paused = True
+            _paused.discard(threading.get_ident())
+
+
+def is_paused() -> bool:
+    return threading.get_ident() in _paused
+
+
+def is_taken() -> bool:
+    """Whether a debugger or a coverage tool is tracing the job."""
+    monitoring = getattr(sys, "monitoring", None)  # new in Python 3.12
+    tools = [monitoring.DEBUGGER_ID, monitoring.COVERAGE_ID] if monitoring else []
+    functions = [sys.gettrace(), threading.gettrace(), *(it.f_trace for it in _all_frames())]
+    is_set = any(it is not None and type(it) is not Tracer for it in functions)
+    return is_set or bool(monitoring and any(map(monitoring.get_tool, tools)))
+
+
+class Tracer:
+    """A trace function at the level of C, which also sees the frames that are already running.
+
+    `sys.settrace` would copy each frame's variables out and back, which can undo another thread's
+    change, and a ctypes callback would swallow what a signal handler raises inside it. So Python
+    is given `PySequence_SetSlice`, whose arguments fit, and which calls `__setitem__`.
+    """
+
+    def __init__(self, probe: Probe) -> None:
+        self.is_running = True
+        self.last_thread = threading.get_ident()  # of the event before this one
+        self.was_paused = True  # since the probe was last told of one
+        self.codes: dict[int, CodeType] = {}
+        self._calls: Counter[int] = Counter()
+        self._probe, self._seconds, self._steps, self._failure = probe, 0.0, 0, ""
+        self._lines: dict[int, int] = {}  # that each followed frame is running
+
+    def __enter__(self) -> "Tracer":
+        stop_all()  # another loop's, which may have ended
+        for frame in _all_frames():
+            if not is_own_file(frame.f_code.co_filename):
+                self.codes[id(frame.f_code)] = frame.f_code
+                self._lines[id(frame)] = -(frame.f_lineno or 0)
+        hide_from_compiler(Tracer.__setitem__.__code__)
+        hide_from_compiler(Tracer.__call__.__code__)
+        _running.append(self)
+        threading.settrace(self)
+        _trace_all_threads(self)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.stop()
+
+    def end_step(self) -> None:
+        """Raises what went wrong in the step, which could not be raised into the job."""
+        if self._failure:
+            raise RuntimeError(self._failure)
+        self._steps += 1
+        if self._steps < _STEPS_FOLLOWED:
+            self._calls.clear()
+
+    def __call__(self, frame: FrameType, event: str, value: Any) -> None:
+        """As the `sys.settrace` function of a thread that has started since."""
+        _trace_this_thread(self if self.is_running else None)
+
+    def __setitem__(self, where: slice, value: Any = None) -> None:
+        """An event. The slice is made of the frame's address and the event's number."""
+        thread = threading.get_ident()
+        if thread in _paused:
+            return
+        if not self.is_running:
+            return _trace_this_thread(None)
+        try:
+            self._on_event(sys._getframe(1), where.stop & 7, value)
+            self.last_thread = thread
+            if self._seconds > _MOST_SECONDS:
+                self.stop()
+        except Exception as error:
+            reraise_if_from_handler(error)
+            self._failure = traceback.format_exc()
+            self.stop()
+
+    __delitem__ = __setitem__  # for an event without a value
+
+    def _on_event(self, frame: FrameType, event: int, value: Any) -> None:
+        self._seconds += _EVENT_SECONDS
+        if not (self._follows(frame.f_code) if event == CALL else id(frame) in self._lines):
+            self._lines.pop(id(frame), None)
+            frame.f_trace_lines = event == RETURN  # a generator's frame is used again
+            return
+        started = time.thread_time()
+        self._probe.on_event(self, frame, event, value)
+        self.was_paused = bool(_paused)
+        if event == RETURN:
+            del self._lines[id(frame)]
+        else:
+            self._lines[id(frame)] = frame.f_lineno or 0
+        self._seconds += time.thread_time() - started
+
+    def _follows(self, code: CodeType) -> bool:
+        self.codes[id(code)] = code
+        if self._calls[id(code)] >= _CALLS_FOLLOWED or is_own_file(code.co_filename):
+            return False
+        self._calls[id(code)] += not is_user_file(code.co_filename)
+        return True
+
+    def stack(self, frame: FrameType, event: int) -> Stack:
+        """The lines that have been running since the event before this one."""
+        innermost, lines = frame.f_back if event == CALL else frame, self._lines
+        frames = [it for it, _ in traceback.walk_stack(innermost)] if innermost else []
+        return tuple((id(it.f_code), lines[id(it)]) for it in reversed(frames) if id(it) in lines)
+
+    def stop(self) -> None:
+        if not self.is_running:
+            return
+        self.is_running = False
+        _running.clear()
+        self._probe.release()
+        for frame in _all_frames():
+            frame.f_trace_lines = True
+        if threading.gettrace() is self:
+            threading.settrace(None)
+        if not is_taken():  # otherwise each thread that still has ours drops it at its next event
+            _trace_all_threads(None)
+
+
+def stop_all() -> None:
+    for tracer in _running.copy():
+        tracer.stop()
+
+
+os.register_at_fork(after_in_child=stop_all)
+
+
+def _all_frames() -> list[FrameType]:
+    """But for ours that are running here: a variable that held its own frame would be a cycle."""
+    stacks = map(traceback.walk_stack, sys._current_frames().values())
+    return [it for stack in stacks for it, _ in stack if it.f_globals is not globals()]
+
+
+def _arguments(tracer: Tracer | None) -> tuple[Any, Any]:
+    return (_python.PySequence_SetSlice, ctypes.py_object(tracer)) if tracer else (None, None)
+
+
+def _trace_this_thread(tracer: Tracer | None) -> None:
+    _python.PyEval_SetTrace(*_arguments(tracer))
+
+
+def _trace_all_threads(tracer: Tracer | None) -> None:
+    if sys.version_info >= (3, 12):
+        _python.PyEval_SetTraceAllThreads(*_arguments(tracer))
+        return
+    first = map(_first_thread, [_interpreter()])
+    threads = takewhile(bool, accumulate(chain(first, repeat(None)), _next_thread))
+    arguments = map(repeat, _arguments(tracer))
+    # No Python code runs within this one call, so no thread can end while it is being set.
+    with collector_paused():
+        list(map(_python._PyEval_SetTrace, map(_POINTER, threads), *arguments))
