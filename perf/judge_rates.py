@@ -3,7 +3,7 @@
     python perf/judge_rates.py [--loops 1000] [--seed 0]
 
 Only the meter is simulated. It reads what the loop's parts hold, plus noise from a real record.
-A false alarm is `leak` on a healthy loop, at any look or at its end. A miss is `clean` at the end.
+A false alarm is `leak` on a healthy loop, at any time or at its end. A miss is `clean` at the end.
 """
 
 import argparse
@@ -42,17 +42,18 @@ def recorded_noises() -> list[list[int]]:
 
 class SimulatedSensors:
     backend, notes, blind = "cpu", (), ()
-    aside = contextlib.nullcontext
+    exclude_own_memory = contextlib.nullcontext
+    python_bytes = 0
     headroom = Headroom()
 
     def __init__(self, loop: Loop, noise: list[int]) -> None:
         self._loop, self._noise = loop, noise
 
-    def glance(self) -> int:
+    def read_quickly(self) -> int:
         return 2**28 + self._loop.bytes + self._noise[self._loop.step % len(self._noise)]
 
     def read(self, *, slow: bool = False) -> dict[str, int]:
-        return {"heap": self.glance(), "resident": 0, "mapped": 0}
+        return {"heap": self.read_quickly(), "resident": 0, "mapped": 0}
 
     read_afresh = read
 
@@ -62,7 +63,7 @@ def judge(loop: Loop, noise: list[int]) -> str:
     while loop.step < loop.steps:
         loop.step += 1
         monitor.step()
-        if monitor.look_is_due and monitor.look().verdict == "leak" and not loop.leaks:
+        if monitor.is_due and monitor.judge().verdict == "leak" and not loop.leaks:
             return "leak"
     return str(monitor.conclude("finished").verdict)
 

@@ -46,16 +46,16 @@ def measure(kind, samples):
         kept.append(torch.ones(1024))
         return dataset
 
-    searcher, before, pauses, named, start = Searcher(), None, [], set(), peak_mib()
+    searcher, pauses, named, start = Searcher(), [], set(), peak_mib()
     for left in range(SNAPSHOTS, 0, -1):
         for _ in range(STEPS):
             step()
         began = time.process_time()
-        after = searcher.snapshot(roots_of(step), whole_process=left <= OF_THE_PROCESS)
-        if before and before.whole_process == after.whole_process:
-            named.add(searcher.holders(before, after, STEPS)[0].path)
+        if left in (SNAPSHOTS, OF_THE_PROCESS):
+            searcher.mark(roots_of(step), whole_process=left == OF_THE_PROCESS)
+        else:
+            named.add(searcher.compare(roots_of(step), STEPS)[0].path)
         pauses.append(time.process_time() - began)
-        before = after
     figures = f"{max(pauses):.2f} s | {sum(pauses):.2f} s | {peak_mib() - start:.0f} MiB"
     print(f"| {kind} | {figures} | {', '.join(named)} |", flush=True)
 

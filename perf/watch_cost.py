@@ -16,7 +16,7 @@ import torch
 from torch import nn
 
 import leakbench
-from leakbench._holders import find_holders, roots_of, take_snapshot
+from leakbench._holders import Searcher, roots_of
 
 STEP_SECONDS = 0.01
 
@@ -73,14 +73,13 @@ def search_seconds() -> None:
 
     step()
     for whole_process, scope in ((False, "the user's names"), (True, "the whole process")):
-        started = time.perf_counter()
-        before = take_snapshot(roots_of(sys._getframe()), whole_process=whole_process)
+        searcher, started = Searcher(), time.perf_counter()
+        searcher.mark(roots_of(sys._getframe()), whole_process=whole_process)
         seconds = time.perf_counter() - started
         for _ in range(3):
             step()
         started = time.perf_counter()
-        after = take_snapshot(roots_of(sys._getframe()), whole_process=whole_process)
-        holders = find_holders(before, after, 3)
+        holders = searcher.compare(roots_of(sys._getframe()), 3)
         seconds += time.perf_counter() - started
         print(f"search of {scope}, beside distilgpt2: {seconds:.2f} s, finds {holders[0]}")
 

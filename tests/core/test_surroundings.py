@@ -118,5 +118,4 @@ def test_a_full_disk_ends_the_tensorboard_log_and_not_the_job(tmp_path, monkeypa
     monkeypatch.setattr("tensorboard.summary.writer.record_writer.RecordWriter.write", write)
     log = ScalarLog(tmp_path, [], share=1)
     log.log(1, {"heap": 1})
-    log.close()
     assert capsys.readouterr().err.count("No space left") == 1

@@ -1,4 +1,4 @@
-"""A container that fills to a capacity has a bound. What only looks like one has none."""
+"""A container that fills to a capacity that it states has a bound, and no other has."""
 
 import functools
 import itertools
@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from leakbench._holders import Bound
+from leakbench._holders.holder import Bound
 
 
 def item():
@@ -49,20 +49,28 @@ class Evicting:
             self.__table.popitem(last=False)
 
 
-class Unenforced:
-    """It compares the two, but only to wait for enough items, and nothing calls `trim`."""
-
+class Sliced:
     def __init__(self):
-        self.memory, self.capacity = [], 500
+        self.memory, self.options = [], {"size": 5e2}
 
     def push(self, value):
         self.memory.append(value)
-        if len(self.memory) < self.capacity:
-            return None
-        return self.memory[-1]
+        if len(self.memory) > self.options["size"]:
+            del self.memory[:1]
+
+
+class WarmingUp:
+    """It tests the length only to wait for enough items, and nothing calls `trim`."""
+
+    def __init__(self):
+        self.memory = []
+
+    def push(self, value):
+        self.memory.append(value)
+        return None if len(self.memory) < 8 else self.memory[-1]
 
     def trim(self):
-        while len(self.memory) > self.capacity:
+        while len(self.memory) > 500:
             self.memory.pop(0)
 
 
@@ -106,7 +114,6 @@ def own_graphs():
         *(window, cached, queued, own_graphs),
         lambda: slots(lambda: [None] * 500),
         lambda: slots(lambda: dict.fromkeys(range(500), False)),
-        *(functools.partial(pushing, cls) for cls in (Ring, ModuloRing, Evicting)),
     ],
 )
 def test_bounded(search, make):
@@ -140,13 +147,20 @@ def also_kept_in_a_list():
 
 @pytest.mark.parametrize(
     "make",
-    [
-        *(chained_graphs, chained_items, full_but_gaining, also_kept_in_a_list),
-        lambda: pushing(Unenforced),
-    ],
+    [chained_graphs, chained_items, full_but_gaining, also_kept_in_a_list],
 )
 def test_not_bounded(search, make):
     assert search(make())[0].bound is None
+
+
+@pytest.mark.parametrize("cls", [Ring, ModuloRing, Evicting, Sliced])
+def test_a_length_that_the_code_tests_is_noted_and_is_no_bound(search, cls):
+    holder = search(pushing(cls), traces=True)[0]
+    assert (holder.bound, holder.limit.capacity) == (None, 500)
+
+
+def test_a_length_that_has_been_passed_is_not_noted(search):
+    assert search(pushing(WarmingUp), traces=True)[0].limit is None
 
 
 def test_a_bounded_holder_does_not_hide_a_far_smaller_leak(search):

@@ -1,4 +1,4 @@
-"""Large groups are skimmed or sampled, and what grows in or beside them is still named."""
+"""Large groups are sampled, and what grows in or beside them is still named."""
 
 import random
 
@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from leakbench._holders import Searcher
-from leakbench._holders.budget import LARGE
+from leakbench._holders.large_data import LARGE
 
 BLOCK = 64 * 1024
 
@@ -26,10 +26,10 @@ def records(count):
 )
 def test_leak_beside_or_inside_a_data_set(place, path):
     searcher, roots = Searcher(), {"dataset": records(2 * LARGE), "kept": []}
-    before = searcher.snapshot(roots)
+    searcher.mark(roots)
     random.Random(0).shuffle(roots["dataset"])
     place(**roots).extend(torch.ones(BLOCK // 4) for _ in range(64))
-    (holder,) = searcher.holders(before, searcher.snapshot(roots), 64)
+    (holder,) = searcher.compare(roots, 64)
     assert holder.path == path
     assert holder.bytes_per_step == pytest.approx(BLOCK, rel=0.02)
     assert searcher.cut_short == ""
@@ -38,22 +38,22 @@ def test_leak_beside_or_inside_a_data_set(place, path):
 @pytest.mark.parametrize("rows_a_storage", [1, 64])
 def test_a_long_list_is_estimated_from_a_sample_and_says_so(rows_a_storage):
     searcher, kept = Searcher(), []
-    before = searcher.snapshot({"kept": kept})
+    searcher.mark({"kept": kept})
     while len(kept) < 2.5 * LARGE:
         kept += torch.empty(rows_a_storage, 256).split(1)
-    (holder,) = searcher.holders(before, searcher.snapshot({"kept": kept}), len(kept))
+    (holder,) = searcher.compare({"kept": kept}, len(kept))
     assert 1024 <= holder.bytes_per_step < 1400
     assert "estimated kept[*] from a sample" in searcher.cut_short
 
 
 def test_what_is_left_out_is_said():
     searcher = Searcher()
-    searcher.snapshot({"dataset": [(i, i) for i in range(10 * LARGE)]})
+    searcher.mark({"dataset": [(i, i) for i in range(10 * LARGE)]})
     assert "left out all or part of dataset[*]" in searcher.cut_short
 
 
 def test_the_loss_of_a_private_class_of_torch_is_said(monkeypatch):
     monkeypatch.delattr(torch._C, "_FunctionBase")
     searcher = Searcher()
-    searcher.snapshot({})
+    searcher.mark({})
     assert "no torch._C._FunctionBase" in searcher.cut_short

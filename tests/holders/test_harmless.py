@@ -2,6 +2,7 @@
 
 import gc
 import os
+import signal
 import threading
 import weakref
 
@@ -10,10 +11,11 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils.checkpoint import checkpoint
 
-from leakbench._holders import count_instances, find_holders, take_snapshot
+from leakbench._base.collector import collector_paused
+from leakbench._base.interrupts import suppress
+from leakbench._holders import Searcher, count_instances
 from leakbench._holders.census import census_candidates
-from leakbench._holders.collector import collector_paused
-from leakbench._holders.raw import MISSING, attribute, refusal
+from leakbench._holders.raw import MISSING, attribute
 
 
 def with_traps(base, calls, metaclass=type):
@@ -65,7 +67,7 @@ def test_no_override_is_called():
     calls.clear()
     try:
         with Spy():
-            take_snapshot({"trapped": trapped}, whole_process=True)
+            Searcher().mark({"trapped": trapped}, whole_process=True)
             count_instances(["Tensor", "dict"])
         assert calls == []
     finally:
@@ -83,7 +85,7 @@ def test_saved_tensors_are_neither_unpacked_nor_recomputed():
     with torch.autograd.graph.saved_tensors_hooks(torch.Tensor.detach, calls.append):
         hooked = weight.sin()
     recomputed = checkpoint(body, weight, use_reentrant=False)
-    take_snapshot({"hooked": hooked, "recomputed": recomputed})
+    Searcher().mark({"hooked": hooked, "recomputed": recomputed})
     assert calls == ["forward"]
     recomputed.sum().backward()
     assert torch.equal(weight.grad, weight.detach().sin().exp() * weight.detach().cos())
@@ -91,13 +93,13 @@ def test_saved_tensors_are_neither_unpacked_nor_recomputed():
 
 @pytest.mark.parametrize("whole_process", [False, True])
 def test_nothing_is_kept_alive_and_nothing_is_collected(whole_process):
-    collections = []
+    searcher, collections = Searcher(), []
     tensor = torch.ones(4, requires_grad=True).sin()
     alive = weakref.ref(tensor)
     gc.disable()
     gc.callbacks.append(lambda phase, info: collections.append(phase))
     try:
-        _snapshot = take_snapshot({"kept": [tensor]}, whole_process=whole_process)
+        searcher.mark({"kept": [tensor]}, whole_process=whole_process)
         del tensor
         assert alive() is None
         assert not gc.isenabled()
@@ -110,18 +112,19 @@ def test_nothing_is_kept_alive_and_nothing_is_collected(whole_process):
 def test_deep_chains_are_walked_and_can_still_be_freed():
     total, nested = torch.zeros((), requires_grad=True), None
     first = weakref.ref(total)
-    before = take_snapshot({"total": total, "nested": nested})
+    searcher = Searcher()
+    searcher.mark({"total": total, "nested": nested})
     for step in range(100_000):
         total = total.neg()
         nested = [nested] if step % 10 == 0 else nested
-    after = take_snapshot({"total": total, "nested": nested})
-    assert find_holders(before, after, 100_000)[0].describe() == "total -> grad_fn: +1 node a step"
+    holders = searcher.compare({"total": total, "nested": nested}, 100_000)
+    assert holders[0].describe() == "total -> grad_fn: +1 node a step"
     del total  # without the relays, torch 2.13 overflows the C stack here
     assert first() is None
 
 
 def test_containers_that_another_thread_changes():
-    table, members, done = {}, set(), threading.Event()
+    searcher, table, members, done = Searcher(), {}, set(), threading.Event()
 
     def churn():
         while not done.is_set():
@@ -134,8 +137,9 @@ def test_containers_that_another_thread_changes():
     thread = threading.Thread(target=churn)
     thread.start()
     try:
-        for _ in range(30):
-            assert take_snapshot({"table": table, "members": members}).rows
+        searcher.mark(roots := {"table": table, "members": members})
+        found = {it.path for _ in range(30) for it in searcher.compare(roots, 1)}
+        assert all(path.startswith(("table", "members")) for path in found)
     finally:
         done.set()
         thread.join()
@@ -158,10 +162,10 @@ def test_a_wrapper_subclass_is_not_asked_anything():
             calls.append(func)
             return NotImplemented
 
-    kept = [Wrapper(torch.ones(1024))]
-    before = take_snapshot({"kept": kept})
+    searcher, kept = Searcher(), [Wrapper(torch.ones(1024))]
+    searcher.mark({"kept": kept})
     kept.append(Wrapper(torch.ones(1024)))
-    (holder,) = find_holders(before, take_snapshot({"kept": kept}), 1)
+    (holder,) = searcher.compare({"kept": kept}, 1)
     assert calls == []
     assert 4096 < holder.bytes_per_step < 2 * 4096
 
@@ -177,16 +181,27 @@ def test_a_tuple_under_construction_is_not_held():
 
 
 def test_a_child_forked_during_a_search_has_its_collector():
+    threshold = gc.get_threshold()
     with collector_paused():
         if (child := os.fork()) == 0:
-            os._exit(not gc.isenabled())
+            os._exit(gc.get_threshold() != threshold)
     assert os.waitpid(child, 0)[1] == 0
 
 
+def test_a_collector_that_the_job_turns_off_during_a_search_stays_off():
+    with collector_paused():
+        gc.disable()
+    is_enabled = gc.isenabled()
+    gc.enable()
+    assert not is_enabled
+
+
 def test_only_errors_of_the_searchs_own_calls_are_swallowed():
-    def signal_handler():
+    def handler(number, frame):
         raise AttributeError
 
-    with pytest.raises(AttributeError), refusal(AttributeError):
-        signal_handler()
+    before = signal.signal(signal.SIGUSR1, handler)
+    with pytest.raises(AttributeError), suppress(AttributeError):
+        signal.raise_signal(signal.SIGUSR1)
+    signal.signal(signal.SIGUSR1, before)
     assert attribute(type("Slotted", (), {"__slots__": ("unset",)})(), "unset") is MISSING

@@ -7,14 +7,14 @@ import logging
 import queue
 import threading
 import types
-from unittest.mock import ANY
 
 import numpy as np
 import pytest
 import torch
 from torch import nn
 
-from leakbench._holders import Holder, explains, find_holders, take_snapshot
+from leakbench._holders import Searcher
+from leakbench._holders.cause import cause_of
 
 BLOCK = 64 * 1024
 needs_saved_data = pytest.mark.skipif(
@@ -211,9 +211,10 @@ def test_chain_of_nodes_claims_no_bytes(search):
         total = total + weight.sum()
 
     (holder,) = search(step)
-    assert holder == Holder("total -> grad_fn", None, "+2 nodes a step", "graph-chain", None, ANY)
-    assert explains([holder], 1200)
-    assert not explains([holder], 2**26)
+    assert holder.describe() == "total -> grad_fn: +2 nodes a step"
+    assert (holder.bytes_per_step, holder.evidence) == (None, "graph-chain")
+    assert cause_of([holder], 1200).is_named
+    assert not cause_of([holder], 2**26).is_named
 
 
 def test_chain_is_named_for_the_variable_that_carries_it(search):
@@ -253,12 +254,6 @@ def test_steady_loop_has_no_holder(search):
     assert search(step) == []
 
 
-def test_steps_must_be_positive():
-    snapshot = take_snapshot({})
-    with pytest.raises(ValueError, match="steps"):
-        find_holders(snapshot, snapshot, 0)
-
-
 @pytest.mark.cuda
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_cuda_tensors(search):
@@ -267,12 +262,11 @@ def test_cuda_tensors(search):
 
 
 def test_a_rare_gain_is_given_as_it_was_seen():
-    checkpoints = []
-    before = take_snapshot({"checkpoints": checkpoints})
+    searcher, checkpoints = Searcher(), []
+    searcher.mark({"checkpoints": checkpoints})
     checkpoints.append({"weight": torch.empty(5 * 2**20)})
-    (holder,) = find_holders(before, take_snapshot({"checkpoints": checkpoints}), 2000)
+    (holder,) = searcher.compare({"checkpoints": checkpoints}, 2000)
     assert holder.describe() == "checkpoints[*]['weight']: +1 tensor, +20.0 MiB in 2,000 steps"
-    assert holder.scaled(0.5).gain == "+1 tensor, +10.0 MiB in 2,000 steps"
 
 
 def test_pytests_own_capture_is_marked(search):

@@ -14,7 +14,7 @@ import leakbench
 SCRIPT = """
 import dataclasses, gc, json, linecache, sys, threading
 import torch
-from leakbench._holders import count_instances, find_holders, take_snapshot
+from leakbench._holders import Searcher, count_instances
 
 def block(kib):
     return torch.ones(kib * 256)
@@ -60,14 +60,14 @@ keep_error()
 step(0)
 gc.disable()
 gc.freeze()
-first = take_snapshot({}, whole_process=True)
+searcher = Searcher()
+searcher.mark({}, whole_process=True)
 for index in range(1, 21):
     step(index)
-second = take_snapshot({}, whole_process=True)
-third = take_snapshot({}, whole_process=True)
+growing, idle = searcher.compare({}, 20), searcher.compare({}, 20)
 print(json.dumps({
-    "growing": [dataclasses.asdict(each) for each in find_holders(first, second, 20)],
-    "idle": [each.describe() for each in find_holders(second, third, 20)],
+    "growing": [dataclasses.asdict(each) for each in growing],
+    "idle": [each.describe() for each in idle],
     "frozen": count_instances(["Cyclic"]),
 }))
 """
@@ -96,7 +96,7 @@ def found():
 def test_holder_is_named(found, path, evidence, kib):
     holders = {each["path"]: each for each in found["growing"]}
     assert holders[path]["evidence"] == evidence
-    assert holders[path]["bytes_per_step"] == pytest.approx(kib * 1024, abs=2048)
+    assert holders[path]["bytes"] / 20 == pytest.approx(kib * 1024, abs=2048)
 
 
 def test_the_search_does_not_find_itself(found):
@@ -115,16 +115,16 @@ def test_what_no_root_reaches_is_counted_though_libraries_use_up_the_budget(monk
         def __init__(self):
             self.me, self.load = self, bytes(2**16)
 
-    monkeypatch.setattr(walk, "MAX_WORK", 1000)
+    monkeypatch.setattr(walk, "MOST_WORK", 1000)
     searcher = Searcher()
     gc.collect()
     gc.freeze()  # stands for the libraries
     gc.disable()
     try:
-        before = searcher.snapshot({}, whole_process=True)
+        searcher.mark({}, whole_process=True)
         for _ in range(50):
             Tangle()
-        found = searcher.holders(before, searcher.snapshot({}, whole_process=True), 50)
+        found = searcher.compare({}, 50)
     finally:
         gc.enable()
         gc.unfreeze()

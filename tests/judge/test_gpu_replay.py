@@ -15,7 +15,7 @@ import pytest
 from leakbench._judge.decision import decide
 from leakbench._judge.evidence import Cause, Evidence
 from leakbench._judge.limits import CLEAN_STEPS, LEAK_STEPS, RECORDER_SET_UP
-from leakbench._judge.process import can_surge, judge_process, surges
+from leakbench._judge.process import judge_process, steep_climbs
 
 RECORDED = json.loads(gzip.decompress(Path(__file__).with_name("h200_traces.json.gz").read_bytes()))
 CASES, JOBS = RECORDED["cases"], RECORDED["jobs"]
@@ -41,7 +41,7 @@ def until(traces, step, last=None):
 
 
 def decisions(traces, *, is_named=False, allow=256, **evidence):
-    """As if the job had ended at each of its looks."""
+    """As if the job had ended each time that it was judged."""
     end = traces["heap"]["steps"][-1]
     for step in [*(round(16 * 1.15**n) for n in range(60) if 16 * 1.15**n < end), end]:
         known = Evidence(step, "finished", LEAK_STEPS, CLEAN_STEPS, Cause(is_named), **evidence)
@@ -83,6 +83,5 @@ def test_a_planted_leak_is_found_and_stays_found(name):
 
 
 @pytest.mark.parametrize("name", ["dies_slow", "dies_training"])
-def test_a_job_that_fills_its_gpu_surges_within_ten_steps(name):
-    recent = {key: it for key, it in until(JOBS[name], 10, last=25).items() if can_surge(key)}
-    assert list(surges(recent)) == ["cuda_allocated"]
+def test_a_job_that_fills_its_gpu_climbs_steeply_within_ten_steps(name):
+    assert list(steep_climbs(until(JOBS[name], 10, last=25))) == ["cuda_allocated"]

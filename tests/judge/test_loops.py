@@ -10,7 +10,7 @@ import pytest
 
 from leakbench._detect.headroom import Headroom
 from leakbench._detect.monitor import Monitor
-from leakbench._holders import Searcher
+from leakbench._holders import Searcher, observe
 from leakbench._meters.pacing import Pace, Pacer
 from support import ROOT
 
@@ -22,8 +22,9 @@ def made(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "perf")
     monkeypatch.setattr(Headroom, "left", lambda *_, **__: 2**36)
     # The rest of this process is pytest's, and no part of the loop.
-    snapshot = Searcher.snapshot
-    monkeypatch.setattr(Searcher, "snapshot", lambda self, roots, **_: snapshot(self, roots))
+    mark = Searcher.mark
+    monkeypatch.setattr(Searcher, "mark", lambda self, roots, **_: mark(self, roots))
+    monkeypatch.setattr(observe, "is_taken", lambda: True)  # no line of a made-up loop runs
     gc.freeze()
     yield importlib.import_module("judge_loops")
     gc.unfreeze()
@@ -34,9 +35,9 @@ def drive(made):
     rates = importlib.import_module("judge_rates")
 
     def drive(steps, *parts, ending="finished", meters=(), **options):
-        """Each part is a name, an item's size and the items at a step. Gives the looks too."""
+        """Each part is a name, an item's size and the items at a step. Gives the verdicts too."""
         parts = [it if isinstance(it, made.Part) else made.Part(*it, "") for it in parts]
-        loop, looks = made.Loop(steps, False, parts), {}
+        loop, verdicts = made.Loop(steps, False, parts), {}
         sensors = rates.SimulatedSensors(loop, [0])
         read = sensors.read
         sensors.read = sensors.read_afresh = lambda **_: (
@@ -45,10 +46,10 @@ def drive(made):
         monitor = Monitor(sensors, rates.FEWEST_READINGS, loop.roots, 256, **options)
         for loop.step in range(1, steps + 1):
             monitor.step()
-            if monitor.look_is_due:
-                decision = monitor.look()
-                looks[loop.step] = "provisional" if decision.provisional else str(decision.verdict)
-        return monitor.conclude(ending), looks
+            if monitor.is_due:
+                decision = monitor.judge()
+                verdicts[loop.step] = "provisional" if decision.provisional else str(decision.verdict)
+        return monitor.conclude(ending), verdicts
 
     return drive
 
@@ -59,9 +60,9 @@ def buffer(made, size, capacity):
 
 @pytest.mark.parametrize("period", [2, 16, 99, 500, 1300, 5000])
 def test_a_cycle_of_any_length_is_never_a_leak(drive, period):
-    result, looks = drive(max(700, period * 5 // 2), ("epoch", 8 * KIB, lambda n: n % period))
+    result, verdicts = drive(max(700, period * 5 // 2), ("epoch", 8 * KIB, lambda n: n % period))
     assert result.verdict == "clean"
-    assert not {"leak", "provisional"} & set(looks.values())
+    assert not {"leak", "provisional"} & set(verdicts.values())
 
 
 @pytest.mark.parametrize("period", [16, 300, 1500])
@@ -115,14 +116,14 @@ def test_a_buffer_that_has_just_filled_beneath_noise_is_not_taken_for_native(dri
     assert drive(steps, buffer(made, 8 * KIB, 730), noise)[0].verdict == "clean"
 
 
-def test_a_buffer_of_arrays_excuses_no_count_but_that_of_tensors(drive, made):
+def test_a_buffer_of_arrays_explains_no_count_but_that_of_tensors(drive, made):
     meters = {"xla_graphs": lambda n: n}
     assert drive(700, buffer(made, 4 * KIB, 10_000), meters=meters)[0].verdict == "leak"
 
 
-def test_a_holder_here_excuses_no_growth_in_workers(drive):
+def test_a_holder_here_explains_no_growth_in_workers(drive):
     log, meters = ("log", MIB, lambda n: n), {"workers": lambda n: n * 37_000}
-    assert drive(1000, log, meters=meters, exempt=["log"])[0].verdict == "leak"
+    assert drive(1000, log, meters=meters, ignore=["log"])[0].verdict == "leak"
 
 
 def test_a_holder_that_has_been_emptied_gives_way_to_the_one_that_took_its_place(drive):
@@ -153,15 +154,15 @@ def test_memory_that_is_freed_once_or_twice_hides_no_steady_leak(drive, steps, h
 
 def test_steep_growth_in_workers_is_warned_of_and_is_what_took_the_memory(drive):
     meters = {"workers": lambda n: n * 200 * MIB}
-    result, looks = drive(100, meters=meters, ending="out_of_memory")
-    assert "provisional" in looks.values()
+    result, verdicts = drive(100, meters=meters, ending="out_of_memory")
+    assert "provisional" in verdicts.values()
     assert "it grew to that" in str(result)
 
 
-def test_an_ignored_holder_excuses_only_itself(drive):
+def test_an_ignored_holder_explains_only_itself(drive):
     log, logits = ("log", 8 * KIB, lambda n: n), ("logits", 2 * KIB, lambda n: n)
-    assert drive(700, log, exempt=["log"])[0].verdict == "clean"
-    result, _ = drive(700, log, logits, exempt=["log"])
+    assert drive(700, log, ignore=["log"])[0].verdict == "clean"
+    result, _ = drive(700, log, logits, ignore=["log"])
     assert (result.verdict, str(result.holders[0])) == ("leak", "logits[*]")
 
 
@@ -173,29 +174,29 @@ def test_a_cache_that_slows_is_a_leak_with_a_holder_and_in_doubt_without(drive):
 
 
 def test_growth_that_stops_is_soon_clean_and_the_verdict_does_not_flip(drive):
-    _, looks = drive(12_000, ("recent", 16 * KIB, lambda n: min(n, 8000)))
-    verdicts = list(looks.values())
+    _, by_step = drive(12_000, ("recent", 16 * KIB, lambda n: min(n, 8000)))
+    verdicts = list(by_step.values())
     leak, clean = verdicts.index("leak"), verdicts.index("clean")
     assert verdicts[leak:] == ["leak"] * (clean - leak) + ["clean"] * (len(verdicts) - clean)
-    assert list(looks)[clean] < 8000 * 1.35
+    assert list(by_step)[clean] < 8000 * 1.35
 
 
 @pytest.mark.parametrize("start", [0, 3000])
-def test_a_surge_is_warned_of_within_about_ten_steps(drive, start):
-    result, looks = drive(
+def test_steep_growth_is_warned_of_within_about_ten_steps(drive, start):
+    result, verdicts = drive(
         start + 14, ("kept", 20 * MIB, lambda n: max(n - start, 0)), ending="running"
     )
-    assert min(step for step, it in looks.items() if it == "provisional") <= start + 12
+    assert min(step for step, it in verdicts.items() if it == "provisional") <= start + 12
     assert str(result).startswith("provisional warning")
     assert str(result.holders[0]) == "kept[*]"
 
 
-def test_start_up_and_large_teeth_draw_no_warning(drive):
+def test_start_up_and_large_cycles_draw_no_warning(drive):
     start_up = ("state", 200 * MIB, lambda n: min(n, 3))
-    _, looks = drive(400, start_up, ("", 32 * MIB, lambda n: min(n, 32)))
-    assert "provisional" not in looks.values()
-    _, looks = drive(400, ("window", 20 * MIB, lambda n: n % 16))
-    assert "provisional" not in [it for step, it in looks.items() if step > 40]
+    _, verdicts = drive(400, start_up, ("", 32 * MIB, lambda n: min(n, 32)))
+    assert "provisional" not in verdicts.values()
+    _, verdicts = drive(400, ("window", 20 * MIB, lambda n: n % 16))
+    assert "provisional" not in [it for step, it in verdicts.items() if step > 40]
 
 
 @pytest.mark.parametrize(
