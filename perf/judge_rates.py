@@ -1,6 +1,6 @@
 """How often the judge is wrong: made-up loops, driven through the real monitor and search.
 
-    python perf/judge_rates.py [--loops 1000] [--seed 0]
+    python perf/judge_rates.py [--loops 1000] [--seed 0] [--without RULE]
 
 Only the meter is simulated. It reads what the loop's parts hold, plus noise from a real record.
 A false alarm is `leak` on a healthy loop, at any time or at its end. A miss is `clean` at the end.
@@ -18,6 +18,8 @@ from judge_loops import KINDS, Loop
 
 from leakbench._detect.headroom import Headroom
 from leakbench._detect.monitor import Monitor
+from leakbench._holders import observe
+from leakbench._judge import decision, growth
 from leakbench._meters.pacing import Pace
 
 RECORDS = Path(__file__).resolve().parents[1] / "results" / "records"
@@ -73,7 +75,11 @@ def main() -> None:
     parser.add_argument("--loops", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--verbose", action="store_true", help="list each wrong or open verdict")
+    parser.add_argument("--without", metavar="RULE", help="leave one of the judge's rules out")
     options = parser.parse_args()
+    for rules in (decision.RULES, growth.RULES):
+        rules[:] = [rule for rule in rules if rule.__name__ != options.without]
+    observe.is_taken = lambda: True  # no line of a made-up loop runs, so none is traced
     noises, tallies = recorded_noises(), defaultdict(Counter)
     for number in range(options.loops):
         rng = random.Random(f"{options.seed}/{number}")

@@ -207,7 +207,7 @@ def test_an_epoch_or_a_least_number_of_steps_is_taken_at_its_word(monkeypatch):
         outputs = []
         return lambda: outputs.append(bytes(4 * KIB)) if len(outputs) < 900 else outputs.clear()
 
-    assert check(gathering()).verdict == "leak"
+    assert check(gathering()).verdict == "inconclusive"
     assert check(gathering(), epoch=900, max_steps=None).verdict == "clean"
     assert check(int, min_steps=700).steps >= 700
 

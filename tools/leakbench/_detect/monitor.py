@@ -161,6 +161,8 @@ class Monitor:
         No reading is taken now: the loop's variables may be gone, or a failed step's still alive.
         """
         search = self.search
+        if search.is_tracing(self.steps) and is_safe():
+            search.trace(self.steps)
         if self.steps and not search.found and search.is_marked and is_safe():
             search.go_on(self.steps, self._finding())
             if search.found and not search.found.holders:

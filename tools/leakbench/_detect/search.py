@@ -306,15 +306,19 @@ class Search:
         self.trace(found.step)
 
     def trace(self, step: int) -> None:
-        """Call after each step while `is_tracing`."""
-        if (tracing := self._tracing) and step >= self._trace_from and step > self._traced_to:
-            steps, self._traced_to = step - self._traced_to if self._traced_to else 0, step
-            self._trace_from = self._trace_from if steps else step
-            self._attempt(lambda: self._resume(tracing, steps))
+        """Call after each step, and before a result, while `is_tracing`."""
+        if self.is_tracing(step):
+            self._attempt(lambda: self._resume(step))
 
-    def _resume(self, tracing: Tracing, steps: int) -> None:
+    def _resume(self, step: int) -> None:
+        assert self._tracing
+        last, self._traced_to = self._traced_to, step
         try:
-            tracing.send(steps) if steps else next(tracing)
+            if last:
+                self._tracing.send(step - last)
+            else:
+                self._trace_from = step
+                next(self._tracing)
         except StopIteration:
             self._tracing = None
 

@@ -23,7 +23,7 @@ _NO_HOLDER = ""
 _LONGEST_LINE = 200
 _HAS_F_STRING = re.compile(r"""\b[rR]?[fF][rR]?['"]""")  # whose names are hidden
 
-# Is sent the number of steps that have passed, each time that some have.
+# Is sent the number of steps that have passed since it was last, which may be none.
 Tracing = Generator[None, int, None]
 
 
@@ -81,8 +81,7 @@ class Observer:
         return owner not in self._lines and self._tries[owner, how] <= _TRIES
 
     def _trace_holders(self, holders: list[Holder], every: int) -> Tracing:
-        with self._exclude():
-            probe = self._searcher.probe(self._roots(), holders)
+        probe = self._searcher.probe(self._roots(), holders)
         if not probe.watched:
             return
         rare = [it.steps for it in holders[:1] if not it.is_steady]
@@ -106,7 +105,7 @@ class Observer:
             while tracer.is_running and probe.steps < max(LEVEL_STEPS - 1, every):
                 steps = yield
                 tracer.end_step()
-                if tracer.is_running:
+                if tracer.is_running and steps:
                     probe.end_steps(steps)
         if stack := probe.stack():
             self._note(owner, stack, tracer)

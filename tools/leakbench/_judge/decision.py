@@ -99,6 +99,28 @@ def native_cache_may_be_filling(finding: Finding, evidence: Evidence) -> Decisio
     return Decision(Verdict.INCONCLUSIVE, finding, f"{label_of(name)}: {doubts[name]}")
 
 
+def growth_is_recent(finding: Finding, evidence: Evidence) -> Decision | None:
+    if not _grows(finding, evidence):
+        return None
+    sure = [name for name in finding.growing if not _may_be_set_up(name, finding, evidence)]
+    lasted, needed = max(finding.growths[name].lasted for name in sure), evidence.leak_steps
+    if _is_urgent(evidence, lasted):  # there is no waiting for an epoch to end
+        needed = min(needed, limits.LEAK_STEPS)
+    if evidence.steps >= needed and lasted >= limits.SHARE_AFTER_WARM_UP * needed:
+        return None
+    is_large = lasted >= limits.LEAK_STEPS and finding.bytes_per_step >= limits.WARNING_PER_STEP
+    is_steep = evidence.steep_steps >= (1 if _is_named(evidence) else limits.NATIVE_STEEP_STEPS)
+    is_deadly = evidence.steps_left < limits.LEAK_STEPS
+    # A warning waits for its holder, where there can be one.
+    has_searched = evidence.cause is not None or METERS[finding.meter].in_workers
+    reason = (
+        f"memory grew for {lasted:,} steps, which is too few to tell a leak from an epoch or a "
+        f"buffer that is filling; `leak` takes {needed:,}"
+    )
+    provisional = has_searched and (is_large or is_steep or is_deadly)
+    return Decision(Verdict.INCONCLUSIVE, finding, reason, provisional)
+
+
 def length_is_tested(finding: Finding, evidence: Evidence) -> Decision | None:
     """The code may trim a buffer by hand. Only seeing it stop would show that this works."""
     cause = evidence.cause
@@ -112,28 +134,7 @@ def length_is_tested(finding: Finding, evidence: Evidence) -> Decision | None:
 
 
 def growth_has_lasted(finding: Finding, evidence: Evidence) -> Decision | None:
-    if not _grows(finding, evidence):
-        return None
-    lasted, needed = _lasted_and_needed(finding, evidence)
-    has_lasted = evidence.steps >= needed and lasted >= limits.SHARE_AFTER_WARM_UP * needed
-    return Decision(Verdict.LEAK, finding) if has_lasted else None
-
-
-def growth_is_recent(finding: Finding, evidence: Evidence) -> Decision | None:
-    if not _grows(finding, evidence):
-        return None
-    lasted, needed = _lasted_and_needed(finding, evidence)
-    is_large = lasted >= limits.LEAK_STEPS and finding.bytes_per_step >= limits.WARNING_PER_STEP
-    is_steep = evidence.steep_steps >= (1 if _is_named(evidence) else limits.NATIVE_STEEP_STEPS)
-    is_deadly = evidence.steps_left < limits.LEAK_STEPS
-    # A warning waits for its holder, where there can be one.
-    has_searched = evidence.cause is not None or METERS[finding.meter].in_workers
-    reason = (
-        f"memory grew for {lasted:,} steps, which is too few to tell a leak from an epoch or a "
-        f"buffer that is filling; `leak` takes {needed:,}"
-    )
-    provisional = has_searched and (is_large or is_steep or is_deadly)
-    return Decision(Verdict.INCONCLUSIVE, finding, reason, provisional)
+    return Decision(Verdict.LEAK, finding) if _grows(finding, evidence) else None
 
 
 def gpu_memory_of_unknown_owner(finding: Finding, evidence: Evidence) -> Decision | None:
@@ -162,11 +163,8 @@ def memory_is_unseen(finding: Finding, evidence: Evidence) -> Decision | None:
     return Decision(Verdict.INCONCLUSIVE, finding, reason) if reason else None
 
 
-def growth_is_expected(finding: Finding, evidence: Evidence) -> Decision | None:
-    return Decision(Verdict.CLEAN, finding) if _is_expected(finding, evidence) else None
-
-
-def nothing_grows(finding: Finding, evidence: Evidence) -> Decision:
+def no_leak_shows(finding: Finding, evidence: Evidence) -> Decision:
+    """Nothing grows, or only holders that have an end or are ignored."""
     return Decision(Verdict.CLEAN, finding)
 
 
@@ -178,15 +176,14 @@ RULES: list[Rule] = [
     bursts_have_a_holder,
     bursts_are_set_up,
     native_cache_may_be_filling,
+    growth_is_recent,
     length_is_tested,
     growth_has_lasted,
-    growth_is_recent,
     gpu_memory_of_unknown_owner,
     trace_is_unclear,
     too_few_steps,
     memory_is_unseen,
-    growth_is_expected,
-    nothing_grows,
+    no_leak_shows,
 ]
 
 
@@ -221,14 +218,6 @@ def _is_uneven(finding: Finding, evidence: Evidence) -> bool:
 
 def _is_urgent(evidence: Evidence, lasted: int) -> bool:
     return lasted > limits.URGENT_SHARE * (lasted + evidence.steps_left)
-
-
-def _lasted_and_needed(finding: Finding, evidence: Evidence) -> tuple[int, int]:
-    sure = [name for name in finding.growing if not _may_be_set_up(name, finding, evidence)]
-    lasted = max(finding.growths[name].lasted for name in sure or finding.growing)
-    if _is_urgent(evidence, lasted):  # there is no waiting for an epoch to end
-        return lasted, min(evidence.leak_steps, limits.LEAK_STEPS)
-    return lasted, evidence.leak_steps
 
 
 def _may_be_set_up(name: str, finding: Finding, evidence: Evidence) -> str:
