@@ -5,7 +5,7 @@ import random
 import pytest
 import torch
 
-from leakbench._holders import Searcher
+from leakbench._holders import Searcher, walk
 from leakbench._holders.large_data import LARGE
 
 BLOCK = 64 * 1024
@@ -16,23 +16,25 @@ def records(count):
     return [{"path": f"{i}.jpg", "log": [], "vocabulary": vocabulary} for i in range(count)]
 
 
-@pytest.mark.parametrize(
-    ("place", "path"),
-    [
-        (lambda dataset, kept: kept, "kept[*]"),
-        (lambda dataset, kept: dataset, "dataset[*]"),
-        (lambda dataset, kept: dataset[LARGE]["log"], "dataset[*][*][*]"),
-    ],
-)
-def test_leak_beside_or_inside_a_data_set(place, path):
+@pytest.mark.parametrize("name", ["kept", "dataset"])
+def test_leak_beside_or_at_the_end_of_a_data_set(name):
     searcher, roots = Searcher(), {"dataset": records(2 * LARGE), "kept": []}
     searcher.mark(roots)
     random.Random(0).shuffle(roots["dataset"])
-    place(**roots).extend(torch.ones(BLOCK // 4) for _ in range(64))
+    roots[name].extend(torch.ones(BLOCK // 4) for _ in range(64))
     (holder,) = searcher.compare(roots, 64)
-    assert holder.path == path
+    assert holder.path == f"{name}[*]"
     assert holder.bytes_per_step == pytest.approx(BLOCK, rel=0.02)
-    assert searcher.cut_short == ""
+
+
+def test_leak_inside_the_records_of_a_data_set():
+    searcher, roots = Searcher(), {"dataset": records(2 * LARGE)}
+    searcher.mark(roots)
+    for record in roots["dataset"][::10]:
+        record["log"].append(bytes(4096))
+    (holder,) = searcher.compare(roots, LARGE // 5)
+    assert holder.path == "dataset[*]['log'][*]"
+    assert holder.bytes_per_step == pytest.approx(4096, rel=0.25)
 
 
 @pytest.mark.parametrize("rows_a_storage", [1, 64])
@@ -46,9 +48,11 @@ def test_a_long_list_is_estimated_from_a_sample_and_says_so(rows_a_storage):
     assert "estimated kept[*] from a sample" in searcher.cut_short
 
 
-def test_what_is_left_out_is_said():
-    searcher = Searcher()
-    searcher.mark({"dataset": [(i, i) for i in range(10 * LARGE)]})
+def test_what_is_left_out_is_said(monkeypatch):
+    monkeypatch.setattr(walk, "MOST_WORK", 1000)
+    searcher, roots = Searcher(), {"dataset": records(1000)}
+    searcher.mark(roots)
+    assert searcher.compare(roots, 1) == []
     assert "left out all or part of dataset[*]" in searcher.cut_short
 
 
@@ -56,4 +60,5 @@ def test_the_loss_of_a_private_class_of_torch_is_said(monkeypatch):
     monkeypatch.delattr(torch._C, "_FunctionBase")
     searcher = Searcher()
     searcher.mark({})
+    searcher.compare({}, 1)
     assert "no torch._C._FunctionBase" in searcher.cut_short

@@ -64,7 +64,9 @@ searcher = Searcher()
 searcher.mark({}, whole_process=True)
 for index in range(1, 21):
     step(index)
-growing, idle = searcher.compare({}, 20), searcher.compare({}, 20)
+growing = searcher.compare({}, 20)
+searcher.mark({}, whole_process=True)
+idle = searcher.compare({}, 20)
 print(json.dumps({
     "growing": [dataclasses.asdict(each) for each in growing],
     "idle": [each.describe() for each in idle],

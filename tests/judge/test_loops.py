@@ -73,6 +73,12 @@ def test_a_small_leak_beneath_a_large_cycle_is_found_and_named(drive, period):
     assert result.bytes_per_step == pytest.approx(KIB, rel=0.05)
 
 
+def test_a_leak_in_uneven_bursts_is_one_if_it_has_a_holder(drive):
+    bursts = [300, 340, 420, 1100, 1150, 1300, 1350]
+    result, _ = drive(1500, ("kept", MIB, lambda n: sum(n > start for start in bursts)))
+    assert (result.verdict, result.measured.decision.finding.growth.rule) == ("leak", "is_uneven")
+
+
 def test_a_rare_leak_is_given_in_its_own_rhythm_and_named_after_two_jumps(drive):
     jumps = ("checkpoints", 20 * MIB, lambda n: n // 1000)
     result, _ = drive(2500, jumps)

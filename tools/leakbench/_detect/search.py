@@ -94,7 +94,7 @@ class Search:
         holders = self._holders()[:_MOST_HOLDERS]
         seen = sum(holder.bytes_per_step or 0 for holder in holders)
         share = bytes_per_step / seen if seen > bytes_per_step > 0 else 1
-        return [replace(holder, bytes=holder.bytes * share) for holder in holders]
+        return [holder.scaled(share) for holder in holders]
 
     def _holders(self) -> list[Holder]:
         if not self.found:

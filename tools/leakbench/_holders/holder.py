@@ -1,6 +1,6 @@
 """A holder: the path to something that grows, and what it gains."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from .._base.units import format_bytes
 
@@ -74,6 +74,11 @@ class Holder:
             parts.append(format_bytes(self.bytes / per, signed=True))
         period = f"a {unit}" if per == self.steps else f"in {self.steps:,} {unit}s"
         return f"{', '.join(parts)} {period}"
+
+    def scaled(self, share: float) -> "Holder":
+        """Bytes that are far too many were estimated from a sample, and so were the counts."""
+        counts = tuple((max(round(count * share), 1), noun) for count, noun in self.counts)
+        return replace(self, bytes=self.bytes * share, counts=counts if share < 0.5 else self.counts)
 
     def describe(self) -> str:
         return f"{self.path}: {self.gain}"

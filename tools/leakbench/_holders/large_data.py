@@ -3,6 +3,7 @@
 Work is counted in objects, so a busy machine gets the same answer as a quiet one.
 """
 
+import zlib
 from dataclasses import dataclass, field
 from itertools import compress
 from typing import Any
@@ -37,7 +38,7 @@ class Plan:
         return self.groups.setdefault(path, (most, length if length > most else 0))
 
 
-def sample(values: list[Any], most: int) -> tuple[list[Any], int]:
+def sample(values: list[Any], most: int, path: str) -> tuple[list[Any], int]:
     """One object in every `stride`, and that stride.
 
     They are chosen by address, so each snapshot takes the same ones, however they are shuffled.
@@ -45,5 +46,7 @@ def sample(values: list[Any], most: int) -> tuple[list[Any], int]:
     stride = 1 << (max(len(values) - 1, 0) // most).bit_length()
     if stride == 1:
         return values, 1
-    remainders = map(_PRIME.__rmod__, map(id, values))
+    # Objects lie next to their parts, so each path scatters the addresses in its own way.
+    factor = zlib.crc32(ascii(path).encode()) % (_PRIME - 1) + 1
+    remainders = map(_PRIME.__rmod__, map(factor.__mul__, map(id, values)))
     return list(compress(values, map((_PRIME // stride).__ge__, remainders))), stride

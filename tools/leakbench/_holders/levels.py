@@ -1,9 +1,8 @@
 """Where no Python object holds the memory: see after which line a meter stays higher."""
 
 import gc
-import math
 import sys
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import FrameType
@@ -16,11 +15,12 @@ from .holder import Holder
 from .paths import UNROOTED_PREFIX
 from .raw import derives_from, loaded_namespace
 from .scopes import local_variables
-from .tracing import CALL, RETURN, Stack, Tracer
+from .tracing import CALL, RETURN, Stack, Tracer, traced_lines
 
-# How many times more or less than the leak a line may gain. A cycle is built by several lines.
-_NEAR, _NEAR_IN_A_CYCLE = 1.4, 3
-_MOST_ITEMS, _MOST_SAMPLES = 32, 256
+# The share of the leak that a line must gain; a cycle is built by several. It may gain more, since
+# Python's free lists fill again after the search's collection.
+_SHARE, _SHARE_IN_A_CYCLE, _SHARE_INSIDE, _MOST_SHARE = 0.7, 1 / 3, 0.8, 1.6
+_MOST_ITEMS, _STEPS_SAMPLED = 32, 3
 # The collector does not list these, so no census finds them.
 _UNTRACKED = frozenset(map(id, (str, bytes, bytearray, int, float)))
 
@@ -42,25 +42,32 @@ class Level:
 
 
 class LevelProbe:
-    """The first step is not measured, since tracing a function allocates the first time."""
+    """Finds the outermost line that gains what the loop does, then the one inside that, and so on.
+
+    So a step takes dozens of readings and not thousands: one can take milliseconds.
+    """
 
     def __init__(self, level: Level, *, is_cycle: bool) -> None:
         """With `is_cycle`, what is lost are objects that the step's variables have held."""
-        self.steps = -1
+        self.found: Stack = ()
+        self.steps = 0  # measured inside that line
+        self._all_steps = -1  # the first is left out: tracing a function allocates the first time
         self._level, self._is_cycle, self._reading = level, is_cycle, 0
         self._held: dict[int, int] = {}  # by the variables of each running frame
-        self._changes: list[tuple[Stack, int, int]] = []  # of the meter, and of what is held
-        self._measured = 0  # how many of them are of whole steps
+        self._gains: Counter[Stack] = Counter()  # of the meter
+        self._bound: Counter[Stack] = Counter()  # of what is held
         self._samples: dict[int, Any] = {}
         self._lost: list[tuple[type, int]] = []
 
     def on_event(self, tracer: Tracer, frame: FrameType, event: int, value: Any) -> None:
-        if self.steps < 0:
+        if self._all_steps < 0:
             return
         gain = 0 if tracer.was_paused else (self._level.read() or 0) - self._reading
         bound = 0 if self._is_cycle else self._follow_variables(frame, event, value)
-        if gain or bound:
-            self._changes.append((tracer.stack(frame, event), gain, bound))
+        if len(traced_lines(stack := tracer.stack(frame, event))) > len(traced_lines(self.found)):
+            self._gains[stack] += gain
+            self._bound[stack] += bound
+        del stack
         self._reading = self._level.read() or 0  # without what has just been allocated here
 
     def _follow_variables(self, frame: FrameType, event: int, returned: Any) -> int:
@@ -92,50 +99,42 @@ class LevelProbe:
         *counts, ours = map(sys.getrefcount, values)
         for value, count in zip(values, counts, strict=False):
             is_new = id(type(value)) in _UNTRACKED and count == ours + 1
-            if is_new and len(self._samples) < _MOST_SAMPLES:
+            if is_new and self._all_steps < _STEPS_SAMPLED:
                 self._samples[id(value)] = value
 
     def end_steps(self, count: int) -> None:
-        self.steps = self.steps + count if self.steps >= 0 else 0
-        self._measured = len(self._changes)
+        """Go into the line that gains about as much as the loop does, if it alone does."""
+        if self._all_steps < 0:
+            self._all_steps = 0
+            return
+        self.steps, self._all_steps = self.steps + count, self._all_steps + count
+        leak = self._level.per_step * self.steps
+        least = _SHARE_INSIDE if self.found else _SHARE_IN_A_CYCLE if self._is_cycle else _SHARE
+        # A line that binds more than it has gained has bound something old.
+        gains = {
+            stack: gain - self._bound[stack] if self._bound[stack] <= gain else gain
+            for stack, gain in self._gains.items()
+        }
+        near = [stack for stack, gain in gains.items() if least <= gain / leak <= _MOST_SHARE]
+        if len(near) == 1 or (near and self._is_cycle):
+            self.found, self.steps = min(near, key=lambda stack: abs(gains[stack] - leak)), 0
+            self._gains, self._bound = Counter(), Counter()
 
     def release(self) -> None:
         self._sample([])
         samples, self._samples = list(self._samples.values()), {}
-        if len(samples) >= max(self.steps, 2):
+        if len(samples) >= _STEPS_SAMPLED:
             held = set(map(id, gc.get_referents(*_lists_but(samples))))
             self._lost = [(type(it), sys.getsizeof(it)) for it in samples if id(it) not in held]
 
     def lost_objects(self) -> list[Holder]:
-        """Objects made in these steps that are still alive, though no container has them."""
+        """Objects made in the first steps that are still alive, though no container has them."""
         for cls, count in Counter(cls for cls, _ in self._lost).most_common(1):
-            size, steps = sum(size for it, size in self._lost if it is cls), max(self.steps, 1)
-            if count >= max(steps, 2):
+            size, steps = sum(size for it, size in self._lost if it is cls), _STEPS_SAMPLED
+            if steps <= min(count, self._all_steps):
                 path, counts = f"{UNROOTED_PREFIX}{cls.__name__}>", ((count, "object"),)
                 return [Holder(path, steps, counts, size, "unrooted", None, None, (), size / steps)]
         return []
-
-    def stack(self) -> Stack:
-        """The innermost line that gains about as much as the loop does, and alone does."""
-        inside: defaultdict[Stack, Counter[Stack]] = defaultdict(Counter)
-        bound: Counter[Stack] = Counter()
-        for stack, gain, held in self._changes[: self._measured]:
-            bound[stack] += held
-            outer: Stack = ()
-            for depth in (depth for depth, (_, line) in enumerate(stack, 1) if line > 0):
-                inside[outer][stack[:depth]] += gain
-                outer = stack[:depth]
-        leak = self._level.per_step * max(self.steps, 1)
-        found: Stack = ()
-        most = math.log(_NEAR_IN_A_CYCLE if self._is_cycle else _NEAR)
-        while True:
-            # A line that binds more than it has gained has bound something old.
-            gains = {it: n - bound[it] if bound[it] <= n else n for it, n in inside[found].items()}
-            errors = {it: abs(math.log(gain / leak)) for it, gain in gains.items() if gain > 0}
-            near = [line for line, error in errors.items() if error <= most]
-            if not near or (len(near) > 1 and not self._is_cycle):
-                return found
-            found = min(near, key=errors.__getitem__)
 
 
 def _lists_but(samples: list[Any]) -> list[Any]:

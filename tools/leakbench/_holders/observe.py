@@ -102,13 +102,14 @@ class Observer:
 
     def _trace_level(self, probe: LevelProbe, owner: str, every: int) -> Tracing:
         with Tracer(probe) as tracer:
-            while tracer.is_running and probe.steps < max(LEVEL_STEPS - 1, every):
+            while tracer.is_running and probe.steps < max(_STEADY_STEPS, every):
+                tracer.only_inside = probe.found
                 steps = yield
                 tracer.end_step()
                 if tracer.is_running and steps:
                     probe.end_steps(steps)
-        if stack := probe.stack():
-            self._note(owner, stack, tracer)
+                if probe.found != tracer.only_inside:
+                    self._note(owner, probe.found, tracer)
         if owner == _NO_HOLDER:
             self.lost = probe.lost_objects()
 

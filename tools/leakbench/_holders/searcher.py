@@ -62,6 +62,9 @@ class Searcher:
                 first = bound and self._capacities.setdefault(place.owner, bound.capacity)
                 bound = bound if bound and bound.capacity == first else None  # or it moves
                 holders.append((place.gain.rank, holder_at(place, bound, before, after, steps)))
+            names = [*roots, *(paths.steps(place.path)[0] for place in places)]
+            lacks_census = self.whole_process and not after.instances
+            self.cut_short = _what_was_cut(walk, names, lacks_census=lacks_census)
         self._before, self._places = after, {place.owner: place for place in reversed(places)}
         # A name is of more use than a type, so what no root reaches leads only if it dwarfs it.
         holders.sort(key=lambda pair: -pair[0] * (0.1 if pair[1].evidence == "unrooted" else 1))
@@ -85,7 +88,6 @@ class Searcher:
         if self.whole_process:
             explore_process(walk)
             explore_unrooted(walk, candidates)
-        self.cut_short = _what_was_cut(walk, lacks_census=self.whole_process and not has_census)
         self._plan.is_first = False
         return walk.snapshot()
 
@@ -102,12 +104,15 @@ def _walking(plan: Plan) -> Iterator[Walk]:
             vars(walk).clear()
 
 
-def _what_was_cut(walk: Walk, *, lacks_census: bool) -> str:
+def _what_was_cut(walk: Walk, names: list[str], *, lacks_census: bool) -> str:
+    """`names` are the user's, and the roots of what grew."""
     parts = []
     if walk.plan.left_out:
         parts.append(f"left out all or part of {_some(walk.plan.left_out)}")
-    if walk.strides:
-        parts.append(f"estimated {_some(walk.strides)} from a sample")
+    # Some of libraries' tables are always that large.
+    starts = tuple(map(paths.root, names))
+    if sampled := [path for path in walk.strides if path.startswith(starts)]:
+        parts.append(f"estimated {_some(sampled)} from a sample")
     if lacks_census:
         parts.append("did not count the objects that no name reaches")
     cut = f"To keep its pauses short, the search {', and '.join(parts)}." if parts else ""

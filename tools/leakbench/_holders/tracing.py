@@ -81,9 +81,11 @@ class Tracer:
         self.last_thread = threading.get_ident()  # of the event before this one
         self.was_paused = True  # since the probe was last told of one
         self.codes: dict[int, CodeType] = {}
+        self.only_inside: Stack | None = None  # if set, the calls of other lines are not followed
         self._calls: Counter[int] = Counter()
         self._probe, self._seconds, self._steps, self._failure = probe, 0.0, 0, ""
         self._lines: dict[int, int] = {}  # that each followed frame is running
+        self._elsewhere: set[int] = set()  # the frames that other lines have called
 
     def __enter__(self) -> "Tracer":
         stop_all()  # another loop's, which may have ended
@@ -134,8 +136,10 @@ class Tracer:
 
     def _on_event(self, frame: FrameType, event: int, value: Any) -> None:
         self._seconds += _EVENT_SECONDS
-        if not (self._follows(frame.f_code) if event == CALL else id(frame) in self._lines):
+        if not (self._follows(frame) if event == CALL else id(frame) in self._lines):
             self._lines.pop(id(frame), None)
+            if event == RETURN:
+                self._elsewhere.discard(id(frame))
             frame.f_trace_lines = event == RETURN  # a generator's frame is used again
             return
         started = time.thread_time()
@@ -147,12 +151,21 @@ class Tracer:
             self._lines[id(frame)] = frame.f_lineno or 0
         self._seconds += time.thread_time() - started
 
-    def _follows(self, code: CodeType) -> bool:
-        self.codes[id(code)] = code
+    def _follows(self, frame: FrameType) -> bool:
+        if id(frame.f_back) in self._elsewhere or not self._is_inside(frame):
+            self._elsewhere.add(id(frame))
+            return False
+        code = self.codes[id(frame.f_code)] = frame.f_code
         if self._calls[id(code)] >= _CALLS_FOLLOWED or is_own_file(code.co_filename):
             return False
         self._calls[id(code)] += not is_user_file(code.co_filename)
         return True
+
+    def _is_inside(self, frame: FrameType) -> bool:
+        if self.only_inside is None:
+            return True
+        callers = traced_lines(self.stack(frame, CALL))
+        return callers == traced_lines(self.only_inside)[: len(callers)]
 
     def stack(self, frame: FrameType, event: int) -> Stack:
         """The lines that have been running since the event before this one."""
@@ -172,6 +185,10 @@ class Tracer:
             threading.settrace(None)
         if not is_taken():  # otherwise each thread that still has ours drops it at its next event
             _trace_all_threads(None)
+
+
+def traced_lines(stack: Stack) -> Stack:
+    return tuple(entry for entry in stack if entry[1] > 0)
 
 
 def stop_all() -> None:

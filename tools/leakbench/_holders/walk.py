@@ -129,7 +129,7 @@ class Walk:
             self._queue.append((path, fresh))
 
     def _sample(self, path: str, values: list[Any], most: int) -> tuple[list[Any], int]:
-        values, stride = sample(values, most)
+        values, stride = sample(values, most, path)
         if stride > 1:
             self.strides[path] = stride
         return values, stride
