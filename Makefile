@@ -7,7 +7,7 @@ XLA_STAMP := .venv-xla/.installed$(if $(filter TPU,$(PJRT_DEVICE)),-tpu)
 # Many container images set this, and every worker then compiles all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-slow test-cuda lint install xla jittor nightly other-torch
+.PHONY: run test test-slow test-detector test-cuda lint install xla jittor nightly other-torch
 
 run: install
 	.venv/bin/leakbench run
@@ -17,6 +17,9 @@ test: .venv/.dev
 
 test-slow: .venv/.dev
 	.venv/bin/pytest -n 2 --dist loadfile -m "slow or xla or mock_cuda or jittor"
+
+test-detector: .venv/.dev
+	.venv/bin/pytest -n 2 --dist loadfile tests/holders tests/detect
 
 test-cuda: $(if $(TORCH),other-torch)
 	@.ci/cuda $(INSTALL) --extras dev

@@ -30,3 +30,22 @@ jobs:
         with:
           python-version: "3.11"
       - run: .ci/run
+
+  # The search and the tracer depend on the interpreter's internals.
+  detector:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 30
+    strategy:
+      fail-fast: false
+      matrix:
+        python: ["3.10", "3.14"]
+    env:
+      PIP_NO_CACHE_DIR: "1"
+    steps:
+      - uses: actions/checkout@v7
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v7
+        with:
+          python-version: ${{ matrix.python }}
+      - run: make test-detector

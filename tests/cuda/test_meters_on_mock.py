@@ -65,6 +65,30 @@ def test_a_leak_is_read_exactly_and_a_training_loop_is_clean(on_mock):
     assert (leaky["bytes_per_step"], leaky["holders"]) == (4096, ["kept[*]"])
 
 
+def test_nothing_is_collected_or_searched_during_a_graph_capture(on_mock):
+    seen = on_mock("""
+    from leakbench._holders import Searcher
+    during, mark = [], Searcher.mark
+    def note(*_):
+        during.append(torch.cuda.is_current_stream_capturing())
+    Searcher.mark = lambda *args, **options: (note(), mark(*args, **options))
+    gc.callbacks.append(note)
+    side, graph, kept = torch.cuda.Stream(), torch.cuda.CUDAGraph(), []
+    with torch.cuda.stream(side):
+        for step in (watched := leakbench.watch(range(1500), output="records")):
+            kept.append(bytearray(4096))
+            if step == 100:
+                gc.disable()
+                graph.capture_begin()
+                out = torch.ones(8, device="cuda")
+            elif step == 700:
+                graph.capture_end()
+                gc.enable()
+    seen = {"during": sorted(set(during)), "holders": list(map(str, watched.result.holders))}
+    """)
+    assert (seen["during"], seen["holders"]) == ([False], ["kept[*]"])
+
+
 def test_no_gpu_is_started_for_a_job_that_uses_none_or_one(on_mock):
     program = """
     check(leak("cpu", 4096))

@@ -16,6 +16,7 @@ from torch import nn
 import leakbench
 from leakbench._base.errors import UsageError
 from leakbench._detect import budget, headroom
+from leakbench._holders import Searcher
 from leakbench._records.store import read_records
 from support import environ
 
@@ -50,6 +51,7 @@ def test_a_leak_has_a_rate_a_holder_an_outlook_and_a_record(tmp_path):
     (record,) = read_records(result.save(tmp_path))
     assert (record["origin"], record["status"]) == ("check", "unexpected_leak")
     assert record["variants"]["observed"]["holders"][0]["path"] == "losses[*] -> grad_fn"
+    assert record["variants"]["observed"]["rule"] == "growth_has_lasted"
 
 
 def test_a_queue_of_400_is_clean_and_says_what_would_have_shown():
@@ -139,7 +141,7 @@ assert gc.isenabled() == {collects}
         ({"kept": 1024}, ["leak after", "heap in use +1.", "holder  kept[*]"]),
         (
             {"size": 2**23, "lives": 1, "churn": 0, "free": 2**30},
-            ["leak after", "memory runs out before the collector"],
+            ["leak after", "memory runs out before the collector", "instances of Knot"],
         ),
     ],
 )
@@ -242,6 +244,86 @@ print(leakbench.check(lambda: malloc(8192), max_steps=1000, max_seconds=3000))
     )
     assert done.stdout.startswith("leak after"), done.stdout + done.stderr
     assert "likely native" in done.stdout
+
+
+def trimmed(capacity, added=1):
+    memory = []
+
+    def step():
+        for _ in range(added):
+            memory.append(bytearray(1000))
+        if len(memory) > capacity:
+            memory.pop(0)
+
+    return step
+
+
+@pytest.mark.parametrize("step", [trimmed(100_000), trimmed(1e5), trimmed(100_000, added=4)])
+def test_a_buffer_that_is_trimmed_by_hand_is_in_doubt_while_it_fills(step):
+    result = check(step)
+    assert (result.verdict, result.measured.decision.rule) == ("inconclusive", "length_is_tested")
+    assert result.holders[0].kept_at[0].text == "memory.append(bytearray(1000))"
+    assert "`ignore`" in str(result) and "pass max_steps=" in str(result)
+
+
+def test_a_trimming_is_judged_by_what_is_seen_past_its_length():
+    assert check(trimmed(700), max_steps=2000).verdict == "clean"
+    assert check(trimmed(700 * 4, added=4), max_steps=2000).verdict == "leak"
+
+
+UNHELD = """
+import ctypes, torch, leakbench
+libc = ctypes.CDLL(None)
+def lose():
+    scratch = torch.ones(2**16)
+    libc.malloc(8192)  # native
+    return scratch.sum().item()
+def native():
+    batch = torch.ones(2048)
+    lose()
+def strings():
+    text = str(id(object())) * 100  # strings
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(text))
+def cycle():
+    weight = torch.nn.Parameter(torch.ones(4096))  # cycle
+    weight.grad = weight.exp()  # cycle
+for step in (native, strings, cycle):
+    print(leakbench.check(step, max_steps=800, max_seconds=3000), end="\\n\\n")
+"""
+
+
+def test_memory_that_no_variable_holds_has_a_line(tmp_path):
+    (tmp_path / "job.py").write_text(UNHELD)
+    output = subprocess.check_output(
+        [sys.executable, "job.py"], cwd=tmp_path, env=environ(), text=True
+    )
+    native, strings, cycle, _ = output.split("\n\n")
+    assert "likely native" in native and "libc.malloc(8192)  # native" in native, native
+    assert "<unrooted str>" in strings and "# strings" in strings, strings
+    assert "<unrooted Parameter>" in cycle and "# cycle" in cycle, cycle
+
+
+def test_no_secret_is_printed_or_stored_and_a_variable_keeps_the_users_name(tmp_path, monkeypatch):
+    token = "hf_" + "aB3" * 11
+    for name, value in {"HF_TOKEN": token, "USER": "runner", "LOGNAME": "runner"}.items():
+        monkeypatch.setenv(name, value)
+    runner = {token: []}
+
+    def step():
+        runner[token].append(dict(data=bytearray(5000), password="correct horse"))
+
+    result = check(step)
+    for text in (str(result), repr(result), result.save(tmp_path).read_text()):
+        assert "runner[token].append(" in text and "runner['<secret>'][*]" in text
+        assert token not in text and "horse" not in text
+
+
+def test_a_failed_search_leaves_the_verdict_and_is_logged(monkeypatch, caplog):
+    monkeypatch.setattr(Searcher, "compare", lambda *_: {}["no such key"])
+    result = check(hoarder())
+    assert (result.verdict, result.holders) == ("leak", [])
+    assert "KeyError" in str(result)
+    assert "Traceback" in caplog.text and "no such key" in caplog.text
 
 
 def test_pytests_own_capture_is_not_the_users_leak():

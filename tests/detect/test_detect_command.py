@@ -227,7 +227,7 @@ def test_a_job_that_is_killed_leaves_its_holder_on_record(tmp_path, end, code, e
     (record,), _ = load_records([tmp_path / "records"])
     assert (done.returncode, holder(record)) == (code, "kept[*]")
     assert record["ending"] == ending
-    assert b"provisional" in done.stderr
+    assert b"provisional" in done.stderr and b"line    job.py:6" in done.stderr
 
 
 def test_a_job_keeps_its_signals_and_its_own_modules(tmp_path):
@@ -260,6 +260,62 @@ def test_a_job_keeps_its_signals_and_its_own_modules(tmp_path):
     done, record = watch(tmp_path, source)
     assert (done.returncode, done.stdout) == (0, "saved\n"), done.stderr
     assert record["ending"] == "finished"
+
+
+def test_a_job_without_steps_is_searched_on_its_own_thread_and_loses_nothing(tmp_path):
+    source = """
+    import gc, threading, time
+    class Shard:
+        def __del__(self):
+            closed_on.add(threading.get_ident())
+    def write(number):
+        out, shard = open("shard", "w"), Shard()
+        out.write(str(number))
+        sum(range(200_000))
+    kept, closed_on = [], set()
+    gc.disable()
+    started = time.process_time()
+    while time.process_time() - started < 4:
+        write(len(kept))
+        assert open("shard").read() == str(len(kept))
+        kept.append(bytearray(2**15))
+    assert closed_on == {threading.get_ident()} and not gc.isenabled()
+    """
+    done, record = watch(tmp_path, source)
+    assert (done.returncode, holder(record)) == (0, "kept[*]"), done.stderr
+
+
+def test_nothing_is_searched_or_counted_while_torch_traces(tmp_path):
+    source = """
+    import torch
+    cell, critic = torch.nn.Linear(256, 256).requires_grad_(False), torch.nn.Linear(256, 1)
+    def unroll(state):
+        return torch.stack([state := cell(state) for _ in range(200)])
+    if hasattr(torch.jit, "trace"):
+        torch.jit.trace(unroll, torch.ones(4, 256), check_trace=False)
+    """
+    done, record = watch(tmp_path, source)
+    assert (done.returncode, "TracerWarning" in done.stderr) == (0, False), done.stderr
+    assert record["settings"]["values"]["step"] != "forward call"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
+def test_a_report_that_cannot_be_printed_leaves_the_exit_code(tmp_path):
+    done, _ = watch(tmp_path, "import os; os.dup2(os.open('/dev/full', os.O_WRONLY), 2)")
+    assert done.returncode == 0
+
+
+def test_files_that_take_the_numbers_of_closed_descriptors_are_left_alone(tmp_path):
+    source = """
+    import os, signal, time
+    os.closerange(3, 256)
+    files = [open(f"{number}.txt", "w") for number in range(6)]
+    os.kill(os.getpid(), signal.SIGTERM)
+    time.sleep(300)
+    """
+    done, _ = watch(tmp_path, source)
+    assert done.returncode == -signal.SIGTERM
+    assert [file.read_text() for file in tmp_path.glob("*.txt")] == [""] * 6
 
 
 def test_an_error_from_a_signal_handler_reaches_the_job(tmp_path):

@@ -123,6 +123,14 @@ def test_items_pass_unchanged_and_are_not_kept(tmp_path):
         assert reference() is None
 
 
+def test_attributes_are_the_loaders(tmp_path):
+    loader = Loader(3)
+    watched = leakbench.watch(loader, output=tmp_path)
+    watched.length += 1
+    assert (loader.length, list(watched)) == (4, [0, 1, 2, 3])
+    assert not hasattr(watched, "dataset")
+
+
 def test_a_long_run_sees_no_growth_of_its_own(tmp_path):
     watched = leakbench.watch(Loader(200_000), output=tmp_path)
     for _ in watched:

@@ -30,9 +30,9 @@ def test_leak_beside_or_at_the_end_of_a_data_set(name):
 def test_leak_inside_the_records_of_a_data_set():
     searcher, roots = Searcher(), {"dataset": records(2 * LARGE)}
     searcher.mark(roots)
-    for record in roots["dataset"][::10]:
+    for record in roots["dataset"][::4]:
         record["log"].append(bytes(4096))
-    (holder,) = searcher.compare(roots, LARGE // 5)
+    (holder,) = searcher.compare(roots, LARGE // 2)
     assert holder.path == "dataset[*]['log'][*]"
     assert holder.bytes_per_step == pytest.approx(4096, rel=0.25)
 

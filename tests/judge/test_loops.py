@@ -48,7 +48,9 @@ def drive(made):
             monitor.step()
             if monitor.is_due:
                 decision = monitor.judge()
-                verdicts[loop.step] = "provisional" if decision.provisional else str(decision.verdict)
+                verdicts[loop.step] = (
+                    "provisional" if decision.provisional else str(decision.verdict)
+                )
         return monitor.conclude(ending), verdicts
 
     return drive

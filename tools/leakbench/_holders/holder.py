@@ -78,7 +78,9 @@ class Holder:
     def scaled(self, share: float) -> "Holder":
         """Bytes that are far too many were estimated from a sample, and so were the counts."""
         counts = tuple((max(round(count * share), 1), noun) for count, noun in self.counts)
-        return replace(self, bytes=self.bytes * share, counts=counts if share < 0.5 else self.counts)
+        return replace(
+            self, bytes=self.bytes * share, counts=counts if share < 0.5 else self.counts
+        )
 
     def describe(self) -> str:
         return f"{self.path}: {self.gain}"

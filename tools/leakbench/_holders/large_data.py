@@ -9,7 +9,9 @@ from itertools import compress
 from typing import Any
 
 # Of a larger group, a sample is walked. After `BUSY` of the work below, a smaller one.
-LARGE, MEDIUM, BUSY = 10_000, 256, 300_000
+LARGE, MEDIUM, BUSY = 5_000, 256, 300_000
+# A class's instances differ far more than a container's items, so a sample of them says less.
+LARGE_CLASS = 10 * LARGE
 # For each of the user's names, the rest of the process, and what no name reaches. A unit is an
 # object met, which takes about a microsecond and 100 B. A tensor or a new path is several.
 MOST_WORK = 600_000
@@ -18,7 +20,6 @@ TENSOR_WORK, PATH_WORK = 8, 8
 MOST_ITEMS = 2_500_000
 # With more of Python's memory blocks than this, just listing all objects takes too much.
 MOST_CENSUS_BLOCKS = 3_000_000
-_PRIME = 65_521
 
 
 @dataclass
@@ -42,11 +43,11 @@ def sample(values: list[Any], most: int, path: str) -> tuple[list[Any], int]:
     """One object in every `stride`, and that stride.
 
     They are chosen by address, so each snapshot takes the same ones, however they are shuffled.
+    Objects lie next to their parts, so each path divides the addresses by another number.
     """
     stride = 1 << (max(len(values) - 1, 0) // most).bit_length()
     if stride == 1:
         return values, 1
-    # Objects lie next to their parts, so each path scatters the addresses in its own way.
-    factor = zlib.crc32(ascii(path).encode()) % (_PRIME - 1) + 1
-    remainders = map(_PRIME.__rmod__, map(factor.__mul__, map(id, values)))
-    return list(compress(values, map((_PRIME // stride).__ge__, remainders))), stride
+    width = 64 + zlib.crc32(ascii(path).encode()) % 128
+    remainders = map((width * stride + 1).__rmod__, map(id, values))
+    return list(compress(values, map(width.__gt__, remainders))), stride

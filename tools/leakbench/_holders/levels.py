@@ -4,7 +4,7 @@ import gc
 import sys
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import FrameType
 from typing import Any
 
@@ -57,20 +57,22 @@ class LevelProbe:
         self._gains: Counter[Stack] = Counter()  # of the meter
         self._bound: Counter[Stack] = Counter()  # of what is held
         self._samples: dict[int, Any] = {}
-        self._lost: list[tuple[type, int]] = []
+        self._made_at: dict[int, Stack] = {}
+        self.lost: list[Holder] = []  # made in the first steps and alive, though in no container
 
     def on_event(self, tracer: Tracer, frame: FrameType, event: int, value: Any) -> None:
         if self._all_steps < 0:
             return
         gain = 0 if tracer.was_paused else (self._level.read() or 0) - self._reading
-        bound = 0 if self._is_cycle else self._follow_variables(frame, event, value)
-        if len(traced_lines(stack := tracer.stack(frame, event))) > len(traced_lines(self.found)):
+        stack = tracer.stack(frame, event)
+        bound = 0 if self._is_cycle else self._follow_variables(frame, event, value, stack)
+        if len(traced_lines(stack)) > len(traced_lines(self.found)):
             self._gains[stack] += gain
             self._bound[stack] += bound
         del stack
         self._reading = self._level.read() or 0  # without what has just been allocated here
 
-    def _follow_variables(self, frame: FrameType, event: int, returned: Any) -> int:
+    def _follow_variables(self, frame: FrameType, event: int, returned: Any, stack: Stack) -> int:
         """What a line has bound to variables. That is no leak, though it is freed only later."""
         values = [returned, *local_variables(frame).values()]
         short = [it for it in values if type(it) in (list, tuple) and len(it) <= _MOST_ITEMS]
@@ -79,7 +81,7 @@ class LevelProbe:
         before, held = self._held.pop(id(frame), None), sum(map(self._weight, values))
         if event != RETURN:
             self._held[id(frame)] = held
-        self._sample(values)
+        self._sample(values, stack)
         return 0 if event == CALL or before is None else held - before
 
     def _weight(self, value: Any) -> int:
@@ -90,7 +92,7 @@ class LevelProbe:
         is_array = cls is loaded_namespace("numpy").get("ndarray")
         return int(value.__sizeof__()) if on_host and (is_array or id(cls) in _UNTRACKED) else 0
 
-    def _sample(self, values: list[Any]) -> None:
+    def _sample(self, values: list[Any], stack: Stack) -> None:
         """Keep the strings and the like that just one variable has, while anything has them."""
         for key in list(self._samples):
             if sys.getrefcount(self._samples.get(key)) <= 2:  # only this call's, and ours
@@ -100,7 +102,7 @@ class LevelProbe:
         for value, count in zip(values, counts, strict=False):
             is_new = id(type(value)) in _UNTRACKED and count == ours + 1
             if is_new and self._all_steps < _STEPS_SAMPLED:
-                self._samples[id(value)] = value
+                self._samples[id(value)], self._made_at[id(value)] = value, stack
 
     def end_steps(self, count: int) -> None:
         """Go into the line that gains about as much as the loop does, if it alone does."""
@@ -121,20 +123,19 @@ class LevelProbe:
             self._gains, self._bound = Counter(), Counter()
 
     def release(self) -> None:
-        self._sample([])
-        samples, self._samples = list(self._samples.values()), {}
-        if len(samples) >= _STEPS_SAMPLED:
-            held = set(map(id, gc.get_referents(*_lists_but(samples))))
-            self._lost = [(type(it), sys.getsizeof(it)) for it in samples if id(it) not in held]
-
-    def lost_objects(self) -> list[Holder]:
-        """Objects made in the first steps that are still alive, though no container has them."""
-        for cls, count in Counter(cls for cls, _ in self._lost).most_common(1):
-            size, steps = sum(size for it, size in self._lost if it is cls), _STEPS_SAMPLED
-            if steps <= min(count, self._all_steps):
+        self._sample([], ())
+        samples, self._samples, steps = list(self._samples.values()), {}, _STEPS_SAMPLED
+        if min(len(samples), self._all_steps) < steps:
+            return
+        held = set(map(id, gc.get_referents(*_lists_but(samples))))
+        lost = [sample for sample in samples if id(sample) not in held]
+        origins = Counter((type(each), self._made_at[id(each)]) for each in lost)
+        for (cls, stack), count in origins.most_common(1):
+            if count >= steps:
+                size = sum(sys.getsizeof(each) for each in lost if type(each) is cls)
                 path, counts = f"{UNROOTED_PREFIX}{cls.__name__}>", ((count, "object"),)
-                return [Holder(path, steps, counts, size, "unrooted", None, None, (), size / steps)]
-        return []
+                holder = Holder(path, steps, counts, size, "unrooted")
+                self.found, self.lost = stack, [replace(holder, most_bytes_per_step=size / steps)]
 
 
 def _lists_but(samples: list[Any]) -> list[Any]:

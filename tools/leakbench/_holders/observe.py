@@ -110,8 +110,9 @@ class Observer:
                     probe.end_steps(steps)
                 if probe.found != tracer.only_inside:
                     self._note(owner, probe.found, tracer)
-        if owner == _NO_HOLDER:
-            self.lost = probe.lost_objects()
+        if owner == _NO_HOLDER and probe.lost:
+            self.lost = probe.lost
+            self._note(owner, probe.found, tracer)
 
     def _note(self, owner: str, stack: Stack, tracer: Tracer) -> None:
         with self._exclude():

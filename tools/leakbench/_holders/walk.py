@@ -12,7 +12,7 @@ from .._base.interrupts import suppress
 from . import paths
 from .buffers import Buffers, has_own_dispatch, tensor_field
 from .graphs import Edge, Graphs
-from .large_data import MEDIUM, MOST_WORK, PATH_WORK, TENSOR_WORK, Plan, sample
+from .large_data import LARGE_CLASS, MEDIUM, MOST_WORK, PATH_WORK, TENSOR_WORK, Plan, sample
 from .objects import (
     Layout,
     Layouts,
@@ -123,8 +123,7 @@ class Walk:
         return self._work + len(self.seen)
 
     def _enqueue(self, path: str, objects: list[Any]) -> None:
-        if len(objects) > MEDIUM:
-            objects, _ = self._sample(path, objects, self.plan.group(path, 0, self.work)[0])
+        objects, _ = self._sample(path, objects, LARGE_CLASS)
         if fresh := self._claim(objects):
             self._queue.append((path, fresh))
 
@@ -142,9 +141,11 @@ class Walk:
             if len(values) <= MEDIUM:
                 yield step, values, 1
                 continue
-            length = len(values) if step == paths.ITEM else 0
+            length = len(values) if step == paths.ITEM and len(self.objects[path]) == 1 else 0
             most, first = self.plan.group(paths.extend(path, step), length, self.work)
-            for part, group in ((paths.FIRST_ITEM, values[:first]), (step, values[first:])):
+            added = values[first:]
+            del values[first:]
+            for part, group in ((paths.FIRST_ITEM, values), (step, added)):
                 yield part, *self._sample(paths.extend(path, part), group, most)
 
     def _expand(self, path: str, objects: list[Any]) -> None:
