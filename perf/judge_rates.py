@@ -2,24 +2,32 @@
 
     python perf/judge_rates.py [--loops 1000] [--seed 0] [--without RULE]
 
-Only the meter is simulated. It reads what the loop's parts hold, plus noise from a real record.
+The meter and the clock are simulated, so a seed always gives the same table.
+The meter reads what the loop's parts hold, plus noise from a real record.
 A false alarm is `leak` on a healthy loop, at any time or at its end. A miss is `clean` at the end.
 """
 
 import argparse
 import contextlib
+import gc
+import itertools
 import json
 import math
 import random
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import patch
 
 from judge_loops import KINDS, Loop
 
+from leakbench._detect import sampler
 from leakbench._detect.headroom import Headroom
 from leakbench._detect.monitor import Monitor
-from leakbench._holders import observe
+from leakbench._holders import Searcher, observe
 from leakbench._judge import decision, growth
+from leakbench._meters import pacing
 from leakbench._meters.pacing import Pace
 
 RECORDS = Path(__file__).resolve().parents[1] / "results" / "records"
@@ -60,6 +68,25 @@ class SimulatedSensors:
     read_afresh = read
 
 
+@contextlib.contextmanager
+def simulated_process() -> Iterator[None]:
+    """The loop is all that it has. A reading takes 5 µs, and no line runs that could be traced."""
+    clock = SimpleNamespace(perf_counter=float, thread_time=itertools.count(0, 5e-6).__next__)
+    mark = Searcher.mark
+    with (
+        patch.object(sampler, "time", clock),
+        patch.multiple(pacing, time=clock, _jitter=random.Random(0)),
+        patch.object(Headroom, "left", lambda *_, **__: 2**36),
+        patch.object(Searcher, "mark", lambda self, roots, **_: mark(self, roots)),
+        patch.object(observe, "is_taken", lambda: True),
+    ):
+        gc.freeze()
+        try:
+            yield
+        finally:
+            gc.unfreeze()
+
+
 def judge(loop: Loop, noise: list[int]) -> str:
     monitor = Monitor(SimulatedSensors(loop, noise), FEWEST_READINGS, loop.roots, allow=256)
     while loop.step < loop.steps:
@@ -79,13 +106,13 @@ def main() -> None:
     options = parser.parse_args()
     for rules in (decision.RULES, growth.RULES):
         rules[:] = [rule for rule in rules if rule.__name__ != options.without]
-    observe.is_taken = lambda: True  # no line of a made-up loop runs, so none is traced
     noises, tallies = recorded_noises(), defaultdict(Counter)
     for number in range(options.loops):
         rng = random.Random(f"{options.seed}/{number}")
         kind = list(KINDS)[number % len(KINDS)]
         loop = KINDS[kind](rng)
-        verdict = judge(loop, rng.choice(noises))
+        with simulated_process():
+            verdict = judge(loop, rng.choice(noises))
         is_right = verdict == ("leak" if loop.leaks else "clean")
         outcome = "right" if is_right else "open" if verdict == "inconclusive" else "wrong"
         truth = "leaking" if loop.leaks else "healthy"

@@ -310,7 +310,7 @@ def test_no_secret_is_printed_or_stored_and_a_variable_keeps_the_users_name(tmp_
     runner = {token: []}
 
     def step():
-        runner[token].append(dict(data=bytearray(5000), password="correct horse"))
+        runner[token].append((bytearray(5000), "correct horse"))
 
     result = check(step)
     for text in (str(result), repr(result), result.save(tmp_path).read_text()):

@@ -1,6 +1,5 @@
 """Made-up loops through the real monitor and search: those that perf/judge_rates.py draws."""
 
-import gc
 import importlib
 import random
 import re
@@ -8,9 +7,7 @@ from collections import deque
 
 import pytest
 
-from leakbench._detect.headroom import Headroom
 from leakbench._detect.monitor import Monitor
-from leakbench._holders import Searcher, observe
 from leakbench._meters.pacing import Pace, Pacer
 from support import ROOT
 
@@ -20,14 +17,8 @@ KIB, MIB = 2**10, 2**20
 @pytest.fixture
 def made(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "perf")
-    monkeypatch.setattr(Headroom, "left", lambda *_, **__: 2**36)
-    # The rest of this process is pytest's, and no part of the loop.
-    mark = Searcher.mark
-    monkeypatch.setattr(Searcher, "mark", lambda self, roots, **_: mark(self, roots))
-    monkeypatch.setattr(observe, "is_taken", lambda: True)  # no line of a made-up loop runs
-    gc.freeze()
-    yield importlib.import_module("judge_loops")
-    gc.unfreeze()
+    with importlib.import_module("judge_rates").simulated_process():
+        yield importlib.import_module("judge_loops")
 
 
 @pytest.fixture
@@ -153,7 +144,10 @@ def test_too_few_cycles_never_claim_to_rule_out_the_leak_beneath_them(drive):
 
 @pytest.mark.parametrize(
     ("steps", "held"),
-    [(10_000, lambda n: 2000 < n < 9000), (5000, lambda n: (n < 1500) + (n < 4000))],
+    [
+        *((it, lambda n: 2000 < n < 9000) for it in (9500, 10_000)),
+        (5000, lambda n: (n < 1500) + (n < 4000)),
+    ],
 )
 def test_memory_that_is_freed_once_or_twice_hides_no_steady_leak(drive, steps, held):
     result, _ = drive(steps, ("kept", 8 * KIB, lambda n: n), ("", 500 * MIB, held))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import gc
 import inspect
 import math
 import numbers
@@ -20,6 +21,7 @@ from .._judge.limits import CLEAN_STEPS, EPOCHS_TO_JUDGE, LEAK_STEPS, PAST_A_LIM
 from .._judge.verdict import Verdict
 from .._meters.pacing import Pace
 from .budget import StepBudget
+from .garbage import collector_runs
 from .monitor import Monitor
 from .options import DEFAULT_ALLOW, Classes, Folder, Paths, allowed_bytes, holder_paths, open_board
 from .out_of_memory import is_out_of_memory
@@ -70,6 +72,8 @@ def check(
         raise UsageError("lines=True needs a step that is written in Python")
     ignore = holder_paths(ignore)
     board = open_board(tensorboard, count, share=0.25)
+    if allow < DEFAULT_ALLOW and collector_runs():
+        gc.collect()  # or earlier garbage, freed halfway, would hide so small a leak
     sensors = Sensors(exact=allow < DEFAULT_ALLOW)
     roots = functools.partial(roots_of, step)
     monitor = Monitor(

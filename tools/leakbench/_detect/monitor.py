@@ -61,7 +61,7 @@ class Monitor:
             self.search.trace(self.steps)
             self.has_news |= self._traced(self.steps) != before
         was_read = self.sampler.sample(self.steps, force=self.steps >= self._judge_at)
-        if was_read and (self._has_become_steep() or self.search.is_at_trough):
+        if was_read and (self._has_become_steep() or self.search.is_at_trough(self.steps)):
             self._judge_at = self.steps
         self._resumed_at = time.perf_counter()
         return was_read

@@ -79,7 +79,9 @@ class Search:
     def notes(self) -> list[str]:
         no_line = "There is no line, since a debugger or a coverage tool was tracing the job."
         notes = [*self._expected, self._failure, self._searcher.cut_short]
-        return list(filter(None, [*notes, no_line if self.observer.stood_aside else ""]))
+        return list(
+            filter(None, [*notes, no_line if self.found and self.observer.stood_aside else ""])
+        )
 
     def cause(self, step: int) -> Cause | None:
         if not self.found:
@@ -102,14 +104,13 @@ class Search:
         holders = [*self.observer.lost, *self.found.holders]
         return list(map(self.observer.completed, shortlist(holders, self.found.rate, self._ignore)))
 
-    @property
-    def is_at_trough(self) -> bool:
-        """Whether the last reading is the one that a snapshot waits for."""
+    def is_at_trough(self, step: int) -> bool:
+        """Whether the last reading is the one that a snapshot waits for, or that is overdue."""
         if not self._awaited:
             return False
-        meter, fall, _ = self._awaited
+        meter, fall, until = self._awaited
         before, now = self._sampler.recent(meter)["values"][-2:]
-        return before - now >= fall
+        return before - now >= fall or step >= until
 
     @property
     def is_marked(self) -> bool:
@@ -131,6 +132,8 @@ class Search:
 
     def _go_on(self, step: int, finding: Finding, hurry: bool) -> None:
         collections, levels = self.collections, dict(self._sampler.latest)
+        if is_at_trough := self.is_at_trough(step):
+            self._awaited = None
         if (garbage := collections.garbage) and not garbage.may_not_fit:
             is_flat = garbage.beneath(finding).growths[garbage.meter].trend == "flat"
             if (is_flat and not finding.rising) or not collections.is_due(step, hurry=hurry):
@@ -143,11 +146,13 @@ class Search:
         here = [name for name in finding.rising if not METERS[name].in_workers]
         if here:
             meter = finding.meter if finding.meter in here else here[0]
-            self._follow(step, finding, meter, levels[meter], hurry)
+            self._follow(step, finding, meter, levels[meter], hurry, is_at_trough)
         elif not finding.rising:
             self._rest(step, finding, levels)
 
-    def _follow(self, step: int, finding: Finding, meter: str, level: int, hurry: bool) -> None:
+    def _follow(
+        self, step: int, finding: Finding, meter: str, level: int, hurry: bool, is_at_trough: bool
+    ) -> None:
         """Until the growth is sure, the user's names are searched once, and nothing else."""
         growth, rate = finding.growths[meter], finding.bytes_per_step
         is_clear = finding.rising[meter] > limits.CLEAR_OVER_SMALLEST * (growth.smallest or 0)
@@ -159,7 +164,7 @@ class Search:
             return
         if self.found and not is_sure:
             return
-        if not self.is_at_trough and self._awaits_trough(step, meter, growth):
+        if not is_at_trough and self._awaits_trough(step, meter, growth):
             # Garbage has no trough for as long as the collector stays away, so ask it now.
             if is_sure and self.collections.is_due(step):
                 self.collections.collect(step, meter, growth.gained)
@@ -204,7 +209,7 @@ class Search:
             return False
         fall = limits.END_OF_VALLEY * cycle.height
         self._awaited = self._awaited or (meter, fall, step + 2 * cycle.length)
-        return step < self._awaited[2]
+        return True
 
     def _rest(self, step: int, finding: Finding, levels: dict[str, int]) -> None:
         """Nothing grows now. A snapshot after one jump gives a second one its holder."""

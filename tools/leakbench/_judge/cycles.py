@@ -14,7 +14,7 @@ class Cycle:
     length: int = 0  # the most steps from one trough to the next
     height: float = 0  # the most that such a fall gave back
     count: int = 0  # how many such falls there were
-    blur: float = 0  # how much too high a trough can read, for being read some steps late
+    ended: int = 0  # the step of the trough after the last
 
 
 def find_cycle(steps: Sequence[int], values: Sequence[int], limits: Limits) -> Cycle:
@@ -25,15 +25,12 @@ def find_cycle(steps: Sequence[int], values: Sequence[int], limits: Limits) -> C
         if height > limits.per_step * (steps[end] - steps[start])
     }
     longest = max((length for length, _ in falls.values()), default=0)
-    heights = [height for length, height in falls.values() if length >= lim.SAME_CYCLE * longest]
-    tallest = max(heights, default=0)
-    tall = [
-        end
-        for end, it in falls.items()
-        if it[0] >= lim.SAME_CYCLE * longest and it[1] >= lim.SAME_CYCLE * tallest
-    ]
-    latest = max((steps[end] - steps[end - 1] - 1 for end in tall), default=0)
-    return Cycle(longest, tallest, len(tall), tallest * latest / max(longest, 1))
+    heights = {
+        end: height for end, (length, height) in falls.items() if length >= lim.SAME_CYCLE * longest
+    }
+    tallest = max(heights.values(), default=0)
+    ends = [steps[end] for end, height in heights.items() if height >= lim.SAME_CYCLE * tallest]
+    return Cycle(longest, tallest, len(ends), max(ends, default=0))
 
 
 def _falls(

@@ -92,11 +92,6 @@ class _Trace:
         creep = self.floor.slope(self.floor.end - self.quiet / 2, self.floor.end)
         return bool(self.rises) and is_long and creep <= self.limits.per_step
 
-    @property
-    def latest_rise(self) -> Rise | None:
-        """The last one, if it lasts until the floor's end."""
-        return self.rises[-1] if self.rises and self.quiet <= 0 else None
-
     def unclear(self, reason: str, per_step: float | None) -> Growth:
         return replace(self.flat, trend="unclear", reason=reason, per_step=per_step)
 
@@ -142,22 +137,10 @@ def rises_at_the_end(trace: _Trace) -> Growth | None:
 
 
 def began_to_rise(trace: _Trace) -> Growth | None:
-    last = trace.latest_rise
+    last = trace.rises[-1] if trace.rises and trace.quiet <= 0 else None
     if last and last.readings >= lim.RISES and last.end - last.start > trace.cycle.length:
         rate = trace.floor.slope(last.start, last.end)
         return trace.unclear(f"it began to rise at step {last.start:,}", rate)
-    return None
-
-
-def last_cycle_is_higher(trace: _Trace) -> Growth | None:
-    """The first cycle holds the warm-up, so there must have been two."""
-    last, cycle = trace.latest_rise, trace.cycle
-    if not (last and 1 < cycle.count <= lim.FEW_CYCLES and last.size > lim.BLURS * cycle.blur):
-        return None
-    rate = last.size / cycle.length
-    earlier = sum(trace.floor.gains(trace.floor.start)) - last.size  # a leak raises these too
-    if rate > trace.limits.per_step and earlier > lim.EARLIER_CYCLES_ROSE * last.size:
-        return trace.unclear("its last cycle ended higher than the one before", rate)
     return None
 
 
@@ -199,16 +182,16 @@ def rises_past_its_falls(trace: _Trace) -> Growth | None:
         return None
     unclear = trace.unclear("it rises, and its falls are not a cycle", trace.flat.per_step)
     trough_at, trough = floor.at(floor.end)
-    overall, since = floor.slope(floor.start, floor.end), floor.slope_since(trough_at)
-    if limits.per_step < overall and _are_alike(since, overall):
-        return unclear  # it goes on as from trough to trough, where a cycle would rise faster
+    overall = floor.slope_since(floor.start)
+    if limits.per_step < overall and _are_alike(floor.slope_since(cycle.ended), overall):
+        return unclear  # it goes on as if it had never fallen, where a cycle would rise faster
     span = trace.steps[-1] - trace.steps[0]
     warm = bisect_left(trace.steps, floor.start + lim.WARM_UP * span)
     has_risen = max(values[warm:]) - values[warm] > limits.per_step * span + limits.noise
     # A second fall to a higher floor is a cycle with something set up in the first.
     above = trough - values[warm] if cycle.count == 1 else 0
     is_off = max(above, min(values[: warm + 1]) - trough) > lim.OFF_THE_FLOOR * cycle.height
-    is_open = floor.cycles < lim.RISES or since > limits.per_step
+    is_open = floor.cycles < lim.RISES or floor.slope_since(trough_at) > limits.per_step
     return unclear if is_open and has_risen and is_off else None
 
 
@@ -222,7 +205,6 @@ RULES: list[Callable[[_Trace], Growth | None]] = [
     rises_in_whole_run,
     rises_at_the_end,
     began_to_rise,
-    last_cycle_is_higher,
     is_uneven,
     rose_twice,
     creeps_of_late,

@@ -95,9 +95,6 @@ FALLING = 0.9
 # From this many cycles on, troughs fall often enough to show how far they scatter; fewer will do
 # where none has fallen. Until then they are taken to scatter by this share of the cycle's height.
 MANY_CYCLES, MANY_LEVEL_CYCLES, TROUGHS_SCATTER = 8, 6, 1 / 2
-# With so few cycles, one higher trough is in doubt: if it is higher than late readings can make
-# it by this factor, and the earlier troughs rose by this share of as much.
-FEW_CYCLES, BLURS, EARLIER_CYCLES_ROSE = 3, 2, 1 / 2
 # A fall this many times the jitter is real, and it is no cycle if it ends this share of its height
 # away from where the run began.
 FALL_OVER_JITTER, OFF_THE_FLOOR = 8, 1 / 4
