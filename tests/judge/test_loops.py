@@ -67,7 +67,7 @@ def test_a_small_leak_beneath_a_large_cycle_is_found_and_named(drive, period):
 
 
 def test_a_leak_in_uneven_bursts_is_one_if_it_has_a_holder(drive):
-    bursts = [300, 340, 420, 1100, 1150, 1300, 1350]
+    bursts = [300, 340, 420, 1100, 1150]
     result, _ = drive(1500, ("kept", MIB, lambda n: sum(n > start for start in bursts)))
     assert (result.verdict, result.measured.decision.finding.growth.rule) == ("leak", "is_uneven")
 
