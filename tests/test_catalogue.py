@@ -61,6 +61,7 @@ def test_the_declared_holder_is_the_one_found(scenario, record):
     else:
         assert holders, "the search found nothing"
         assert facts.holder in holders[0]["path"]
+        assert not any(it["path"].startswith("<unrooted set>") for it in holders), "it is ours"
         assert facts.evidence in (None, holders[0]["evidence"])
 
 

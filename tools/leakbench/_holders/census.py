@@ -54,9 +54,9 @@ def census_candidates() -> list[Any]:
     return tracked_objects(frozenset(classes) - _SCAFFOLDING - definitions)
 
 
-def explore_unrooted(walk: Walk, candidates: list[Any]) -> None:
+def explore_unrooted(walk: Walk) -> None:
     walk.allow_more_work()
-    groups = _unseen_by_class(walk, candidates)
+    groups = _unseen_by_class(walk)
     own = [each for cls, group in groups if is_own_class(cls) for each in group]
     _hide_own_data(walk, own + gc.get_referents(*walk.own_objects))
     users: _Groups = []
@@ -92,8 +92,8 @@ def explore_unrooted(walk: Walk, candidates: list[Any]) -> None:
     walk.explore(rest)
 
 
-def _unseen_by_class(walk: Walk, candidates: list[Any]) -> list[tuple[type, list[Any]]]:
-    by_class, seen = defaultdict(list), walk.seen
+def _unseen_by_class(walk: Walk) -> list[tuple[type, list[Any]]]:
+    by_class, seen, candidates = defaultdict(list), walk.seen, walk.candidates
     for each in candidates:
         if id(each) not in seen:
             by_class[id(type(each))].append(each)

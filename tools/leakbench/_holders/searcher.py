@@ -44,7 +44,7 @@ class Searcher:
     def mark(self, roots: Mapping[str, object], *, whole_process: bool = False) -> None:
         """Count what the roots reach and, with `whole_process`, all else that Python can see."""
         self._before, self._plan, self.whole_process = None, Plan(), whole_process
-        with _walking(self._plan) as walk:
+        with _walking(self._plan, census=whole_process) as walk:
             self._before = self._snapshot(walk, roots)
 
     def forget(self) -> None:
@@ -54,21 +54,22 @@ class Searcher:
         """What grew in the `steps` since the last `mark` or `compare`, largest first."""
         assert self._before
         before, holders = self._before, []
-        with _walking(self._plan) as walk:
+        with _walking(self._plan, census=self.whole_process) as walk:
             after = self._snapshot(walk, roots)
             places = find_places(before, after, steps)[:_MOST_PLACES]
             for place in places:
                 bound = bound_of(place, places, walk, before, after, steps)
                 first = bound and self._capacities.setdefault(place.owner, bound.capacity)
                 bound = bound if bound and bound.capacity == first else None  # or it moves
-                holders.append((place.gain.rank, holder_at(place, bound, before, after, steps)))
+                holder = holder_at(place, bound, before, after, steps)
+                # A name is of more use than a type, so what has none leads only if it dwarfs it.
+                weight = 0.1 if holder.path.startswith(paths.UNROOTED_PREFIX) else 1
+                holders.append((weight * place.gain.rank, holder))
             names = [*roots, *(paths.steps(place.path)[0] for place in places)]
             lacks_census = self.whole_process and not after.instances
             self.cut_short = _what_was_cut(walk, names, lacks_census=lacks_census)
         self._before, self._places = after, {place.owner: place for place in reversed(places)}
-        # A name is of more use than a type, so what no root reaches leads only if it dwarfs it.
-        holders.sort(key=lambda pair: -pair[0] * (0.1 if pair[1].evidence == "unrooted" else 1))
-        return [holder for _, holder in holders]
+        return [holder for _, holder in sorted(holders, key=lambda pair: -pair[0])]
 
     def probe(self, roots: Mapping[str, object], holders: Sequence[Holder]) -> HolderProbe:
         """For a tracer, to see which lines add to these holders of the last `compare`."""
@@ -80,22 +81,20 @@ class Searcher:
             return HolderProbe(walk, roots, places)
 
     def _snapshot(self, walk: Walk, roots: Mapping[str, object]) -> Snapshot:
-        has_census = self.whole_process and sys.getallocatedblocks() <= MOST_CENSUS_BLOCKS
-        # Listed first, so that the census leaves out the search's own objects.
-        candidates = census_candidates() if has_census else []
-        walk.seen.update((id(own), own) for own in (candidates, *vars(walk).values()))
         walk.explore_names(roots)
         if self.whole_process:
             explore_process(walk)
-            explore_unrooted(walk, candidates)
+            explore_unrooted(walk)
         self._plan.is_first = False
         return walk.snapshot()
 
 
 @contextmanager
-def _walking(plan: Plan) -> Iterator[Walk]:
+def _walking(plan: Plan, *, census: bool = False) -> Iterator[Walk]:
+    census = census and sys.getallocatedblocks() <= MOST_CENSUS_BLOCKS
     with collector_paused(), torch_overrides_off():
-        walk = Walk(plan)
+        # Listed before the walk exists, so that none of its own tables is among them.
+        walk = Walk(plan, census_candidates() if census else [])
         try:
             yield walk
         finally:

@@ -45,8 +45,9 @@ _TENSOR_HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
 class Walk:
     """Breadth first, so the shortest name wins. All objects at a path are handled as a batch."""
 
-    def __init__(self, plan: Plan) -> None:
-        self.plan, self.layouts = plan, Layouts()
+    def __init__(self, plan: Plan, candidates: list[Any]) -> None:
+        """`candidates` are the objects to count by class if no root reaches them."""
+        self.plan, self.candidates, self.layouts = plan, candidates, Layouts()
         self.seen: dict[int, Any] = {}
         self.usage: defaultdict[str, Usage] = defaultdict(Usage)
         self.objects: defaultdict[str, list[Any]] = defaultdict(list)

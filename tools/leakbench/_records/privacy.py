@@ -149,10 +149,11 @@ def scrubber() -> Scrubber:
         return text
 
     def clean(text: str, is_code: bool) -> str:
+        applied = rules if is_code and _CODE.search(text) else [*rules, *in_prose]
         for secret in secrets:
             text = text.replace(secret, SECRET)
         text = _without_pieces(text, secrets)
-        for pattern, stand_in in rules if is_code and _CODE.search(text) else [*rules, *in_prose]:
+        for pattern, stand_in in applied:
             text = re.sub(pattern, stand_in, text)
         return _DATA.sub(without_names, text)
 
