@@ -14,8 +14,8 @@ from torch.utils.checkpoint import checkpoint
 from leakbench._base.collector import collector_paused
 from leakbench._base.interrupts import suppress
 from leakbench._holders import Searcher, count_instances
-from leakbench._holders.census import census_candidates
 from leakbench._holders.raw import MISSING, attribute
+from leakbench._holders.whole_process import census_candidates
 
 
 def with_traps(base, calls, metaclass=type):

@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 from leakbench._holders import largest_holdings
-from leakbench._holders.graphs import shows_saved_tensors
+from leakbench._holders.torch_objects import shows_saved_tensors
 
 MIB = 2**20
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from . import paths
+from .diff import Place
 from .holder import Bound
 from .objects import cache_info
-from .places import Place
 from .raw import attribute, derives_from
 from .snapshot import Snapshot
 from .walk import Walk

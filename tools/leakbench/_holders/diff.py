@@ -1,15 +1,174 @@
-"""Make a holder of a place that grew: its name, its kind and what it may weigh."""
+"""Compare two snapshots: find the places that grew, and make a holder of each."""
 
+import math
 import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from operator import sub
 
 from .._base.units import KIB, MIB
 from . import paths
-from .graphs import shows_saved_tensors
 from .holder import Bound, Holder
 from .paths import UNROOTED_PREFIX
-from .places import Change, Place, largest_part
 from .roots import LAST_ERROR, THREAD_PREFIX
-from .snapshot import Snapshot, Usage
+from .snapshot import NOTHING, Snapshot, Usage, stride_at
+from .torch_objects import shows_saved_tensors
+
+# Below this, and with no more things than before, a gain is a counter that got a digit longer.
+_FEWEST_BYTES = 1024
+# With more new names than this under one object, the names are what grows.
+_MOST_NEW_NAMES = 8
+# A change in an estimate must be this many times its standard error.
+_SIGNIFICANT = 4
+
+
+@dataclass(slots=True)
+class Change:
+    """A path that differs between two snapshots, as a node of their tree."""
+
+    path: str
+    objects_before: int = 0
+    own: Usage = field(default_factory=Usage)
+    total: Usage = field(default_factory=Usage)  # with everything under it
+    children: list["Change"] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Place:
+    """The outermost path that has more things than before, and all that it has gained."""
+
+    path: str
+    gain: Usage
+    inside: list[Change]
+    items: int = 0  # gained by the container here
+    objects: int = 0  # gained at this path itself
+    is_container: bool = False  # the path is that of what is added to, not of what is added
+    # If it is one graph that gets deeper: the paths that carry it from step to step.
+    carriers: tuple[str, ...] = ()
+    is_atexit: bool = False
+
+    @property
+    def owner(self) -> str:
+        """The path of the container, object or variable to which the job adds."""
+        path = self.carriers[0] if self.carriers else self.path
+        is_part = paths.last_step(path) in paths.PARTS
+        return paths.parent(path) if is_part and not self.is_container else path
+
+
+def find_places(before: Snapshot, after: Snapshot, steps: int) -> list[Place]:
+    """Largest first."""
+    places = [
+        _with_cause(place, before, after)
+        for change in _changed_roots(before, after)
+        for place in _places(change)
+        if _has_grown(place, before, after, steps)
+    ]
+    return sorted(places, key=lambda place: (-place.gain.rank, place.path))
+
+
+def _changed_roots(before: Snapshot, after: Snapshot) -> list[Change]:
+    changed = [path for path, row in after.rows.items() if before.rows.get(path) != row]
+    changed += [path for path in before.rows if path not in after.rows]
+    newly_left_out = tuple(set(after.left_out) - set(before.left_out))
+    tree = {"": Change("")}
+    for path in changed:
+        gain = Usage(*map(sub, after.rows.get(path, NOTHING), before.rows.get(path, NOTHING)))
+        if path.startswith(newly_left_out) or _is_sampling_error(path, gain, before, after):
+            continue
+        _node(tree, path, before).own = gain
+        for outer in paths.lineage(path):
+            tree[outer].total.add(gain)
+    return tree[""].children
+
+
+def _node(tree: dict[str, Change], path: str, before: Snapshot) -> Change:
+    if path not in tree:
+        tree[path] = Change(path, before.at(path).objects)
+        _node(tree, paths.parent(path), before).children.append(tree[path])
+    return tree[path]
+
+
+def _is_sampling_error(path: str, gain: Usage, before: Snapshot, after: Snapshot) -> bool:
+    stride = max(stride_at(before.strides, path), stride_at(after.strides, path))
+    held = before.at(path)
+    sampled = max(held.objects, held.nodes, stride) / stride
+    return stride > 1 and abs(gain.rank) * math.sqrt(sampled) < _SIGNIFICANT * held.rank
+
+
+def largest_part(changes: list[Change], gain: Usage) -> Change | None:
+    """The change that makes up nearly all of a gain, or most of it and all its nodes."""
+    largest = max(changes, key=lambda change: change.total.rank, default=None)
+    if largest is None:
+        return None
+    share = 0.5 if largest.total.nodes >= gain.nodes > 0 else 0.9
+    return largest if largest.total.rank > share * gain.rank else None
+
+
+def _places(change: Change) -> Iterator[Place]:
+    own = change.own
+    # One object where there was none is a variable that was assigned, and no growth.
+    has_more_objects = own.objects > 0 and change.objects_before + own.objects > 1
+    if has_more_objects or paths.last_step(change.path) == paths.GRAPH:
+        yield Place(change.path, change.total, change.children, objects=own.objects)
+        return
+    is_new = [child.objects_before == 0 or child.own.objects != 0 for child in change.children]
+    if own.items <= 0 and (change.objects_before == 0 or sum(is_new) <= _MOST_NEW_NAMES):
+        yield Place(change.path, own, [], is_container=True)
+        for child in change.children:
+            yield from _places(child)
+        return
+    gain, inside = replace(own), []
+    for child, new in zip(change.children, is_new, strict=True):
+        if new:
+            gain.add(child.total)
+            inside.append(child)
+        else:
+            yield from _places(child)
+    largest = largest_part(inside, gain)
+    # A dict's one new key is still an item of the dict, not a place that grows.
+    if largest is None or paths.last_step(largest.path).startswith(("['", '["')):
+        step = paths.ITEM if own.items > 0 else paths.ATTRIBUTE
+        yield Place(f"{change.path}{step}{paths.END}", gain, [], own.items)
+    else:
+        yield Place(change.path, gain, inside, own.items, is_container=True)
+
+
+def _has_grown(place: Place, before: Snapshot, after: Snapshot, steps: int) -> bool:
+    gain, root = place.gain, paths.root(paths.steps(place.path)[0])
+    # An object also becomes unrooted when the walk no longer gets as far as it.
+    has_no_more_instances = after.instances.get(root, 1) <= before.instances.get(root, 0)
+    if has_no_more_instances and place.objects > 0:
+        return False
+    count = max(gain.objects, gain.items, gain.nodes, gain.threads, gain.descriptors)
+    return gain.rank > 0 and (count >= min(2, steps) or gain.rank >= _FEWEST_BYTES)
+
+
+def _with_cause(place: Place, before: Snapshot, after: Snapshot) -> Place:
+    if place.path.startswith(UNROOTED_PREFIX) and place.objects > 0:
+        # `atexit` shows only how many callbacks it has. What came with each of them is theirs.
+        callbacks = after.exit_callbacks - before.exit_callbacks
+        return replace(place, is_atexit=place.objects == callbacks)
+    if place.objects <= 0 and after.depth(place.path) > before.depth(place.path):
+        return replace(place, carriers=tuple(_carriers(place.path, before, after)))
+    return place
+
+
+def _carriers(path: str, before: Snapshot, after: Snapshot) -> list[str]:
+    """Of the variables that reach one growing chain, those that carry it from step to step.
+
+    `logits` reaches all that `state` does, but only the old `state` is a link in the new chain.
+    """
+    carriers = [
+        other
+        for other, graph in after.graphs.items()
+        if graph.group == after.graphs[path].group
+        and other in before.graphs
+        and not other.startswith(UNROOTED_PREFIX)  # a tensor that the chain itself has saved
+        and graph.depth > before.depth(other)
+        and before.graphs[other].newest_edge in after.inner_edges
+    ]
+    return sorted(carriers, key=lambda other: -after.graphs[other].newest_edge) or [path]
+
 
 # torch's own names for them, which are not the user's to choose.
 _HOOK_TABLE = re.compile(

@@ -9,11 +9,11 @@ from operator import is_
 from typing import Any
 
 from .._base.collector import collector_paused
-from .census import census_candidates, tracked_objects
 from .large_data import MOST_CENSUS_BLOCKS
 from .origin import is_user_class
 from .raw import all_classes, class_name, flags_of, module_name, qualified_name
 from .scopes import stack_variables, thread_frames
+from .whole_process import census_candidates, tracked_objects
 
 
 def count_instances(class_names: Iterable[str]) -> dict[str, int]:

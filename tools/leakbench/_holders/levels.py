@@ -10,11 +10,11 @@ from typing import Any
 
 from .._meters import malloc
 from .._meters.table import METERS, Resource
-from .buffers import tensor_facts
 from .holder import Holder
 from .paths import UNROOTED_PREFIX
 from .raw import derives_from, loaded_namespace
 from .scopes import local_variables
+from .torch_objects import tensor_facts
 from .tracing import CALL, RETURN, Stack, Tracer, traced_lines
 
 # The share of the leak that a line must gain; a cycle is built by several. It may gain more, since

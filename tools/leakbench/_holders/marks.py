@@ -12,13 +12,13 @@ from typing import Any
 
 from .._base.interrupts import suppress
 from . import paths
-from .buffers import tensor_facts
+from .diff import Place
 from .length_tests import LengthTests
 from .objects import Layouts, Shape, attribute_tables, cache_info
-from .places import Place
 from .raw import MISSING, attribute
 from .roots import homes_of
 from .scopes import local_variables, paused_state
+from .torch_objects import tensor_facts
 from .tracing import LINE, Stack, Tracer
 from .walk import Walk, count_exit_callbacks
 

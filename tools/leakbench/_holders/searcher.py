@@ -9,17 +9,15 @@ from types import FrameType
 from .._base.collector import collector_paused
 from . import paths
 from .bounds import bound_of
-from .buffers import missing_interfaces, torch_overrides_off
-from .census import census_candidates, explore_unrooted
-from .diff import holder_at
+from .diff import Place, find_places, holder_at
 from .holder import Holder, Holding
 from .large_data import MOST_CENSUS_BLOCKS, Plan
 from .marks import HolderProbe
-from .places import Place, find_places
-from .process import explore_process
 from .roots import failure_roots
 from .snapshot import Snapshot
+from .torch_objects import missing_interfaces, torch_overrides_off
 from .walk import Walk
+from .whole_process import census_candidates, explore_process, explore_unrooted
 
 _MOST_PLACES = 256
 _MOST_HOLDINGS = 10

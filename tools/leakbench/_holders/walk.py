@@ -10,8 +10,6 @@ from typing import Any
 
 from .._base.interrupts import suppress
 from . import paths
-from .buffers import Buffers, has_own_dispatch, tensor_field
-from .graphs import Edge, Graphs
 from .large_data import LARGE_CLASS, MEDIUM, MOST_WORK, PATH_WORK, TENSOR_WORK, Plan, sample
 from .objects import (
     Layout,
@@ -28,6 +26,7 @@ from .origin import is_user_class, is_user_namespace
 from .raw import class_name, class_namespace, loaded_namespace, module_namespace
 from .scopes import global_variables
 from .snapshot import Snapshot, Usage, as_row, stride_at
+from .torch_objects import Buffers, Edge, Graphs, has_own_dispatch, tensor_field
 
 _NUMBERS = frozenset(map(id, (type(None), bool, int, float, complex)))
 # Up to this length a value counts as part of its owner, and gets no path of its own.

@@ -19,13 +19,13 @@ from ..._holders.origin import is_user_file
 from ..._judge.ending import Ending
 from ..._judge.verdict import Verdict
 from ..._records.scalars import ScalarLog
+from ..lines import OneCall
 from ..monitor import Monitor
 from ..result import Result
 from ..sensors import Sensors
 from ..session import Session, WatchedJob, job_roots
 from . import hooks
 from .choice import Stretch, choose
-from .one_call import OneCall
 
 _TICK_SECONDS = 0.02
 _SILENCE_SECONDS = 0.5  # without a step, before the timer takes over; more if steps are slow
