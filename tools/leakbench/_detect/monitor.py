@@ -51,6 +51,14 @@ class Monitor:
         self._judged: tuple[int, Finding] | None = None
         self._leak: Decision | None = None  # once confirmed
 
+    def skip(self) -> bool:
+        """Count a step if that is all there is to do, in a tenth of the time that `step` takes."""
+        step = self.steps + 1
+        if step >= self._judge_at or not self.sampler.is_idle(step) or self.needs_the_job:
+            return False
+        self.steps = step
+        return True
+
     def step(self, count: int = 1) -> bool:
         """Call after each step. Says whether the meters were read."""
         if self.steps:

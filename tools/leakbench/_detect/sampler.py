@@ -14,7 +14,7 @@ from .sensors import Readings, Sensors
 _CAPACITY = 1024
 _RECENT = 25  # the readings that `steep_climbs` looks at
 _FALL = 16 * KIB  # less than this is one step's small change
-_QUICK_OVERDRAFT = 0.05  # seconds: enough for every step of the first few epochs
+_QUICK_OVERDRAFT = 0.03  # seconds: enough for every step of the first few epochs
 
 
 class _Track:
@@ -50,6 +50,10 @@ class Sampler:
         self._quick_share = pace.share / 2
         self._quick_from = time.perf_counter() - _QUICK_OVERDRAFT / self._quick_share
         self._read_at = self._quick = self._quick_when_read = self._highest_quick = 0
+
+    def is_idle(self, step: int) -> bool:
+        """Whether no meter can be afforded at this step, and the judge needs none."""
+        return step < self._pacer.needed_at and time.perf_counter() < self._quick_from
 
     def sample(self, step: int, *, force: bool = False) -> bool:
         """Take a reading if one is due, and say whether it was."""

@@ -34,9 +34,9 @@ from .search import Roots, log_failure
 from .sensors import Sensors
 
 # Shares of the job's time. Workers' readings and the probe for troughs each add half of the first.
-PACE = Pace(share=0.006, overdraft=0.5)
+PACE = Pace(share=0.004, overdraft=0.5)
 BOARD_SHARE = 0.005
-_SAVE_SHARE = 0.002
+_SAVE_SHARE = 0.0015
 _MOST_SECONDS_UNSAVED = 60
 _STOPPED = "It grew for long enough to draw a warning, and then stopped."
 _numbers = itertools.count()

@@ -172,7 +172,8 @@ class Watch(Generic[Item]):
                 except StopIteration:
                     return
                 yield handed_over.pop()  # so that `del batch` in the loop's body frees it
-                loop.session.guarded(loop.step)
+                if not loop.monitor.skip():
+                    loop.session.guarded(loop.step)
         except BaseException:
             release_memory()  # a generator is not told which error ends the loop around it
             raise

@@ -20,7 +20,7 @@ class Pacer:
         self._pace, self._gap = pace, gap
         self._credit = self._cost = 0.0
         self._updated = time.perf_counter()
-        self._needed_at = 0
+        self.needed_at = 0  # the step of the judge's next reading
         self._wanted_credit = 0.0
 
     def is_due(self, step: int, now: float) -> bool:
@@ -30,7 +30,7 @@ class Pacer:
         if self._credit >= self._wanted_credit:
             return True
         can_borrow = self._credit + self._pace.overdraft >= self._wanted_credit
-        return can_borrow and step >= self._needed_at
+        return can_borrow and step >= self.needed_at
 
     def spend(self, step: int, seconds: float) -> None:
         self._credit -= seconds
@@ -38,4 +38,4 @@ class Pacer:
         # Both intervals are random, so that they cannot keep time with a cycle of the user's.
         self._wanted_credit = seconds * _jitter.uniform(0, 2)
         gap = max(min(self._gap, step // 12), step * self._gap // 768)
-        self._needed_at = step + max(1, round(gap * _jitter.uniform(0.5, 1.5)))
+        self.needed_at = step + max(1, round(gap * _jitter.uniform(0.5, 1.5)))

@@ -79,6 +79,16 @@ def descriptor_count() -> int:
     return len(os.listdir("/proc/self/fd" if HAS_PROC else "/dev/fd"))  # noqa: PTH208
 
 
+def children() -> list[int]:
+    """Every process below this one. Most have none, and one system call tells that."""
+    try:
+        if HAS_PROC:
+            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)  # which reaps none
+    except ChildProcessError:
+        return []
+    return descendants(os.getpid())
+
+
 def descendants(pid: int) -> list[int]:
     """Every process below `pid`, or none once it has gone."""
     if not Path(f"/proc/self/task/{os.getpid()}/children").exists():

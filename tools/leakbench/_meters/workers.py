@@ -88,7 +88,7 @@ def _answer(slot: _Slot, at_start: int) -> None:
 
 def kept_bytes() -> int | None:
     """What the workers' heaps have gained, or the pages of those that give no count."""
-    slots = {pid: _slot_of(pid) for pid in process.descendants(os.getpid())}
+    slots = {pid: _slot_of(pid) for pid in process.children()}
     _ask([slot for slot in slots.values() if slot])
     kept = [slot.heap_gained if slot else process.private_bytes(pid) for pid, slot in slots.items()]
     return sum(kept) if kept else None
@@ -109,7 +109,7 @@ def page_bytes() -> int | None:
 
     None where no worker counts its heap, since `kept_bytes` is then the same figure.
     """
-    pids = process.descendants(os.getpid())
+    pids = process.children()
     if not any(map(_slot_of, pids)):
         return None
     return sum(process.private_bytes(pid) - _free_space_touched(pid) for pid in pids)
