@@ -74,7 +74,8 @@ def simulated_process() -> Iterator[None]:
     clock = SimpleNamespace(perf_counter=float, thread_time=itertools.count(0, 5e-6).__next__)
     mark = Searcher.mark
     with (
-        patch.object(sampler, "time", clock),
+        # Steps of a few milliseconds pay for the cheapest meter each time.
+        patch.multiple(sampler, time=clock, _QUICK_OVERDRAFT=1),
         patch.multiple(pacing, time=clock, _jitter=random.Random(0)),
         patch.object(Headroom, "left", lambda *_, **__: 2**36),
         patch.object(Searcher, "mark", lambda self, roots, **_: mark(self, roots)),

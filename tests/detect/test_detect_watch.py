@@ -2,6 +2,7 @@ import subprocess
 import sys
 import weakref
 
+import numpy
 import pytest
 
 import leakbench
@@ -152,3 +153,31 @@ def test_a_folder_that_fails_does_not_end_the_job(tmp_path, capsys):
 def test_what_cannot_be_looped_over_is_refused():
     with pytest.raises(UsageError, match="loop over"):
         leakbench.watch(3)
+
+
+def test_an_array_can_be_resized_in_place_while_it_is_traced(tmp_path):
+    rows = numpy.zeros(0)
+    for _ in leakbench.watch(range(30), output=tmp_path):
+        rows.resize(rows.size + 700_000)
+    assert only_record(tmp_path)["variants"]["observed"]["holders"][0]["path"] == "rows"
+
+
+def test_the_dict_from_locals_stays_as_the_job_has_it(tmp_path):
+    def train(rate):
+        config, kept = locals(), []
+        config["rate"] = 5
+        for _ in leakbench.watch(range(30), output=tmp_path):
+            kept.append(bytearray(5 * KIB * KIB))
+        return config
+
+    assert train(1) == {"rate": 5, "tmp_path": tmp_path}
+
+
+def test_what_follows_the_loop_is_not_traced(tmp_path):
+    loader, kept = Loader(10**9), []
+    for _ in leakbench.watch(loader, output=tmp_path):
+        kept.append(bytearray(5 * KIB * KIB))
+        if (tracer := sys.gettrace()) or len(kept) == 40:
+            break
+    assert tracer
+    assert sys.gettrace() is None

@@ -222,3 +222,23 @@ def test_a_compiled_function_is_not_compiled_again(lines):
 
     assert lines(step) == ["kept.append(double(item()))"]
     assert len(graphs) == 1
+
+
+def test_an_earlier_addition_that_is_taken_out_later_is_not_the_line(lines):
+    table = {}
+
+    def step():
+        table[None] = True
+        table[len(table)] = item()
+        del table[None]
+
+    assert lines(step) == ["table[len(table)] = item()"]
+
+
+def test_a_comment_is_not_shown(lines):
+    kept = []
+
+    def step():
+        kept.append(item())  # the old password was hunter2
+
+    assert lines(step) == ["kept.append(item())"]

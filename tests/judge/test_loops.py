@@ -147,6 +147,7 @@ def test_too_few_cycles_never_claim_to_rule_out_the_leak_beneath_them(drive):
     [
         *((it, lambda n: 2000 < n < 9000) for it in (9500, 10_000)),
         (5000, lambda n: (n < 1500) + (n < 4000)),
+        (1000, lambda n: n < 500),
     ],
 )
 def test_memory_that_is_freed_once_or_twice_hides_no_steady_leak(drive, steps, held):

@@ -11,14 +11,18 @@ _Position = tuple[int, int]
 
 
 def shown_lines(file: str, last: int | None = None) -> list[str]:
-    """A file's lines up to the `last`, with `...` in each string literal, which may be a password.
+    """A file's lines up to the `last`, with no comments and with `...` in each string literal.
 
-    Nothing is left in `linecache`. There are no lines past what can be read as Python.
+    Either may hold a password. Nothing is left in `linecache`. There are no lines past what can be
+    read as Python.
     """
     lines = _read(file)
     literals, whole = _literals(lines, last or len(lines))
     shown = [line.rstrip() for line in lines[:whole]]
     for (first, start), (final, end) in reversed(literals):
+        if lines[first - 1][start] == "#":
+            shown[first - 1] = shown[first - 1][:start].rstrip()
+            continue
         opening = next(_OPENING.finditer(lines[first - 1], start))[0]
         quotes = opening.lstrip("bfrtuBFRTU")
         rest = quotes + shown[final - 1][end:]
@@ -40,7 +44,7 @@ def _read(file: str) -> list[str]:
 
 
 def _literals(lines: list[str], last: int) -> tuple[list[tuple[_Position, _Position]], int]:
-    """Where each string starts and ends, and the number of lines that were read to their end."""
+    """Where each string or comment starts and ends, and how many lines were read to their end."""
     found: list[tuple[_Position, _Position]] = []
     opened: list[_Position] = []  # since Python 3.12, an f-string is several tokens
     whole = 0
@@ -49,9 +53,9 @@ def _literals(lines: list[str], last: int) -> tuple[list[tuple[_Position, _Posit
             kind = tokenize.tok_name[token.type]
             if kind == "ERRORTOKEN" and token.string in ("'", '"'):
                 break
-            if kind == "STRING" or kind.endswith("STRING_START"):
+            if kind in ("STRING", "COMMENT") or kind.endswith("STRING_START"):
                 opened.append(token.start)
-            if kind == "STRING" or kind.endswith("STRING_END"):
+            if kind in ("STRING", "COMMENT") or kind.endswith("STRING_END"):
                 start = opened.pop()
                 if not opened:
                     found.append((start, token.end))

@@ -7,6 +7,7 @@ import sys
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from .._base.interrupts import reraise_if_from_handler
 from .._holders import Holder, Observer, Searcher
@@ -73,6 +74,7 @@ class Search:
         # A meter, the fall that marks its trough, and the step until which a snapshot awaits one.
         self._awaited: tuple[str, float, int] | None = None
         self._tracing: Tracing | None = None
+        self._trace_again: Callable[[], Tracing] | None = None
         self._trace_from = self._traced_to = 0
 
     @property
@@ -305,7 +307,8 @@ class Search:
         every, rise = round(growth.rhythm.every) if growth.rhythm else 0, growth.last_rise
         start = rise.start + round(limits.TRACE_FROM * every) if rise and every else 0
         self.stop_tracing()
-        self._tracing = self.observer.trace(holders, level, is_named=is_named, every=every)
+        plan = partial(self.observer.trace, holders, level, is_named=is_named, every=every)
+        self._tracing, self._trace_again = plan(), None if every else plan
         self._trace_from, self._traced_to = max(start, found.step), 0
         self.was_straight = growth.is_straight
         self.trace(found.step)
@@ -326,6 +329,12 @@ class Search:
                 next(self._tracing)
         except StopIteration:
             self._tracing = None
+
+    def interrupt_tracing(self, step: int) -> None:
+        """The loop has ended for now. Only growth in jumps can come from what runs meanwhile."""
+        if self._tracing and self._trace_again:
+            self.stop_tracing()
+            self._tracing, self._trace_from, self._traced_to = self._trace_again(), step + 1, 0
 
     def is_tracing(self, step: int) -> bool:
         return self._tracing is not None and step >= self._trace_from

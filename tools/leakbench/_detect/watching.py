@@ -36,6 +36,7 @@ from .session import BOARD_SHARE, Session, WatchedJob, job_roots
 
 Item = TypeVar("Item")
 _NO_STEP = "the loop took no step"
+_LONG_PASS = 8  # steps; tracing goes on from one shorter pass to the next
 
 
 class _Loop:
@@ -51,7 +52,7 @@ class _Loop:
         self.session = Session(job, board, functools.partial(_conclude, monitor))
         self.monitor, self.unnamed = monitor, unnamed
         self.is_closed = False
-        self._reported_at = 0
+        self._reported_at = self._ended_at = 0
         self._printed: list[Verdict | None] = []
         _open_loops.append(self)
 
@@ -61,7 +62,10 @@ class _Loop:
 
     def end_pass(self) -> None:
         """Short epochs must not each cost a record, nor repeat a verdict."""
-        is_first = not self._reported_at
+        is_first, steps = not self._reported_at, self.monitor.steps
+        if steps - self._ended_at >= _LONG_PASS:
+            self.monitor.search.interrupt_tracing(steps)
+        self._ended_at = steps
         if is_first and self.monitor.steps and self.monitor.decide().finding.rising:
             # What a first epoch has gathered may be cleared after its loop, so the verdict waits.
             self._reported_at = self.monitor.steps
@@ -137,24 +141,24 @@ class Watch(Generic[Item]):
     """An iterable's items and attributes, unchanged. Each loop over it adds to the same traces."""
 
     def __init__(self, iterable: Iterable[Item], history: _History, place: object) -> None:
-        self._iterable, self._history, self._place = iterable, history, place
-        self._loop: _Loop | None = None
+        self.__iterable, self.__history, self.__place = iterable, history, place
+        self.__loop: _Loop | None = None
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("__") or name == "_iterable":  # as copy and pickle ask
+        if name.startswith(("__", "_Watch__")):  # as copy and pickle ask
             raise AttributeError(name)
-        return getattr(self._iterable, name)
+        return getattr(self.__iterable, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in ("_iterable", "_history", "_place", "_loop"):
+        if name.startswith("_Watch__"):
             super().__setattr__(name, value)
         else:
-            setattr(self._iterable, name, value)
+            setattr(self.__iterable, name, value)
 
     @property
     def result(self) -> Result:
         """The verdict on the steps so far; before any, on the latest loop over this iterable."""
-        if loop := self._loop or self._history.latest:
+        if loop := self.__loop or self.__history.latest:
             with tracing.paused():
                 return loop.session.result("finished")
         return Result(Verdict.INCONCLUSIVE, _NO_STEP, 0, origin="watch")
@@ -162,8 +166,8 @@ class Watch(Generic[Item]):
     def __iter__(self) -> Iterator[Item]:
         global _latest
         _follow_the_job()
-        loop = self._loop = self._history.loop_at(self._place)
-        iterator = loop.unnamed["<watched iterator>"] = iter(self._iterable)
+        loop = self.__loop = self.__history.loop_at(self.__place)
+        iterator = loop.unnamed["<watched iterator>"] = iter(self.__iterable)
         try:
             while True:
                 _latest = loop
@@ -185,7 +189,7 @@ class Watch(Generic[Item]):
 
 class _SizedWatch(Watch[Item]):
     def __len__(self) -> int:  # for progress bars
-        return len(self._iterable)  # type: ignore[arg-type]
+        return len(self._Watch__iterable)
 
 
 _histories: dict[tuple[Any, ...], _History] = {}

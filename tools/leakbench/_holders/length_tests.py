@@ -4,13 +4,10 @@ Such a buffer may be trimmed by hand once it is full. That the trimming works ca
 the code, so this never makes a verdict `clean`.
 """
 
-import dis
 from collections.abc import Collection
 from types import CodeType, FrameType
-from typing import Any
 
-from .raw import MISSING, attribute
-from .scopes import local_variables
+from .scopes import instructions_on, operands_of
 
 
 class LengthTests:
@@ -31,7 +28,7 @@ class LengthTests:
             return
         self._read.add((code, line))
         instructions = instructions_on(code, line)
-        operands, kinds = _operands(frame, instructions), {it.opname for it in instructions}
+        operands, kinds = operands_of(frame, instructions), {it.opname for it in instructions}
         numbers = [abs(it) for it in operands if type(it) in (int, float) and abs(it) < 2**63]
         has_len = any(operand is len for operand in operands)
         has_modulo = any(it.argrepr in ("%", "%=") or "MODULO" in it.opname for it in instructions)
@@ -43,25 +40,3 @@ class LengthTests:
         # A ring compares the length with its position, and has its size where that wraps round.
         if is_test or (has_modulo and not has_len):
             self._numbers += [(code, int(number)) for number in numbers if number > length + 1]
-
-
-def instructions_on(code: CodeType, line: int) -> list[dis.Instruction]:
-    spans = [range(start, end) for start, end, number in code.co_lines() if number == line]
-    return [it for it in dis.get_instructions(code) if any(it.offset in span for span in spans)]
-
-
-def _operands(frame: FrameType, instructions: list[dis.Instruction]) -> list[Any]:
-    """The constants, variables, attributes and dict entries that a line loads. Nothing is run."""
-    scopes = local_variables(frame), frame.f_globals, frame.f_builtins
-    values: list[Any] = []
-    for instruction in instructions:
-        kind, argument = instruction.opname, instruction.argval
-        if kind in ("LOAD_ATTR", "LOAD_METHOD") and values:
-            values[-1] = attribute(values[-1], argument)
-        elif kind in ("LOAD_CONST", "LOAD_SMALL_INT"):
-            is_key = type(argument) is str and values and issubclass(type(values[-1]), dict)
-            values.append(dict.get(values.pop(), argument) if is_key else argument)
-        elif kind.startswith("LOAD_"):
-            for name in argument if type(argument) is tuple else [argument]:
-                values.append(next((scope[name] for scope in scopes if name in scope), MISSING))
-    return values

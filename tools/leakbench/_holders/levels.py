@@ -21,6 +21,7 @@ from .tracing import CALL, RETURN, Stack, Tracer, traced_lines
 # Python's free lists fill again after the search's collection.
 _SHARE, _SHARE_IN_A_CYCLE, _SHARE_INSIDE, _MOST_SHARE = 0.7, 1 / 3, 0.8, 1.6
 _MOST_ITEMS, _STEPS_SAMPLED = 32, 3
+_CONTAINERS = frozenset(map(id, (list, tuple, dict)))
 # The collector does not list these, so no census finds them.
 _UNTRACKED = frozenset(map(id, (str, bytes, bytearray, int, float)))
 
@@ -75,8 +76,8 @@ class LevelProbe:
     def _follow_variables(self, frame: FrameType, event: int, returned: Any, stack: Stack) -> int:
         """What a line has bound to variables. That is no leak, though it is freed only later."""
         values = [returned, *local_variables(frame).values()]
-        short = [it for it in values if type(it) in (list, tuple) and len(it) <= _MOST_ITEMS]
-        values += [item for sequence in short for item in sequence]
+        short = [it for it in values if id(type(it)) in _CONTAINERS and len(it) <= _MOST_ITEMS]
+        values += gc.get_referents(*short)
         values = list({id(value): value for value in values}.values())
         before, held = self._held.pop(id(frame), None), sum(map(self._weight, values))
         if event != RETURN:
@@ -112,9 +113,9 @@ class LevelProbe:
         self.steps, self._all_steps = self.steps + count, self._all_steps + count
         leak = self._level.per_step * self.steps
         least = _SHARE_INSIDE if self.found else _SHARE_IN_A_CYCLE if self._is_cycle else _SHARE
-        # A line that binds more than it has gained has bound something old.
+        # A line that binds far more than it has gained has bound something old.
         gains = {
-            stack: gain - self._bound[stack] if self._bound[stack] <= gain else gain
+            stack: gain - self._bound[stack] if self._bound[stack] <= _MOST_SHARE * gain else gain
             for stack, gain in self._gains.items()
         }
         near = [stack for stack, gain in gains.items() if least <= gain / leak <= _MOST_SHARE]

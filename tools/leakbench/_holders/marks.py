@@ -3,7 +3,7 @@
 import gc
 import sys
 import threading
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -40,7 +40,15 @@ class _Mark:
     node: int = 0  # of a tensor
     gains: Counter[Stack] = field(default_factory=Counter)
     sightings: Counter[Stack] = field(default_factory=Counter)
-    latest: Stack = ()
+    newest: int = 0  # the id of a container's last item
+    # The last few lines that added to it, each with the last item after it.
+    added: deque[tuple[Stack, int]] = field(default_factory=lambda: deque(maxlen=8))
+
+    def take_back(self, count: int) -> None:
+        """From the last line that added to it, or from the one before if its item is still last."""
+        is_earlier = len(self.added) > 1 and self.newest and self.newest == self.added[-1][1]
+        stack, _ = self.added[-2 if is_earlier else -1]
+        self.gains[stack] = max(self.gains[stack] - count, 0)
 
 
 class HolderProbe:
@@ -112,7 +120,7 @@ class HolderProbe:
         elif layout.role == "cache":
             mark.size = cache_info(value).currsize
         elif layout.length_of:
-            mark.size = layout.length_of(value)
+            mark.size, mark.newest = layout.length_of(value), _newest(value)
         elif place.is_atexit:
             mark.identity, mark.size = 0, value
         # Where no container gets longer, a chain does: by rebinding, or by an operator in place.
@@ -126,14 +134,14 @@ class HolderProbe:
             for mark in marks:
                 gain, is_in_place = self._update(mark, place)
                 if gain > 0 and (stack := tracer.stack(frame, event)):
-                    mark.latest = stack
+                    mark.added.append((stack, mark.newest))
                     mark.gains[stack] += gain
                     mark.sightings[stack] += _SIGHTINGS if is_alone else int(not is_in_place)
                     length_tests.files.add(tracer.codes[stack[-1][0]].co_filename)
-                elif gain < 0:  # what was added last is taken out again
-                    mark.gains[mark.latest] = max(mark.gains[mark.latest] + gain, 0)
+                elif gain < 0 and mark.added:
+                    mark.take_back(-gain)
             if event == LINE and place.items > 0:
-                length = max(mark.size for mark in marks if mark.latest or mark is marks[0])
+                length = max(mark.size for mark in marks if mark.added or mark is marks[0])
                 length_tests.read(frame, {mark.identity for mark in marks}, length)
         for key in list(self._homes):
             if sys.getrefcount(self._homes.get(key)) <= 2:  # only this call's, and ours
@@ -160,6 +168,14 @@ class HolderProbe:
                     inside = [stack for stack in stacks if stack[: len(most)] == most]
                     yield place, max(inside, key=len), length_tests.limit
                     break
+
+
+def _newest(container: Any) -> int:
+    for cls in (list, dict, deque):
+        if issubclass(type(container), cls):
+            with suppress(RuntimeError):  # another thread has just changed it
+                return id(next(cls.__reversed__(container), None))
+    return 0
 
 
 def _local(name: str, frame: FrameType) -> Any:

@@ -9,9 +9,9 @@ from types import CodeType
 
 from .._base.source import shown_lines
 from .holder import Bound, Holder, SourceLine
-from .length_tests import instructions_on
 from .levels import Level, LevelProbe
 from .origin import is_general_file, is_user_file
+from .scopes import instructions_on
 from .searcher import Searcher
 from .tracing import Stack, Tracer, is_taken
 

@@ -1,15 +1,24 @@
-"""Read the variables of frames, generators, functions and modules."""
+"""Read the variables of frames, generators, functions and modules, and those that a line loads."""
 
+import dis
+import functools
 import inspect
 import re
 import sys
 from collections.abc import Iterator, Mapping
-from types import AsyncGeneratorType, CoroutineType, FrameType, FunctionType, GeneratorType
+from types import (
+    AsyncGeneratorType,
+    CodeType,
+    CoroutineType,
+    FrameType,
+    FunctionType,
+    GeneratorType,
+)
 from typing import Any
 
 from .._base.interrupts import suppress
 from .origin import is_own_file
-from .raw import named_items
+from .raw import MISSING, attribute, named_items
 
 PAUSABLE = (GeneratorType, CoroutineType, AsyncGeneratorType)
 
@@ -22,14 +31,21 @@ def local_variables(frame: FrameType) -> dict[str, Any]:
     code = frame.f_code
     if not code.co_flags & inspect.CO_OPTIMIZED:
         return {} if frame.f_locals is frame.f_globals else _plain_namespace(frame)
+    if sys.version_info < (3, 13) and "locals" in code.co_names and _calls_locals(code):
+        return {}  # reading them would rewrite the dict that the job got from `locals()`
     mirror = frame.f_locals
     variables = dict(named_items(mirror))
     # Before 3.13 the frame keeps `mirror`, and with it values that the code has since dropped.
-    # It must stay whole if the user holds it too (a fourth reference, from `locals()`).
+    # It must stay whole if the user holds it too (a fourth reference, from `vars()`).
     if sys.version_info < (3, 13) and sys.getrefcount(mirror) <= 3:
         for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars):
             mirror.pop(name, None)
     return variables
+
+
+@functools.lru_cache(maxsize=64)
+def _calls_locals(code: CodeType) -> bool:
+    return any((it.opname, it.argval) == ("LOAD_GLOBAL", "locals") for it in dis.Bytecode(code))
 
 
 def _plain_namespace(frame: FrameType) -> dict[str, Any]:
@@ -102,3 +118,25 @@ def paused_state(paused: Any) -> tuple[FrameType | None, Any]:
     if type(paused) is CoroutineType:
         return paused.cr_frame, paused.cr_await
     return paused.ag_frame, paused.ag_await
+
+
+def instructions_on(code: CodeType, line: int) -> list[dis.Instruction]:
+    spans = [range(start, end) for start, end, number in code.co_lines() if number == line]
+    return [it for it in dis.get_instructions(code) if any(it.offset in span for span in spans)]
+
+
+def operands_of(frame: FrameType, instructions: list[dis.Instruction]) -> list[Any]:
+    """The constants, variables, attributes and dict entries that a line loads. Nothing is run."""
+    scopes = local_variables(frame), frame.f_globals, frame.f_builtins
+    values: list[Any] = []
+    for instruction in instructions:
+        kind, argument = instruction.opname, instruction.argval
+        if kind in ("LOAD_ATTR", "LOAD_METHOD") and values:
+            values[-1] = attribute(values[-1], argument)
+        elif kind in ("LOAD_CONST", "LOAD_SMALL_INT"):
+            is_key = type(argument) is str and values and issubclass(type(values[-1]), dict)
+            values.append(dict.get(values.pop(), argument) if is_key else argument)
+        elif kind.startswith("LOAD_"):
+            for name in argument if type(argument) is tuple else [argument]:
+                values.append(next((scope[name] for scope in scopes if name in scope), MISSING))
+    return values

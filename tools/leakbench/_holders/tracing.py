@@ -15,6 +15,8 @@ from .._base.collector import collector_paused
 from .._base.interrupts import reraise_if_from_handler
 from .moments import hide_from_compiler
 from .origin import is_own_file, is_user_file
+from .raw import loaded_namespace
+from .scopes import instructions_on, operands_of
 
 CALL, LINE, RETURN = 0, 2, 3
 # The id of each frame's code and its line, outermost first. A line that began before the tracing
@@ -127,6 +129,8 @@ class Tracer:
             self.last_thread = thread
             if self._seconds > _MOST_SECONDS:
                 self.stop()
+        except RecursionError:
+            pass  # the job is near its limit, and must still have the frames that are left
         except Exception as error:
             reraise_if_from_handler(error)
             self._failure = traceback.format_exc()
@@ -136,11 +140,14 @@ class Tracer:
 
     def _on_event(self, frame: FrameType, event: int, value: Any) -> None:
         self._seconds += _EVENT_SECONDS
+        may_resize = sys.version_info < (3, 12) and "resize" in frame.f_code.co_names
+        if may_resize and event == LINE and _resizes_an_array(frame):
+            return self.stop()
         if not (self._follows(frame) if event == CALL else id(frame) in self._lines):
             self._lines.pop(id(frame), None)
             if event == RETURN:
                 self._elsewhere.discard(id(frame))
-            frame.f_trace_lines = event == RETURN  # a generator's frame is used again
+            frame.f_trace_lines = may_resize or event == RETURN  # a generator's is used again
             return
         started = time.thread_time()
         self._probe.on_event(self, frame, event, value)
@@ -185,6 +192,13 @@ class Tracer:
             threading.settrace(None)
         if not is_taken():  # otherwise each thread that still has ours drops it at its next event
             _trace_all_threads(None)
+
+
+def _resizes_an_array(frame: FrameType) -> bool:
+    """Before 3.12 a traced method call adds a reference to the array, so NumPy would refuse."""
+    resize = getattr(loaded_namespace("numpy").get("ndarray"), "resize", object())
+    operands = operands_of(frame, instructions_on(frame.f_code, frame.f_lineno))
+    return any(operand is resize for operand in operands)
 
 
 def traced_lines(stack: Stack) -> Stack:

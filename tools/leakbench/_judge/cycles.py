@@ -3,7 +3,7 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import pairwise, takewhile
 
 from . import limits as lim
 from .limits import Limits
@@ -15,6 +15,18 @@ class Cycle:
     height: float = 0  # the most that such a fall gave back
     count: int = 0  # how many such falls there were
     ended: int = 0  # the step of the trough after the last
+
+
+def without_earlier_memory(values: Sequence[int], limits: Limits) -> list[int]:
+    """Leave out each fall to far below all before it: that frees what the loop never took."""
+    kept, lowest, freed = [values[0]], values[0], 0
+    for before, value in pairwise(values):
+        below, above = lowest - value - freed, before + freed - lowest
+        if below > lim.FAR_BELOW * max(above, limits.noise):
+            freed += before - value
+        kept.append(value + freed)
+        lowest = min(lowest, value + freed)
+    return kept
 
 
 def find_cycle(steps: Sequence[int], values: Sequence[int], limits: Limits) -> Cycle:

@@ -8,7 +8,7 @@ from statistics import median
 from typing import Literal
 
 from . import limits as lim
-from .cycles import Cycle, find_cycle
+from .cycles import Cycle, find_cycle, without_earlier_memory
 from .floor import Floor, Rise
 from .limits import Limits
 
@@ -108,7 +108,7 @@ def judge_growth(
         length = steps[-1] - steps[0] + 1
         smallest = max(limits.per_step, 2 * limits.noise / length)
         return Growth("flat", 0, smallest, lasted=length, rule="is_level")
-    trace = _Trace(steps, values, limits, epoch)
+    trace = _Trace(steps, without_earlier_memory(values, limits), limits, epoch)
     return next(replace(found, rule=rule.__name__) for rule in RULES if (found := rule(trace)))
 
 

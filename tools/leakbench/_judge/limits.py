@@ -98,6 +98,8 @@ MANY_CYCLES, MANY_LEVEL_CYCLES, TROUGHS_SCATTER = 8, 6, 1 / 2
 # A fall this many times the jitter is real, and it is no cycle if it ends this share of its height
 # away from where the run began.
 FALL_OVER_JITTER, OFF_THE_FLOOR = 8, 1 / 4
+# A fall that ends this many times further below the lowest reading than it began above is no cycle.
+FAR_BELOW = 8
 # The floor ends this many cycles before the trace, since they vary, and at least this share of it.
 CYCLES_TO_WAIT, SHORTEST_WAIT = 1.1, 1 / 32
 # A rise of this many times the tallest cycle will not be given back with it.
