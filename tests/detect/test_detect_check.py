@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import random
+import re
 import subprocess
 import sys
 import time
@@ -276,17 +277,17 @@ import ctypes, torch, leakbench
 libc = ctypes.CDLL(None)
 def lose():
     scratch = torch.ones(2**16)
-    libc.malloc(8192)  # native
+    libc.malloc(8192)
     return scratch.sum().item()
 def native():
     batch = torch.ones(2048)
     lose()
 def strings():
-    text = str(id(object())) * 100  # strings
+    text = str(id(object())) * 100
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(text))
 def cycle():
-    weight = torch.nn.Parameter(torch.ones(4096))  # cycle
-    weight.grad = weight.exp()  # cycle
+    weight = torch.nn.Parameter(torch.ones(4096))
+    weight.grad = weight.exp()
 for step in (native, strings, cycle):
     print(leakbench.check(step, max_steps=800, max_seconds=3000), end="\\n\\n")
 """
@@ -298,9 +299,9 @@ def test_memory_that_no_variable_holds_has_a_line(tmp_path):
         [sys.executable, "job.py"], cwd=tmp_path, env=environ(), text=True
     )
     native, strings, cycle, _ = output.split("\n\n")
-    assert "likely native" in native and "libc.malloc(8192)  # native" in native, native
-    assert "<unrooted str>" in strings and "# strings" in strings, strings
-    assert "<unrooted Parameter>" in cycle and "# cycle" in cycle, cycle
+    assert "likely native" in native and "libc.malloc(8192)" in native, native
+    assert "<unrooted str>" in strings and "text = str(" in strings, strings
+    assert "<unrooted Parameter>" in cycle and re.search("line .* weight", cycle), cycle
 
 
 def test_no_secret_is_printed_or_stored_and_a_variable_keeps_the_users_name(tmp_path, monkeypatch):
