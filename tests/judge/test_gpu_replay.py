@@ -15,7 +15,7 @@ import pytest
 from leakbench._judge.decision import decide
 from leakbench._judge.evidence import Cause, Evidence
 from leakbench._judge.limits import CLEAN_STEPS, LEAK_STEPS, RECORDER_SET_UP
-from leakbench._judge.process import judge_process, steep_climbs
+from leakbench._judge.process import climbs, judge_process
 
 RECORDED = json.loads(gzip.decompress(Path(__file__).with_name("h200_traces.json.gz").read_bytes()))
 CASES, JOBS = RECORDED["cases"], RECORDED["jobs"]
@@ -84,4 +84,4 @@ def test_a_planted_leak_is_found_and_stays_found(name):
 
 @pytest.mark.parametrize("name", ["dies_slow", "dies_training"])
 def test_a_job_that_fills_its_gpu_climbs_steeply_within_ten_steps(name):
-    assert list(steep_climbs(until(JOBS[name], 10, last=25))) == ["cuda_allocated"]
+    assert climbs(until(JOBS[name], 10, last=25))["cuda_allocated"].rule == "is_steep"

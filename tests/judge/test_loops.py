@@ -8,6 +8,7 @@ from collections import deque
 import pytest
 
 from leakbench._detect.monitor import Monitor
+from leakbench._detect.search import Options
 from leakbench._meters.pacing import Pace, Pacer
 from support import ROOT
 
@@ -34,7 +35,7 @@ def drive(made):
         sensors.read = sensors.read_afresh = lambda **_: (
             read() | {name: at(loop.step) for name, at in dict(meters).items()}
         )
-        monitor = Monitor(sensors, rates.FEWEST_READINGS, loop.roots, 256, **options)
+        monitor = Monitor(sensors, rates.FEWEST_READINGS, loop.roots, Options(256, **options))
         for loop.step in range(1, steps + 1):
             monitor.step()
             if monitor.is_due:

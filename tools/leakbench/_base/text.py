@@ -3,6 +3,7 @@
 import io
 import re
 import sys
+from collections.abc import Sequence
 
 from .interrupts import suppress
 
@@ -14,6 +15,12 @@ def plain(text: object) -> str:
     """One line that cannot move the cursor or recolour a terminal."""
     one_line = re.sub(r"\s*[\r\n]\s*|\t", " ", str(text))
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], one_line)
+
+
+def format_table(rows: Sequence[Sequence[str]]) -> str:
+    cells = [list(map(plain, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
 
 
 def write_to_stderr(text: str) -> None:

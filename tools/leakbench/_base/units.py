@@ -1,9 +1,32 @@
-"""Sizes as people read and type them."""
+"""Sizes and steps as people read and type them."""
 
 import re
+from typing import NamedTuple
 
 KIB, MIB, GIB = 2**10, 2**20, 2**30
 _UNITS = ("B", "KiB", "MiB", "GiB", "TiB")
+
+
+class Unit(NamedTuple):
+    """What a loop's steps are called. Those of a timer are given as time."""
+
+    name: str = "step"
+    plural: str = "steps"
+    per_step: float = 1  # of these units
+
+    def span(self, steps: float) -> str:
+        amount = steps * self.per_step
+        number = f"{amount:,.0f}" if amount >= 10 or self.per_step == 1 else f"{amount:.2g}"
+        return f"{number} {self.name if number == '1' else self.plural}"
+
+    def about(self, steps: float) -> str:
+        return self.span(float(f"{steps:.2g}"))
+
+    def rate(self, bytes_per_step: float, *, signed: bool = False) -> str:
+        return f"{format_bytes(bytes_per_step / self.per_step, signed)} a {self.name}"
+
+
+STEP = Unit()
 
 
 def format_bytes(n: float, signed: bool = False) -> str:

@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
+from .._base.units import Unit
 from .._holders import Holder, Holding, SourceLine
 from .._judge.decision import Decision
 from .._judge.ending import Ending
@@ -16,7 +17,7 @@ class Measured:
     """What lies behind the answer. Readings have no baseline taken off."""
 
     decision: Decision
-    unit: str
+    unit: Unit
     backend: str
     traces: Traces
     baseline: Mapping[str, int]
@@ -27,6 +28,7 @@ class Measured:
     is_python: bool  # most of the growth is Python's small objects
     has_garbage: bool  # that the running collector frees
     garbage_class: str
+    touches_pages: bool  # of a preallocated buffer
     is_collectable: bool  # by a collection, whether or not the collector runs
     collector_runs: bool
     runs_out: str
@@ -43,6 +45,7 @@ class Answer:
     bytes_per_step: float | None = None
     smallest_leak: float | None = None
     holders: list[Holder] = field(default_factory=list)
+    harmless: list[Holder] = field(default_factory=list)  # they grew too, and are not the leak
     kept_at: tuple[SourceLine, ...] = ()  # of the memory that no holder explains
     collectable_bytes: int | None = None
     steps_left: int | None = None
@@ -54,3 +57,7 @@ class Answer:
     measured: Measured | None = field(default=None, repr=False)  # None when no step ran
     ending: Ending = field(default="finished", repr=False)
     holdings: Sequence[Holding] = field(default=(), repr=False)  # when memory ran out
+    most_gained: int = field(default=0, repr=False)  # at any reading, over the first
+    process: str = field(default="", repr=False)  # the child that this is about, if it is one
+    processes: Sequence[Sequence[str]] = field(default=(), repr=False)  # a table of them all
+    devices: Mapping[str, Any] = field(default_factory=dict, repr=False)  # as a child saw them

@@ -1,9 +1,18 @@
 """How far `check` goes: until its patience is spent, and never past its limits."""
 
+import math
 import time
 from collections.abc import Callable
 
-from .._judge.limits import PATIENCE_BYTES, PATIENCE_SECONDS, PATIENCE_STEPS, PATIENCE_WALL_SECONDS
+from .._judge.limits import (
+    LEAK_STEPS,
+    PATIENCE_BYTES,
+    PATIENCE_SECONDS,
+    PATIENCE_STEPS,
+    PATIENCE_WALL_SECONDS,
+    SLOW_SECONDS,
+    SLOW_STEPS,
+)
 from . import headroom
 from .sampler import Sampler
 
@@ -58,6 +67,16 @@ class StepBudget:
             self._gained / PATIENCE_BYTES,
             2 * self._resources[0],
         )
+
+    def steps_in_time(self, steps: int) -> float:
+        """How many fit into `max_seconds`. The first is not timed, as it sets things up."""
+        return self._max_seconds * (steps - 1) / self._wall_seconds if steps > 1 else math.inf
+
+    def slow_share(self, steps: int) -> float:
+        """What is gone of the shorter time for steps that are too slow for the usual number."""
+        if self.steps_in_time(steps) >= LEAK_STEPS:
+            return 0
+        return min(self._wall_seconds / SLOW_SECONDS, steps / SLOW_STEPS)
 
     def used(self, steps: int) -> tuple[float, str]:
         """The share that is gone of whatever is scarcest, and what to say when all of it is."""

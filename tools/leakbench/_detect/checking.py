@@ -17,7 +17,15 @@ from typing import TYPE_CHECKING, Any
 from .._base.errors import UsageError
 from .._holders import roots_of, tracing
 from .._judge.decision import Decision
-from .._judge.limits import CLEAN_STEPS, EPOCHS_TO_JUDGE, LEAK_STEPS, PAST_A_LIMIT, QUIET_CYCLE
+from .._judge.limits import (
+    CLEAN_STEPS,
+    EPOCHS_TO_JUDGE,
+    FEWEST_CLEAN_STEPS,
+    HELD_BYTES,
+    LEAK_STEPS,
+    PAST_A_LIMIT,
+    QUIET_CYCLE,
+)
 from .._judge.verdict import Verdict
 from .._meters.pacing import Pace
 from .budget import StepBudget
@@ -26,6 +34,7 @@ from .monitor import Monitor
 from .options import DEFAULT_ALLOW, Classes, Folder, Paths, allowed_bytes, holder_paths, open_board
 from .out_of_memory import is_out_of_memory
 from .result import Result
+from .search import Options
 from .sensors import Sensors
 
 if TYPE_CHECKING:
@@ -57,10 +66,10 @@ def check(
 
     Growth of up to `allow` bytes a step is reported, but is no leak, and nor is that of a holder
     whose path is in `ignore`. There is no verdict before `min_steps`, or four epochs of `epoch`
-    steps. When `max_steps` or `max_seconds` is reached first, or half of the free memory is gone,
-    the verdict is `inconclusive`. `lines` adds each source line's memory, from one more call.
-    `tensorboard` is a folder for the meters, and for the live instances of tensors and of the
-    classes in `count`.
+    steps. It stops at `max_steps` or `max_seconds`, or when half of the free memory is gone, and
+    says what the steps so far have shown. `lines` adds each source line's memory, from one more
+    call. `tensorboard` is a folder for the meters, and for the live instances of tensors and of
+    the classes in `count`.
     """
     _check_arguments(step, max_steps, max_seconds, min_steps, epoch)
     least = max(min_steps, round(EPOCHS_TO_JUDGE * epoch))
@@ -76,9 +85,8 @@ def check(
         gc.collect()  # or earlier garbage, freed halfway, would hide so small a leak
     sensors = Sensors(exact=allow < DEFAULT_ALLOW)
     roots = functools.partial(roots_of, step)
-    monitor = Monitor(
-        sensors, _PACE, roots, allow, ignore=ignore, epoch=epoch, collects_unasked=True
-    )
+    options = Options(allow, ignore=ignore, epoch=epoch, is_check=True)
+    monitor = Monitor(sensors, _PACE, roots, options)
     try:
         with _random_state_kept():
             budget = StepBudget(max_steps or max(_DEFAULT_MAX_STEPS, 2 * least), max_seconds)
@@ -108,11 +116,15 @@ def assert_no_leak(step: Step, **options: Any) -> Result:
 def _run(
     step: Step, monitor: Monitor, budget: StepBudget, least: int, board: ScalarLog | None
 ) -> Result:
-    def decide() -> Decision:
-        return monitor.decide("finished", least_steps=max(least, CLEAN_STEPS))
+    def decide(*, is_over: bool = False) -> Decision:
+        is_over &= monitor.steps >= max(least, FEWEST_CLEAN_STEPS * (not monitor.is_growing))
+        if is_over:
+            monitor.search.look_back(monitor.steps, lasts_the_job=True)
+        least_steps = 0 if is_over else max(least, CLEAN_STEPS)
+        return monitor.decide("finished", least_steps=least_steps, is_over=is_over)
 
     _refuse_lazy(step())
-    has_had_verdict, marks = False, (False, 0)
+    has_had_verdict, marks = False, (False, 0, 0)
     while True:
         with tracing.paused():
             was_read = monitor.step() or (
@@ -124,13 +136,17 @@ def _run(
                     board.log(monitor.steps, monitor.sampler.latest)
             used, stopped = budget.used(monitor.steps)
             patience = min(int(budget.patience_used(monitor.steps)), 2)
-            passed, marks = marks, (used >= _NEARLY, patience)
+            slow = budget.slow_share(monitor.steps) if monitor.steps >= least else 0
+            hurry = used >= _NEARLY or slow >= _NEARLY / 2
+            passed, marks = marks, (hurry, int(4 * slow), patience)
             is_due = used >= 1 or monitor.is_due or marks > passed
             if is_due:
-                monitor.judge(hurry=used >= _NEARLY)
+                monitor.judge(hurry=hurry)
             if is_due or monitor.has_news:
-                decision, monitor.has_news = decide(), False
+                decision, monitor.has_news = decide(is_over=max(used, slow) >= 1), False
                 has_had_verdict |= decision.verdict is not Verdict.INCONCLUSIVE
+                if slow >= 1 and _is_hopeless(monitor, decision, budget):
+                    used, stopped = 1, "the steps are too slow for max_seconds"
                 if used >= 1 or _is_enough(monitor, decision, budget):
                     advice = _advice(monitor, decision, budget, least)
                     return monitor.result(
@@ -163,6 +179,15 @@ def _is_enough(monitor: Monitor, decision: Decision, budget: StepBudget) -> bool
         for it in decision.finding.growths.values()
     )
     return patience >= (1 if is_quiet else 2)
+
+
+def _is_hopeless(monitor: Monitor, decision: Decision, budget: StepBudget) -> bool:
+    """Whether growth is too small, or has no holder, so that all the time left gives no verdict."""
+    if decision.rule != "growth_is_recent" or not monitor.is_explained():
+        return False
+    cause = monitor.search.cause(monitor.steps)
+    gain = decision.finding.bytes_per_step * budget.steps_in_time(monitor.steps)
+    return not (cause and cause.is_named) or gain < HELD_BYTES
 
 
 def _steps_past_limit(monitor: Monitor, decision: Decision) -> int:

@@ -8,7 +8,12 @@ from dataclasses import replace
 
 from .._holders.instances import count_by_class
 from .._judge.evidence import Garbage
-from .._judge.limits import COLLECTIONS_APART, GARBAGE_SHARE, LAST_COLLECTIONS_APART
+from .._judge.limits import (
+    COLLECTIONS_APART,
+    GARBAGE_SHARE,
+    LAST_COLLECTIONS_APART,
+    SHARE_OF_GARBAGE_NAMED,
+)
 from .._meters.table import METERS, Noise
 from .sensors import Sensors
 
@@ -62,13 +67,13 @@ class Collections:
         meter = garbage.meter if garbage else collected_meter(meter, self._sensors.read_afresh())
         instances = Counter() if garbage else count_by_class()
         by_generation = [self._collect(meter, generation) for generation in range(3)]
-        if instances and any(objects for _, objects in by_generation):
+        freed = sum(size for size, _ in by_generation)
+        if instances and freed > SHARE_OF_GARBAGE_NAMED * gained:
             instances -= count_by_class()
             ranked = [(rank, count, name) for (rank, name), count in instances.items()]
             self.commonest = max(ranked)[2] if ranked else ""
         instances.clear()
         points = [(step, self._sensors.read_afresh()[meter])]
-        freed = sum(size for size, _ in by_generation)
         if garbage:
             *earlier, (_, level) = garbage.after_collections[-2:]
             if earlier or freed > GARBAGE_SHARE * (points[0][1] - level):

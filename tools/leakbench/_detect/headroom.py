@@ -32,7 +32,7 @@ def demands(amounts: Mapping[str, float]) -> dict[str, float]:
         return max(amounts.get(meter, 0) for meter in meters)
 
     heap = sum(map(most, ("heap", "python_heap", "malloc", "cpu_tensors")))
-    own = max(heap + most("shared", "cuda_pinned"), most("resident"))
+    own = max(heap + most("shared", "cuda_pinned", "unexplained"), most("resident"))
     taken = {
         MEMORY: own + most("workers", "worker_pages") + most("mps_allocated", "mps_driver"),
         GPU: most("cuda_allocated", "cuda_reserved", "cuda_driver") + most("cuda_other"),

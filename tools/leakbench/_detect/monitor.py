@@ -11,65 +11,58 @@ from .._judge.decision import Decision, decide
 from .._judge.ending import Ending
 from .._judge.evidence import Evidence
 from .._judge.growth import Growth
-from .._judge.process import judge_process, steep_climbs
+from .._judge.process import climbs, judge_process
 from .._judge.verdict import Finding, Verdict
 from .._meters.pacing import Pace
-from .._meters.table import METERS
+from .._meters.table import METERS, Noise
 from .answer import Measured
 from .garbage import collector_runs
+from .headroom import demands
 from .record import scrubbed
 from .result import Result
-from .sampler import Sampler
-from .search import Roots, Search
+from .sampler import Roots, Sampler
+from .search import Options, Search
 from .sensors import Sensors
 
 
 class Monitor:
-    def __init__(
-        self,
-        sensors: Sensors,
-        pace: Pace,
-        roots: Roots,
-        allow: float,
-        unit: str = "step",
-        ignore: Sequence[str] = (),
-        epoch: int = 0,
-        collects_unasked: bool = False,
-    ) -> None:
-        """With `collects_unasked`, a collection is tried even where the collector is off."""
+    def __init__(self, sensors: Sensors, pace: Pace, roots: Roots, options: Options) -> None:
         self.sampler = Sampler(sensors, pace)
-        self.search = Search(self.sampler, roots, ignore, collects_unasked=collects_unasked)
-        self.unit = unit
+        self.search = Search(self.sampler, roots, options)
+        self.unit = options.unit
         self.notes: list[str] = []
-        self.steps = 0
         self.has_news = False  # from tracing
-        self._allow, self._epoch = allow, epoch
+        self._allow, self._epoch = options.allow, options.epoch
         self._resumed_at = self._step_seconds = 0.0  # the second is of all steps but the first
         self._judge_at = limits.JUDGED_AT[0]
         self._search_is_owed = False  # it fell due at a moment that was not safe
-        self._steep_since = 0
+        self._climbs_since = 0
         self._judged: tuple[int, Finding] | None = None
         self._leak: Decision | None = None  # once confirmed
+
+    @property
+    def steps(self) -> int:
+        return self.sampler.step
 
     def skip(self) -> bool:
         """Count a step if that is all there is to do, in a tenth of the time that `step` takes."""
         step = self.steps + 1
         if step >= self._judge_at or not self.sampler.is_idle(step) or self.needs_the_job:
             return False
-        self.steps = step
+        self.sampler.step = step
         return True
 
     def step(self, count: int = 1) -> bool:
         """Call after each step. Says whether the meters were read."""
         if self.steps:
             self._step_seconds += time.perf_counter() - self._resumed_at
-        self.steps += count
+        self.sampler.step += count
         if self.search.is_tracing(self.steps) and is_safe():
             before = self._traced(self.steps - count)
             self.search.trace(self.steps)
             self.has_news |= self._traced(self.steps) != before
         was_read = self.sampler.sample(self.steps, force=self.steps >= self._judge_at)
-        if was_read and (self._has_become_steep() or self.search.is_at_trough(self.steps)):
+        if was_read and (self._has_begun_to_climb() or self.search.is_at_trough(self.steps)):
             self._judge_at = self.steps
         self._resumed_at = time.perf_counter()
         return was_read
@@ -96,25 +89,27 @@ class Monitor:
         if search and not self._search_is_owed:
             self.search.go_on(self.steps, self._finding(), hurry=hurry)
         decision = self.confirmed(self.decide())
-        if self._steep_since and not decision.provisional and not decision.is_expected:
-            soon = self.steps + max(2, (self.steps - self._steep_since) // 4)
+        if self._climbs_since and not decision.provisional and not decision.is_expected:
+            soon = self.steps + max(2, (self.steps - self._climbs_since) // 4)
             self._judge_at = min(self._judge_at, soon)
+        if decision.finding.growing and self.search.is_marked(since=self.steps):
+            self._judge_at = min(self._judge_at, self.steps + max(2, self.steps // 4))
         self._resumed_at = time.perf_counter()
         return decision
 
-    def _has_become_steep(self) -> bool:
+    def _has_begun_to_climb(self) -> bool:
         lasted = max((climb.lasted for climb in self._climbs().values()), default=0)
-        is_new = bool(lasted) and not self._steep_since
-        self._steep_since = max(self.steps - lasted, 1) if lasted else 0
+        is_new = bool(lasted) and not self._climbs_since
+        self._climbs_since = max(self.steps - lasted, 1) if lasted else 0
         return is_new
 
     def _climbs(self, *, has_failed: bool = False) -> dict[str, Growth]:
-        """Steep growth in the last few readings, which cannot wait for the whole trace."""
+        """Growth in the last few readings, which cannot wait for the whole trace."""
         recent = {name: self.sampler.recent(name) for name in self.sampler.latest}
         known: Mapping[str, Growth] = self._judged[1].growths if self._judged else {}
         found = {}
-        for name, climb in steep_climbs(recent, has_failed=has_failed).items():
-            since = self._steep_since or self.steps
+        for name, climb in climbs(recent, has_failed=has_failed).items():
+            since = self._climbs_since or self.steps
             climb = replace(climb, lasted=max(climb.lasted, self.steps - since))
             in_a_cycle = (
                 name in known and climb.gained <= limits.ABOVE_A_CYCLE * known[name].cycle.height
@@ -134,13 +129,15 @@ class Monitor:
                 finding = finding.with_growth(meter, climb)
         return finding
 
-    def decide(self, ending: Ending = "running", *, least_steps: int = 0) -> Decision:
+    def decide(
+        self, ending: Ending = "running", *, least_steps: int = 0, is_over: bool = False
+    ) -> Decision:
         """`least_steps` is what either verdict takes, beyond the judge's own needs."""
         has_failed, sampler = ending == "out_of_memory", self.sampler
-        finding = self._finding(has_failed=has_failed)
+        finding = self.search.without_touched_pages(self._finding(has_failed=has_failed))
         outlook = sampler.sensors.headroom.outlook(finding.growing)
         leak_steps = limits.RUNNING_LEAK_STEPS if ending == "running" else limits.LEAK_STEPS
-        climbs = self._climbs(has_failed=has_failed).values()
+        steep = [it for it in self._climbs(has_failed=has_failed).values() if it.rule == "is_steep"]
         evidence = Evidence(
             self.steps,
             ending,
@@ -149,11 +146,13 @@ class Monitor:
             cause=self.search.cause(self.steps),
             garbage=self.search.collections.garbage,
             steps_left=outlook.steps if outlook else math.inf,
-            steep_steps=max((climb.lasted for climb in climbs), default=0),
+            steep_steps=max((climb.lasted for climb in steep), default=0),
             set_up_bytes=limits.RECORDER_SET_UP if "collectives" in sampler.latest else 0,
             was_straight=self.search.was_straight,
             in_use=sampler.latest,
             blind=sampler.sensors.blind,
+            is_over=is_over,
+            unit=self.unit,
         )
         return decide(finding, evidence)
 
@@ -163,26 +162,42 @@ class Monitor:
             self._leak = decision if decision.verdict is Verdict.LEAK else None
         return self._leak or decision
 
-    def conclude(self, ending: Ending) -> Result:
+    def conclude(self, ending: Ending, *, lasts_the_job: bool = True) -> Result:
         """The result after the last step. More steps may follow.
 
         No reading is taken now: the loop's variables may be gone, or a failed step's still alive.
+        Unless the loop `lasts_the_job`, what its function has freed by returning was given back.
         """
         search = self.search
         if search.is_tracing(self.steps) and is_safe():
             search.trace(self.steps)
-        if self.steps and not search.found and search.is_marked and is_safe():
+        if self.steps and not search.found and search.is_marked() and is_safe():
             search.go_on(self.steps, self._finding())
             if search.found and not search.found.holders:
                 search.discard()  # they may be gone, which is not the same as native
-        decision = self.decide(ending)
+        if ending == "finished" and is_safe():
+            search.look_back(self.steps, lasts_the_job=lasts_the_job)
+        decision = self.decide(ending, is_over=ending != "running")
         is_open = decision.verdict is Verdict.INCONCLUSIVE
         return self.result(self._leak if is_open and self._leak else decision, ending=ending)
+
+    @property
+    def is_growing(self) -> bool:
+        return bool(self._finding().growing)
 
     def is_explained(self) -> bool:
         """Whether the search has said all that it can."""
         is_elsewhere = self._judged is not None and METERS[self._judged[1].meter].in_workers
         return self.search.is_done or is_elsewhere
+
+    def _most_gained(self, finding: Finding) -> int:
+        """Pages and caches also move in a healthy loop, so they count only while they rise."""
+        gains = {
+            name: highest - self.sampler.baseline[name]
+            for name, highest in self.sampler.highest.items()
+            if METERS[name].noise in (Noise.HEAP, Noise.EXACT) or name in finding.shares
+        }
+        return round(max(demands(gains).values(), default=0))
 
     def result(
         self,
@@ -211,11 +226,13 @@ class Monitor:
             bytes_per_step=finding.growth.per_step,
             smallest_leak=smallest,
             holders=search.holders(finding.bytes_per_step) if found else [],
+            harmless=search.harmless(has_ended=not finding.rising),
             kept_at=search.observer.unheld_lines if found else (),
             collectable_bytes=search.collections.freed,
             steps_left=outlook.steps if outlook else None,
             seconds_left=outlook.steps * step_seconds if outlook else None,
             notes=[*self.notes, *sampler.sensors.notes, *search.notes, *notes],
+            most_gained=self._most_gained(finding),
             ending=ending,
             measured=Measured(
                 decision=decision,
@@ -230,6 +247,7 @@ class Monitor:
                 is_python=bool(found and found.python_blocks > 0),
                 has_garbage=search.collections.garbage is not None,
                 garbage_class=search.collections.commonest,
+                touches_pages=any(it.explain_growth for it in search.pages.values()),
                 is_collectable=search.collections.frees_much,
                 collector_runs=collector_runs(),
                 runs_out=outlook.resource if outlook else "",

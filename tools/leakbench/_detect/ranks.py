@@ -7,7 +7,7 @@ from pathlib import Path
 
 from .._base.files import write_atomically
 from .._base.ranks import Rank
-from .._base.text import plain
+from .._base.text import format_table
 from .._records.record import Record, figure_text
 
 
@@ -39,8 +39,7 @@ def table(records: Sequence[Record]) -> str:
                 f"{seen['steps']:,}",
                 figure_text(seen, "growth_bytes_per_step"),
                 seen["meters"].get("growth_bytes_per_step", ""),
-                plain(seen["holders"][0]["path"]) if seen["holders"] else "",
+                seen["holders"][0]["path"] if seen["holders"] else "",
             )
         )
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    return format_table(rows)

@@ -7,7 +7,8 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from .._holders import SourceLine
+from .._base.units import STEP
+from .._holders import Holder, SourceLine
 from .._judge.status import judge_status
 from .._judge.verdict import Verdict
 from .._meters import heap
@@ -24,11 +25,19 @@ from .._records.build import (
 )
 from .._records.environment import machine_environment
 from .._records.privacy import scrub_records, scrubber, without_arguments
-from .._records.record import HoldingRecord, Record, VariantRecord, set_figure, unmeasured_variant
+from .._records.record import (
+    HolderRecord,
+    HoldingRecord,
+    Record,
+    VariantRecord,
+    set_figure,
+    unmeasured_variant,
+)
 from .._records.store import file_prefix
 from .._scenario.settings import Settings
 from .._worker.frameworks.torch import describe
 from . import wording
+from .advice import advice_for
 from .answer import Answer, Measured
 from .garbage import collected_meter
 
@@ -41,8 +50,7 @@ _machine = functools.cache(machine_environment)
 def make_record(answer: Answer, file: str | None = None, **values: Any) -> Record:
     """`values` go into the settings. They are leakbench's own, never a script's arguments."""
     backend = answer.measured.backend if answer.measured else "cpu"
-    like = wording.like(answer)
-    values["step"] = answer.measured.unit if answer.measured else "step"
+    values["step"] = _step_name(answer)
     record = new_record(
         origin=answer.origin,
         scenario=answer.name,
@@ -51,15 +59,24 @@ def make_record(answer: Answer, file: str | None = None, **values: Any) -> Recor
         status=judge_status({"observed": answer.verdict}),
         reason=answer.reason or None,
         summary=wording.headline(answer),
-        fix=f"If it is like {like.name}: {like.facts.fix}" if like else "",
+        fix=advice_for(answer),
         settings=Settings(size="", steps=answer.steps, seed=0, values=values, given={}, capped={}),
-        environment=environment(backend),
+        environment=environment("cpu" if answer.process else backend) | dict(answer.devices),
         baseline="the process after the first step",
-        notes=list(map(without_arguments, wording.notes(answer))),
+        notes=list(map(without_arguments, [*wording.notes(answer), *_processes(answer)])),
         variants={"observed": _variant(answer)},
         ending=answer.ending,
     )
     return scrub_records([record])[0]
+
+
+def _processes(answer: Answer) -> list[str]:
+    return [f"{name}: {', '.join(filter(None, rest))}" for name, *rest in answer.processes[1:]]
+
+
+def _step_name(answer: Answer) -> str:
+    unit = answer.measured.unit if answer.measured else STEP
+    return unit.name if unit.per_step == 1 else unit.span(1)
 
 
 def scrubbed(answer: AnAnswer) -> AnAnswer:
@@ -69,12 +86,17 @@ def scrubbed(answer: AnAnswer) -> AnAnswer:
     def lines(kept_at: tuple[SourceLine, ...]) -> tuple[SourceLine, ...]:
         return tuple(replace(line, text=clean(line.text, True)) for line in kept_at)
 
-    holders = [
-        replace(holder, path=clean(holder.path, True), kept_at=lines(holder.kept_at), owner="")
-        for holder in answer.holders
-    ]
-    notes = [clean(note, False) for note in answer.notes]
-    return replace(answer, holders=holders, kept_at=lines(answer.kept_at), notes=notes)
+    def shown(holder: Holder) -> Holder:
+        path, outcome = clean(holder.path, True), clean(holder.outcome, False)
+        return replace(holder, path=path, kept_at=lines(holder.kept_at), outcome=outcome, owner="")
+
+    return replace(
+        answer,
+        holders=list(map(shown, answer.holders)),
+        harmless=list(map(shown, answer.harmless)),
+        kept_at=lines(answer.kept_at),
+        notes=[clean(note, False) for note in answer.notes],
+    )
 
 
 def prepare_records() -> None:
@@ -107,6 +129,10 @@ def _variant(answer: Answer) -> VariantRecord:
     return variant
 
 
+def _holder_records(holders: list[Holder]) -> list[HolderRecord]:
+    return [holder_record(replace(it, path=without_arguments(it.path))) for it in holders]
+
+
 def _judged(answer: Answer, measured: Measured) -> VariantRecord:
     baseline, meter = dict(measured.baseline), answer.meter
     observed = Observed(
@@ -129,9 +155,9 @@ def _judged(answer: Answer, measured: Measured) -> VariantRecord:
     )
     # An empty list says that the whole process was searched.
     if answer.holders or measured.searched == "process":
-        variant["holders"] = [
-            holder_record(replace(it, path=without_arguments(it.path))) for it in answer.holders
-        ]
+        variant["holders"] = _holder_records(answer.holders)
+    if answer.harmless:
+        variant["harmless"] = _holder_records(answer.harmless)
     if answer.kept_at:
         variant["kept_at"] = line_records(answer.kept_at)
     if answer.collectable_bytes is None:

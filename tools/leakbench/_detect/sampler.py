@@ -3,16 +3,20 @@
 import functools
 import time
 from array import array
+from collections.abc import Callable, Mapping
 
 from .._base.units import KIB
 from .._judge.limits import STEEP_PER_STEP
 from .._meters.pacing import Pace, Pacer
+from .._meters.table import METERS
 from .._meters.trace import Recorder, Trace
 from .._meters.workers import SECONDS_TO_ANSWER
 from .sensors import Readings, Sensors
 
+Roots = Callable[[], Mapping[str, object]]  # gives the names from which a search starts
+
 _CAPACITY = 1024
-_RECENT = 25  # the readings that `steep_climbs` looks at
+_RECENT = 25  # the readings that `climbs` looks at
 _FALL = 16 * KIB  # less than this is one step's small change
 _QUICK_OVERDRAFT = 0.03  # seconds: enough for every step of the first few epochs
 
@@ -41,6 +45,7 @@ class _Track:
 class Sampler:
     def __init__(self, sensors: Sensors, pace: Pace) -> None:
         self.sensors = sensors
+        self.step = 0  # the loop's, read or not
         self.baseline: Readings = {}  # each meter's first reading
         self.latest: Readings = {}
         self.highest: Readings = {}
@@ -69,11 +74,12 @@ class Sampler:
         readings = self.sensors.read_afresh() if force else self.sensors.read(slow=workers)
         self._store(step, readings)
         seconds = time.thread_time() - cpu_started
+        has_workers = any(METERS[name].in_workers for name in readings)
         if workers:
             # The job also waits while workers answer.
             waited = min(time.perf_counter() - started, seconds + SECONDS_TO_ANSWER)
-            self._worker_pacer.spend(step, waited if "workers" in readings else 0)
-        self._pacer.spend(step, 0 if "workers" in readings else seconds)
+            self._worker_pacer.spend(step, waited if has_workers else 0)
+        self._pacer.spend(step, 0 if has_workers else seconds)
         return True
 
     def _shows_news(self, now: float) -> bool:
@@ -105,6 +111,9 @@ class Sampler:
 
     def recent(self, meter: str) -> Trace:
         return self._tracks[meter].recent()
+
+    def trace(self, meter: str) -> Trace:
+        return self._tracks[meter].whole()
 
     def traces(self) -> dict[str, Trace]:
         """As read, with no baseline taken off."""

@@ -5,25 +5,31 @@ import logging
 import math
 import sys
 import traceback
-from collections.abc import Callable, Mapping, Sequence
+import weakref
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 from .._base.interrupts import reraise_if_from_handler
-from .._holders import Holder, Observer, Searcher
-from .._holders.cause import cause_of, is_expected, shortlist
+from .._base.units import STEP, Unit
+from .._holders import Holder, Observer, Searcher, paths, tracing
+from .._holders.cause import cause_of, shortlist, with_exemption
+from .._holders.holder import Exemption
 from .._holders.levels import Level
 from .._holders.observe import LEVEL_STEPS, Tracing
+from .._holders.returns import follow_variable
 from .._judge import limits
 from .._judge.evidence import Cause
 from .._judge.growth import Growth
 from .._judge.verdict import Finding
 from .._meters.table import METERS
 from .._records.privacy import scrub
+from . import pages
+from .found import Found
 from .garbage import Collections, collector_runs
-from .sampler import Sampler
+from .pages import UntouchedPages
+from .sampler import Roots, Sampler
 
-Roots = Callable[[], Mapping[str, object]]
 _MOST_HOLDERS = 10
 
 
@@ -45,31 +51,33 @@ class _Baseline:
 
 
 @dataclass(frozen=True)
-class Found:
-    holders: list[Holder]
-    covers_process: bool  # and not only the user's names
-    step: int
-    rate: float  # the growth that the holders were to explain
-    cycle: int
-    python_blocks: float  # gained a step, if Python's small objects are most of the growth
+class Options:
+    """How one loop is judged and searched."""
+
+    allow: float
+    unit: Unit = STEP
+    ignore: Sequence[str] = ()
+    log_bytes: float = 0  # what a log of plain numbers may gain a step
+    epoch: int = 0
+    is_check: bool = False  # we run the steps, so may collect even where the collector is off
 
 
 class Search:
     """Only for a thread of the job's, at a moment that is safe."""
 
-    def __init__(
-        self, sampler: Sampler, roots: Roots, ignore: Sequence[str], *, collects_unasked: bool
-    ) -> None:
+    def __init__(self, sampler: Sampler, roots: Roots, options: Options) -> None:
         self.stage = Stage.NAMES
         self.found: Found | None = None
         self.collections = Collections(sampler.sensors)
+        self.pages = {meter: UntouchedPages(sampler, roots, meter) for meter in pages.METERS}
         self.was_straight = False  # the growth, before it was traced
-        self._sampler, self._roots, self._ignore = sampler, roots, ignore
-        self._collects_unasked = collects_unasked
+        self._sampler, self._roots, self._options = sampler, roots, options
         self._searcher = Searcher()
         self.observer = Observer(self._searcher, roots, sampler.sensors.exclude_own_memory)
         self._baseline: _Baseline | None = None
-        self._expected: Sequence[str] = ()  # these notes hold once the holders are full, too
+        # By owner: those that grew and are no leak, each with what it gained.
+        self._past: dict[str, tuple[Holder, float]] = {}
+        self._widen_at = limits.WIDEN_BYTES
         self._failure = ""
         # A meter, the fall that marks its trough, and the step until which a snapshot awaits one.
         self._awaited: tuple[str, float, int] | None = None
@@ -80,18 +88,23 @@ class Search:
     @property
     def notes(self) -> list[str]:
         no_line = "There is no line, since a debugger or a coverage tool was tracing the job."
-        notes = [*self._expected, self._failure, self._searcher.cut_short]
+        notes = [self._failure, self._searcher.cut_short]
         return list(
             filter(None, [*notes, no_line if self.found and self.observer.stood_aside else ""])
         )
 
     def cause(self, step: int) -> Cause | None:
-        if not self.found:
+        if not (found := self.found):
             return None
-        cause = cause_of(self._holders(), self.found.rate, self._ignore)
-        since = step - self.found.step
-        to_fill, to_limit = max(cause.steps_to_fill - since, 0), cause.steps_to_limit - since
-        return replace(cause, steps_to_fill=to_fill, steps_to_limit=to_limit)
+        holders = self._holders()
+        cause, since = cause_of(holders, found.rate), step - found.step
+        growing = [it for it in holders if not it.is_expected and found.still_grows(it, times=2)]
+        return replace(
+            cause,
+            steps_to_fill=max(cause.steps_to_fill - since, 0),
+            steps_to_limit=cause.steps_to_limit - since,
+            weighed=(found.meter, sum(map(found.rate_of, growing))) if growing else None,
+        )
 
     def holders(self, bytes_per_step: float) -> list[Holder]:
         """Together they gain no more than the meters saw."""
@@ -103,8 +116,37 @@ class Search:
     def _holders(self) -> list[Holder]:
         if not self.found:
             return []
-        holders = [*self.observer.lost, *self.found.holders]
-        return list(map(self.observer.completed, shortlist(holders, self.found.rate, self._ignore)))
+        lost = [replace(it, unit=self._options.unit) for it in self.observer.lost]
+        holders = shortlist([*lost, *self.found.holders], self.found.rate)
+        return list(map(self.observer.completed, holders))
+
+    def harmless(self, *, has_ended: bool) -> list[Holder]:
+        """All that grew and is no leak, largest first. What was last found may have `ended` too."""
+        past = self._past | (self._outcomes(has_ended=has_ended) if self.found else {})
+        if not has_ended:
+            leaking = {it.owner for it in self._holders() if not it.is_expected}
+            past = {owner: entry for owner, entry in past.items() if owner not in leaking}
+        entries = sorted(past.values(), key=lambda entry: -entry[1])[:_MOST_HOLDERS]
+        return [self.observer.completed(holder) for holder, _ in entries]
+
+    def _outcomes(self, *, has_ended: bool) -> dict[str, tuple[Holder, float]]:
+        assert self.found
+        found, holders, outcomes = self.found, self._holders(), {}
+        cause, trace = cause_of(holders, found.rate), self._sampler.trace(found.meter)
+        notes = iter(cause.notes)
+        for holder in holders:
+            gained, note = found.outcome(holder, trace)
+            if holder.is_expected:
+                outcomes[holder.owner] = replace(holder, outcome=next(notes)), gained
+            elif has_ended and cause.is_named and gained >= limits.CLIMB_BYTES / 2:
+                outcomes[holder.owner] = replace(holder, outcome=note), gained
+        return outcomes
+
+    def _replace_found(self, found: Found | None) -> None:
+        for owner, entry in (self._outcomes(has_ended=True) if self.found else {}).items():
+            if entry[0].is_expected or entry[1] > self._past.get(owner, (None, 0))[1]:
+                self._past[owner] = entry
+        self.found = found
 
     def is_at_trough(self, step: int) -> bool:
         """Whether the last reading is the one that a snapshot waits for, or that is overdue."""
@@ -114,14 +156,40 @@ class Search:
         before, now = self._sampler.recent(meter)["values"][-2:]
         return before - now >= fall or step >= until
 
-    @property
-    def is_marked(self) -> bool:
-        return self._baseline is not None
+    def is_marked(self, since: int = 0) -> bool:
+        """Whether a snapshot from that step or later waits to be compared."""
+        is_open = self.stage in (Stage.NAMES, Stage.PROCESS)
+        return bool(is_open and self._baseline and self._baseline.step >= since)
 
     def go_on(self, step: int, finding: Finding, *, hurry: bool = False) -> None:
         """With `hurry` there are few steps to come, so the search waits for nothing."""
         if self.stage is not Stage.FAILED:
             self._attempt(lambda: self._go_on(step, finding, hurry))
+
+    def look_back(self, step: int, *, lasts_the_job: bool) -> None:
+        """After the last step: see whether the holders still hold what they gained."""
+        if self.found and self.found.holders and self.stage is not Stage.FAILED:
+            self._attempt(lambda: self._look_back(step, lasts_the_job))
+
+    def _look_back(self, step: int, lasts_the_job: bool) -> None:
+        assert self.found
+        found, trace = self.found, self._sampler.trace(self.found.meter)
+        if all(holder.is_expected and holder.exemption != "emptied" for holder in found.holders):
+            return
+        self._weigh(step)
+        level = self._sampler.sensors.read_afresh().get(found.meter, trace["values"][-1])
+        self._set_emptied(found.emptied(step, trace, level, lasts_the_job=lasts_the_job))
+
+    def _set_emptied(self, owners: Collection[str]) -> None:
+        for index, holder in enumerate(self.found.holders if self.found else ()):
+            if self.found and holder.exemption in ("", "emptied"):
+                exemption: Exemption = "emptied" if holder.owner in owners else ""
+                self.found.holders[index] = replace(holder, exemption=exemption)
+
+    def _weigh(self, step: int) -> None:
+        assert self.found
+        with self._sampler.sensors.exclude_own_memory():
+            self.found.add_weights(step, self._searcher.ranks(self._roots(), self.found.holders))
 
     def _attempt(self, action: Callable[[], object]) -> None:
         try:
@@ -134,6 +202,8 @@ class Search:
 
     def _go_on(self, step: int, finding: Finding, hurry: bool) -> None:
         collections, levels = self.collections, dict(self._sampler.latest)
+        self._set_emptied(())  # the loop has gone on after all
+        finding = self._follow_pages(finding)
         if is_at_trough := self.is_at_trough(step):
             self._awaited = None
         if (garbage := collections.garbage) and not garbage.may_not_fit:
@@ -148,23 +218,47 @@ class Search:
         here = [name for name in finding.rising if not METERS[name].in_workers]
         if here:
             meter = finding.meter if finding.meter in here else here[0]
+            if not finding.growing and self._grows_unseen(step) and self.stage is Stage.DONE:
+                return
             self._follow(step, finding, meter, levels[meter], hurry, is_at_trough)
-        elif not finding.rising:
+        elif not finding.rising and not self._grows_unseen(step):
             self._rest(step, finding, levels)
+
+    def _follow_pages(self, finding: Finding) -> Finding:
+        for meter, buffers in self.pages.items():
+            # Well before it is judged, since that takes two readings.
+            is_early = meter == "unexplained" and _pages_rise(self._sampler) and buffers.has_risen
+            if meter in finding.rising or is_early:
+                buffers.follow()
+        return self.without_touched_pages(finding)
+
+    def without_touched_pages(self, finding: Finding) -> Finding:
+        touched = [meter for meter, buffers in self.pages.items() if buffers.explain_growth]
+        growths = {name: it for name, it in finding.growths.items() if name not in touched}
+        return replace(finding, growths=growths)
+
+    def _grows_unseen(self, step: int) -> bool:
+        """Whether a holder goes on growing, though a cycle hides that in the trace."""
+        found = self.found
+        if not (found and (holders := [it for it in found.holders if not it.is_expected])):
+            return False
+        if step >= limits.WEIGHED_APART * found.weighed_at:
+            self._weigh(step)
+        return any(map(found.still_grows, holders))
 
     def _follow(
         self, step: int, finding: Finding, meter: str, level: int, hurry: bool, is_at_trough: bool
     ) -> None:
-        """Until the growth is sure, the user's names are searched once, and nothing else."""
+        """Until the growth is sure, the user's names are searched at times, and nothing else."""
         growth, rate = finding.growths[meter], finding.bytes_per_step
         is_clear = finding.rising[meter] > limits.CLEAR_OVER_SMALLEST * (growth.smallest or 0)
-        is_due = hurry or rate >= limits.STEEP_PER_STEP or step >= limits.WIDEN_FROM
+        is_due = hurry or growth.gained >= self._widen_at or step >= limits.WIDEN_FROM
         is_sure = (growth.trend == "growing" or is_clear) and is_due
         if self.stage is Stage.DONE and growth.trend == "growing":
             self._reopen(step, growth, rate)
-        if self.stage is Stage.DONE or not (is_sure or step >= limits.SEARCH_FROM):
-            return
-        if self.found and not is_sure:
+        is_early = step < limits.SEARCH_FROM and growth.trend != "growing"
+        is_recent = self.found and step < 2 * self.found.step
+        if self.stage is Stage.DONE or (not is_sure and (is_early or is_recent)):
             return
         if not is_at_trough and self._awaits_trough(step, meter, growth):
             # Garbage has no trough for as long as the collector stays away, so ask it now.
@@ -184,7 +278,7 @@ class Search:
     def _reopen(self, step: int, growth: Growth, rate: float) -> None:
         """Search again if what grows now may be something else."""
         assert self.found
-        found, cause = self.found, cause_of(self._holders(), self.found.rate, self._ignore)
+        found, cause = self.found, cause_of(self._holders(), self.found.rate)
         full_at = found.step + cause.steps_to_fill if cause.steps_to_fill else math.inf
         is_slower, is_doubled = rate < limits.SLOWER * found.rate, step >= 2 * found.step
         # A buffer has just filled, and the judged steps still hold the end of its rise.
@@ -231,7 +325,8 @@ class Search:
         ):
             self._forget()
         self.stop_tracing()
-        self.stage, self.found, self._awaited, self.was_straight = Stage.NAMES, None, None, False
+        self._replace_found(None)
+        self.stage, self._awaited, self.was_straight = Stage.NAMES, None, False
         is_jump = (
             rise and rise.start >= limits.SEARCH_FROM and rise.end - rise.start < rise.start / 2
         )
@@ -266,21 +361,32 @@ class Search:
         is_python = meter == "heap" and now.python_bytes - before.python_bytes > rate * steps / 2
         blocks = (now.python_blocks - before.python_blocks) / steps if is_python else 0
         with self._sampler.sensors.exclude_own_memory():
-            holders = shortlist(self._searcher.compare(self._roots(), steps), rate, self._ignore)
+            roots, options = self._roots(), self._options
+            holders = [
+                with_exemption(replace(it, unit=options.unit), options.ignore, options.log_bytes)
+                for it in self._searcher.compare(roots, steps)
+            ]
+            found = Found(
+                *(shortlist(holders, rate), covers_process, step, meter, step - growth.lasted),
+                *(rate, growth.cycle.length, blocks),
+            )
             self._baseline = now
-            self.found = Found(holders, covers_process, step, rate, growth.cycle.length, blocks)
-            self._expected = cause_of(holders, rate, self._ignore).notes
-        return self.found
+            self._replace_found(found)
+            name = paths.steps(found.holders[0].owner)[0] if found.holders else ""
+            if name in roots and not options.is_check:
+                on_return = partial(_note_return, weakref.ref(found), weakref.ref(self._sampler))
+                found.is_global = follow_variable(roots[name], on_return)
+        return found
 
     def _choose_stage(
         self, found: Found, meter: str, level: int, growth: Growth, *, is_sure: bool
     ) -> None:
-        collections, cause = self.collections, cause_of(found.holders, found.rate, self._ignore)
+        collections, cause = self.collections, cause_of(found.holders, found.rate)
         seen = max(sum(it.most_bytes_per_step for it in found.holders), cause.expected_at_most)
         if found.covers_process:
             self.stage = Stage.DONE
             self._forget()
-            if self._collects_unasked and not collector_runs():
+            if self._options.is_check and not collector_runs():
                 collections.ask(meter, growth.gained)
         elif cause.is_named and seen >= (1 - limits.UNEXPLAINED_SHARE) * found.rate:
             self.stage = Stage.DONE
@@ -292,15 +398,15 @@ class Search:
             elif cause.is_named and not cause.notes:
                 self.stage = Stage.DONE
             else:
-                self.stage = Stage.PROCESS
+                self.stage, self._widen_at = Stage.PROCESS, 2 * self._widen_at
                 self._mark(found.step, level)
 
     def _plan_tracing(self, found: Found, meter: str, growth: Growth) -> None:
         """Growth that comes in jumps is traced from shortly before the next."""
-        holders = [it for it in found.holders if not is_expected(it, self._ignore)]
-        is_named = cause_of(found.holders, found.rate, self._ignore).is_named
-        level = None
-        if self.stage is Stage.DONE and (holders or not is_named):
+        holders = [it for it in found.holders if it.bound or not it.is_expected]
+        cause = cause_of(found.holders, found.rate)
+        level, is_named = None, cause.is_named
+        if self.stage is Stage.DONE and (cause.unexpected or not is_named):
             level = Level.of(meter, growth.per_step or 0)
             if found.python_blocks > 0:
                 level = Level(sys.getallocatedblocks, found.python_blocks)
@@ -353,9 +459,24 @@ class Search:
         self._forget()
 
     def stop_tracing(self) -> None:
-        tracing, self._tracing = self._tracing, None
-        if tracing:
-            tracing.close()
+        procedure, self._tracing = self._tracing, None
+        if procedure:
+            procedure.close()
+
+
+def _pages_rise(sampler: Sampler) -> bool:
+    """As the heap falls, what it leaves unexplained rises too. Then the resident set does not."""
+    return all(
+        meter in sampler.latest and (values := sampler.recent(meter)["values"])[-1] > values[0]
+        for meter in ("unexplained", "resident")
+    )
+
+
+def _note_return(found: "weakref.ref[Found]", sampler: "weakref.ref[Sampler]") -> None:
+    if (finding := found()) and (loop := sampler()) and not tracing.is_paused():
+        with tracing.paused():
+            level = loop.sensors.read_afresh().get(finding.meter)
+        finding.returned = None if level is None else (loop.step, level)
 
 
 def _comes_in_jumps(growth: Growth) -> bool:

@@ -3,9 +3,9 @@
 import contextlib
 import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
-from .._meters import cuda, heap, malloc, workers, xla
+from .._meters import cuda, heap, malloc, process, workers
 from .._meters.panel import Panel, Readings
 from .._meters.table import METERS, is_count
 from .headroom import Headroom
@@ -23,10 +23,12 @@ _QUICK_METERS = [name for name, meter in METERS.items() if not meter.is_slow]
 class Sensors:
     """With `exact`, each reading is slower, and good to a few bytes. `thrifty` is cheaper."""
 
-    def __init__(self, *, exact: bool = False, thrifty: bool = False) -> None:
+    def __init__(
+        self, *, exact: bool = False, thrifty: bool = False, without: Collection[str] = ()
+    ) -> None:
         workers.follow_forks(self)
         self.headroom = Headroom()
-        self._panel = Panel()
+        self._panel = Panel(without)
         self._exact = exact
         self._blocks_moved = _BLOCKS_MOVED_FAR if thrifty else _BLOCKS_MOVED
         self._own: Counter[str] = Counter()
@@ -37,7 +39,13 @@ class Sensors:
 
     @property
     def backend(self) -> str:
-        return "xla" if xla.has_started() else "cuda" if cuda.has_started() else "cpu"
+        return (
+            "xla"
+            if "xla_tensors" in self._panel.readers
+            else "cuda"
+            if cuda.has_started()
+            else "cpu"
+        )
 
     @property
     def notes(self) -> list[str]:
@@ -54,6 +62,10 @@ class Sensors:
             self._panel.readers.pop("heap", None)
             self._panel.readers["python_blocks"] = sys.getallocatedblocks
         readings = self._panel.read(only=METERS if slow else _QUICK_METERS)
+        if "heap" in readings:
+            readings["unexplained"] = (
+                process.anonymous_bytes() - readings["heap"] - malloc.free_space()
+            )
         return {name: value - self._own[name] for name, value in readings.items()}
 
     def read_quickly(self) -> int:

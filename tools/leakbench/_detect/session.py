@@ -5,20 +5,22 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from .._base.files import make_ignored_folder
 from .._base.interrupts import reraise_if_from_handler, suppress
-from .._base.ranks import current_rank
+from .._base.ranks import Rank, current_rank
 from .._base.text import plain, write_to_stderr
+from .._base.units import STEP, Unit
 from .._holders import largest_holdings, roots_of, tracing
 from .._holders.moments import is_safe
 from .._holders.origin import is_own_file
 from .._holders.scopes import global_variables
 from .._judge.decision import Decision
 from .._judge.ending import Ending
+from .._judge.limits import LOG_PER_STEP
 from .._judge.verdict import Verdict
 from .._meters.pacing import Pace
 from .._records.privacy import scrub
@@ -30,7 +32,8 @@ from .options import DEFAULT_ALLOW
 from .out_of_memory import failing_frames, is_out_of_memory, release_memory, set_memory_aside
 from .record import make_record, prepare_records
 from .result import Result
-from .search import Roots, log_failure
+from .sampler import Roots
+from .search import Options, log_failure
 from .sensors import Sensors
 
 # Shares of the job's time. Workers' readings and the probe for troughs each add half of the first.
@@ -46,15 +49,17 @@ _numbers = itertools.count()
 class WatchedJob:
     name: str
     file: str | None
-    allow: float = DEFAULT_ALLOW
+    allow: float | None = None  # None is the default, which also allows a small log
     ignore: tuple[str, ...] = ()
     output: Path | None = None
 
-    def sensors(self) -> Sensors:
-        return Sensors(exact=self.allow < DEFAULT_ALLOW, thrifty=True)
+    def sensors(self, without: Collection[str] = ()) -> Sensors:
+        is_exact = self.allow is not None and self.allow < DEFAULT_ALLOW
+        return Sensors(exact=is_exact, thrifty=True, without=without)
 
-    def monitor(self, sensors: Sensors, roots: Roots, unit: str = "step") -> Monitor:
-        return Monitor(sensors, PACE, roots, self.allow, unit, self.ignore)
+    def monitor(self, sensors: Sensors, roots: Roots, unit: Unit = STEP) -> Monitor:
+        allow, log = (DEFAULT_ALLOW, LOG_PER_STEP) if self.allow is None else (self.allow, 0)
+        return Monitor(sensors, PACE, roots, Options(allow, unit, self.ignore, log))
 
 
 class Session:
@@ -69,7 +74,9 @@ class Session:
         self.is_open = True
         self.verdict: Verdict | None = None  # the record's
         self._conclude = conclude
-        self._rank = current_rank()
+        self.most_gained = 0  # the record's too
+        self._rank = self._find_rank()
+        self.label = f"rank {self._rank.number}" if self._rank else ""
         # The job may change its working folder later.
         self._folder = (job.output or self._default_folder()).absolute()
         self._number = next(_numbers)  # the same in every rank, since all run one program
@@ -78,10 +85,13 @@ class Session:
         self.is_busy = False
         self._saved: Path | None = None
         self._save_at = 0.0
-        self._warnings: dict[str, set[tuple[object, ...]]] = {}  # those that stand, by unit
+        self._warnings: dict[Unit, set[tuple[object, ...]]] = {}  # those that stand, by unit
         self._last_text = ""
         prepare_records()
         set_memory_aside()
+
+    def _find_rank(self) -> Rank | None:
+        return current_rank()
 
     def _default_folder(self) -> Path:
         with suppress(OSError):  # saving will say so, and the job must still run
@@ -219,12 +229,14 @@ class Session:
     def _print(self, text: str, place: str) -> None:
         if text != self._last_text:
             self._last_text = text
-            self.say(f"{text}\n  record  {plain(place)}")
+            report, gap, tables = text.partition("\n\n")
+            record = f"\n  record  {plain(place)}" if place else ""
+            self.say(f"{report}{record}{gap}{tables}")
 
     def _save(self, result: Result) -> str:
         """Replace this job's record. Returns where it is, or why it is not."""
         values = {"rank": self._rank.number} if self._rank else {}
-        self.verdict = result.verdict
+        self.verdict, self.most_gained = result.verdict, result.most_gained
         try:
             saved = save_record(make_record(result, self.job.file, **values), self._folder)
             earlier, self._saved = self._saved, saved
@@ -242,11 +254,11 @@ class Session:
             self.board.log(last.steps, last.sampler.latest, last=True, may_count=is_safe())
         rank, saved = self._rank, self._saved
         if rank and saved and (records := ranks.gather(rank, self._number, saved)):
-            write_to_stderr(f"leakbench: all ranks on this machine\n{ranks.table(records)}\n")
+            write_to_stderr(f"\nleakbench: all ranks on this machine\n{ranks.table(records)}\n")
 
     def say(self, text: str) -> None:
-        rank = f" (rank {self._rank.number})" if self._rank else ""
-        write_to_stderr(f"leakbench{rank}: {text}\n")
+        label = f" ({plain(self.label)})" if self.label else ""
+        write_to_stderr(f"\nleakbench{label}: {text}\n")  # a progress bar may be on this line
 
 
 def job_roots() -> dict[str, object]:

@@ -20,7 +20,6 @@ from .._judge.verdict import Verdict
 from . import termination
 from .monitor import Monitor
 from .options import (
-    DEFAULT_ALLOW,
     Classes,
     Folder,
     Paths,
@@ -51,7 +50,7 @@ class _Loop:
         board = open_board(tensorboard, count, BOARD_SHARE)
         self.session = Session(job, board, functools.partial(_conclude, monitor))
         self.monitor, self.unnamed = monitor, unnamed
-        self.is_closed = False
+        self.is_closed = self.awaits_clearing = False
         self._reported_at = self._ended_at = 0
         self._printed: list[Verdict | None] = []
         _open_loops.append(self)
@@ -66,7 +65,8 @@ class _Loop:
         if steps - self._ended_at >= _LONG_PASS:
             self.monitor.search.interrupt_tracing(steps)
         self._ended_at = steps
-        if is_first and self.monitor.steps and self.monitor.decide().finding.rising:
+        self.awaits_clearing = is_first and steps > 0 and bool(self.monitor.decide().finding.rising)
+        if self.awaits_clearing:
             # What a first epoch has gathered may be cleared after its loop, so the verdict waits.
             self._reported_at = self.monitor.steps
             self.session.report("running", quietly=True)
@@ -127,8 +127,10 @@ class _History:
         return self.latest
 
     def close(self) -> None:
+        """What a first pass has gathered may yet be cleared, so it waits for the script to end."""
         for loop in self._loops.values():
-            loop.close()
+            if not loop.awaits_clearing:
+                loop.close()
 
 
 def _place(frame: FrameType) -> tuple[CodeType, tuple[tuple[CodeType, int], ...]]:
@@ -198,7 +200,7 @@ _histories: dict[tuple[Any, ...], _History] = {}
 def watch(
     iterable: Iterable[Item],
     *,
-    allow: float | str = DEFAULT_ALLOW,
+    allow: float | str | None = None,
     ignore: Paths = (),
     output: Folder | None = None,
     tensorboard: Folder | None = None,
@@ -207,8 +209,9 @@ def watch(
     """Watch the loop over `iterable`, warn of a leak on stderr, and keep a record.
 
     `watch(loader)` goes on where the last epoch over that loader ended. Growth of up to `allow`
-    bytes a step is no leak, nor is that of the holders whose paths are in `ignore`. `output` is
-    the record's folder. `tensorboard` is a folder for the meters, and for the live instances of
+    bytes a step is no leak, nor is that of the holders whose paths are in `ignore`. By default that
+    is 256 B, and 1 KiB in a log of plain numbers. `output` is the record's folder.
+    `tensorboard` is a folder for the meters, and for the live instances of
     tensors and of the classes in `count`.
     """
     if not any(hasattr(type(iterable), method) for method in ("__iter__", "__getitem__")):
@@ -218,7 +221,7 @@ def watch(
     job = WatchedJob(
         name=file.stem if is_script else "loop",
         file=file.name if is_script else None,
-        allow=allowed_bytes(allow),
+        allow=None if allow is None else allowed_bytes(allow),
         ignore=holder_paths(ignore),
         output=None if output is None else Path(output),
     )

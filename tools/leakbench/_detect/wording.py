@@ -1,21 +1,18 @@
 """An answer in words."""
 
-import functools
-import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from .._base.errors import UsageError
-from .._base.text import plain
-from .._base.units import format_bytes
+from .._base.text import format_table, plain
+from .._base.units import STEP, format_bytes
 from .._holders import SourceLine
-from .._judge.limits import RESIDENT_NOTE, RESIDENT_OVER_IN_USE, RISES, WARM_UP
+from .._judge.limits import HELD_BYTES, RESIDENT_NOTE, RESIDENT_OVER_IN_USE, RISES, WARM_UP
 from .._judge.process import recorder_allowance
 from .._judge.verdict import Verdict, judge_trace
 from .._lines.table import format_lines
 from .._meters.table import METERS, Noise, label_of
 from .._records.privacy import scrubber, without_arguments
-from .._scenario.catalogue import Scenario, catalogue
+from .advice import advice_for, scenario_for
 from .answer import Answer, Measured
 
 Rows = Iterator[tuple[str, str]]
@@ -35,43 +32,35 @@ _KINDS_OF_MEMORY = {
     "cuda_driver": "GPU memory that torch does not count: another library's, CUDA's own, or "
     "tensors that bypass the caching allocator",
 }
-_SHAPES = (
-    "Native host memory that grows ever more slowly is typical of a cache that keeps something "
-    "for each new input shape. If your shapes vary, pad them to a few."
-)
 
 
 def describe(answer: Answer) -> str:
-    unit = answer.measured.unit if answer.measured else "step"
-    rows = [("reason", _in_units(answer.reason, unit))] if answer.reason else []
+    rows = [("reason", answer.reason)] if answer.reason else []
     rows += _failure_rows(answer)
     if measured := answer.measured:
         rows += _holder_rows(answer, measured)
+        rows += _harmless_rows(answer)
         rows += _growth_rows(answer, measured)
-    if similar := like(answer):
-        rows.append(("like", f"{similar.name}: {similar.facts.fix}"))
+        rows += _advice_rows(answer, measured)
     rows += [("note", note) for note in notes(answer)]
     lines, clean = [headline(answer)], scrubber()
     for label, text in rows:
-        if label not in ("like", "memory", "gc"):  # which have only our own words
+        if label not in ("fix", "like", "memory", "gc"):  # which have only our own words
             text = clean(without_arguments(text), label in ("holder", "holds", "line", "from"))
         lines.append(f"  {label:<6}  {plain(text)}")
     if answer.lines:
         lines += ["", clean(format_lines(answer.lines), True)]
+    if answer.processes:
+        lines += ["", clean(without_arguments(format_table(answer.processes)), True)]
     return "\n".join(lines)
-
-
-def _in_units(text: str, unit: str) -> str:
-    """The judge calls every unit a step."""
-    return re.sub(r"(?<= )step(?=s?\b)", unit, text)
 
 
 def headline(answer: Answer) -> str:
     measured = answer.measured
-    unit = measured.unit if measured else "step"
     is_provisional = measured and measured.decision.provisional and answer.ending == "running"
     verdict = "provisional warning" if is_provisional else answer.verdict
-    seen = f"{verdict} after {answer.steps:,} {unit}{'' if answer.steps == 1 else 's'}"
+    seen = f"{verdict} after {(measured.unit if measured else STEP).span(answer.steps)}"
+    seen += f" in {plain(answer.process)}" if answer.process else ""
     if measured is None or answer.bytes_per_step is None:
         return seen
     finding = measured.decision.finding
@@ -81,42 +70,28 @@ def headline(answer: Answer) -> str:
 
 
 def _gain(meter: str, measured: Measured) -> str:
-    growth = measured.decision.finding.growths[meter]
+    growth, unit = measured.decision.finding.growths[meter], measured.unit
     rhythm = growth.rhythm if growth.trend != "flat" else None
-    amount = rhythm.jump if rhythm else growth.per_step or 0
+    amount = rhythm.jump if rhythm else (growth.per_step or 0) / unit.per_step
     size = f"{amount:+.3g}" if METERS[meter].is_count else format_bytes(amount, signed=True)
-    unit = measured.unit
-    often = f"about every {_rounded(rhythm.every)} {unit}s" if rhythm else f"a {unit}"
+    often = f"about every {unit.about(rhythm.every)}" if rhythm else f"a {unit.name}"
     return f"{label_of(meter)} {size} {often}"
 
 
-def _rounded(steps: float) -> str:
-    return f"{round(float(f'{steps:.2g}')):,}"
+def _advice_rows(answer: Answer, measured: Measured) -> Rows:
+    if advice := advice_for(answer):
+        yield "fix", advice
+        if scenario := scenario_for(advice, measured.backend):
+            yield "like", f"`leakbench run {scenario.name}` shows the pattern beside its fix"
 
 
-def like(answer: Answer) -> Scenario | None:
-    measured = answer.measured
-    if measured and _grows_like_a_shape_cache(measured):
-        return _match("native-shapes", measured.backend)
-    if measured and measured.explained and answer.holders:
-        return _match(answer.holders[0].evidence, measured.backend)
-    return None
-
-
-@functools.cache
-def _match(evidence: str, backend: str) -> Scenario | None:
-    """A scenario claims a kind of evidence only where its fix suits all that have it."""
-    try:
-        fitting = [it for it in catalogue() if it.facts.evidence == evidence]
-    except UsageError:
-        return None
-    return next((it for on in (backend, "cpu") for it in fitting if on in it.facts.backends), None)
-
-
-def _grows_like_a_shape_cache(measured: Measured) -> bool:
-    heap = measured.decision.finding.growths.get("heap")
-    is_slowing = heap is not None and heap.trend == "growing" and heap.is_slowing
-    return is_slowing and measured.searched == "process" and not measured.explained
+def _harmless_rows(answer: Answer) -> Rows:
+    """A note says what became of each."""
+    shown = {holder.path for holder in answer.holders[:_HOLDERS_SHOWN]}
+    for holder in answer.harmless[:_HOLDERS_SHOWN]:
+        if holder.path not in shown and holder.exemption not in ("ignored", "log"):
+            yield "holder", holder.describe()
+            yield from _line_rows(holder.kept_at)
 
 
 def _failure_rows(answer: Answer) -> Rows:
@@ -135,15 +110,14 @@ def _failure_rows(answer: Answer) -> Rows:
 
 
 def _holder_rows(answer: Answer, measured: Measured) -> Rows:
-    unit = measured.unit
     for holder in answer.holders[:_HOLDERS_SHOWN]:
-        yield "holder", f"{holder.path}: {holder.gain_in(unit)}"
+        yield "holder", holder.describe()
         yield from _line_rows(holder.kept_at)
     if answer.verdict is not Verdict.LEAK and not measured.decision.provisional:
         yield from _line_rows(answer.kept_at)
         return
     if METERS[answer.meter].in_workers:
-        yield "holder", "it is in child processes; with num_workers=0 the search can name it"
+        yield "holder", "it is in a child process that was measured only from outside"
     elif not measured.searched and not answer.holdings:
         yield "holder", "not known: the search needs more steps"
     elif measured.searched and not measured.explained and answer.meter != "resident":
@@ -175,19 +149,20 @@ def _growth_rows(answer: Answer, measured: Measured) -> Rows:
         if answer.meter in _KINDS_OF_MEMORY and answer.meter in finding.growing:
             yield "memory", _KINDS_OF_MEMORY[answer.meter]
         if answer.ending != "out_of_memory":
-            span = f"{_rounded(answer.steps_left)} more {unit}s ({_duration(answer.seconds_left)})"
+            span = _duration(answer.seconds_left)
+            span = f"{unit.about(answer.steps_left)} more ({span})" if unit.per_step == 1 else span
             yield "lasts", f"at this rate, {measured.runs_out} would last about {span}"
     if answer.verdict is Verdict.CLEAN and answer.smallest_leak is not None:
         quiet = min(it.lasted for it in finding.growths.values())
         quiet = max(quiet, finding.growth.cycle.length, 1)
-        shown = f"a leak above {format_bytes(answer.smallest_leak)} a {unit} would have shown"
+        shown = f"a leak above {unit.rate(answer.smallest_leak)} would have shown"
         yield (
             "limits",
-            f"{shown}, if it comes at least every {quiet:,} {unit}s and does not start later",
+            f"{shown}, if it comes at least every {unit.span(quiet)} and does not start later",
         )
     elif answer.verdict is Verdict.LEAK and answer.ending != "out_of_memory" and not answer.reason:
         lasted = max((finding.growths[name].lasted for name in finding.growing), default=0)
-        yield "limits", f"it has risen for {lasted:,} {unit}s; it could yet stop or fall"
+        yield "limits", f"it has risen for {unit.span(lasted)}; it could yet stop or fall"
 
 
 def _duration(seconds: float) -> str:
@@ -201,20 +176,22 @@ def notes(answer: Answer) -> list[str]:
     measured = answer.measured
     if measured is None:
         return list(answer.notes)
-    own = list(_resident_notes(measured))
-    if _grows_like_a_shape_cache(measured):
-        own.append(_SHAPES)
+    own = [holder.outcome for holder in answer.harmless] + list(_resident_notes(measured))
     if measured.decision.rule == "length_is_tested":
         own += [
             f"The length of {holder.path} is compared with {limit.capacity:,}, which it reaches "
-            f"after about {_rounded(limit.capacity / limit.items_per_step)} {measured.unit}s. Run "
+            f"after about {measured.unit.about(limit.capacity / limit.items_per_step)}. Run "
             "for longer to see it stop or, if you trust the trimming, pass its name to `ignore`."
             for holder in answer.holders
             if (limit := holder.limit)
         ]
-    if measured.has_garbage and measured.garbage_class:
+    if measured.garbage_class:
         own.append(f"The garbage includes instances of {measured.garbage_class}, kept by a cycle.")
-    if measured.has_garbage and answer.collectable_bytes and not measured.decision.reason:
+    if (
+        (measured.has_garbage or measured.garbage_class)
+        and answer.collectable_bytes
+        and not measured.decision.reason
+    ):
         freed = format_bytes(answer.collectable_bytes)
         own.append(f"Garbage is left out: gc.collect() freed {freed}, as the collector would have.")
     if answer.verdict is Verdict.CLEAN:
@@ -228,32 +205,36 @@ def _resident_notes(measured: Measured) -> Iterator[str]:
     in_use = sum(it for name, it in finding.shares.items() if METERS[name].noise is not Noise.PAGES)
     if resident.trend != "growing" or (resident.per_step or 0) <= RESIDENT_OVER_IN_USE * in_use:
         return
-    if judge_trace(traces["mapped"], RESIDENT_NOTE).trend == "flat":
-        cause = "most often, pages that were allocated earlier are being touched"
+    if finding.growing.keys() & {"unexplained", "resident"}:
+        return
+    outside = judge_trace(traces.get("unexplained", traces["resident"]), RESIDENT_NOTE)
+    if measured.touches_pages:
+        cause = "the pages of a buffer that was allocated earlier are being touched"
+    elif outside.trend == "flat":
+        cause = "a mapped file is being read, or the gaps between malloc's blocks grow"
     else:
-        cause = "the heap is fragmenting, or something maps memory without malloc"
-    rate = format_bytes(resident.per_step or 0)
-    yield f"Resident memory rises {rate} a {measured.unit}, far more than what is in use: {cause}."
+        cause = f"{format_bytes(outside.gained)} so far, which is too little to be judged"
+    rate = measured.unit.rate(resident.per_step or 0)
+    yield f"Resident memory rises {rate}, far more than what is in use: {cause}."
 
 
 def _clean_notes(answer: Answer, measured: Measured) -> Iterator[str]:
     growths, unit = measured.decision.finding.growths, measured.unit
     growth = growths[answer.meter]
-    if growth.cycle.length > WARM_UP * answer.steps:
-        height, length = format_bytes(growth.cycle.height), _rounded(growth.cycle.length)
-        yield f"It rises by up to {height} and falls back, within about {length} {unit}s."
+    if growth.cycle.length > WARM_UP * answer.steps or growth.cycle.height >= HELD_BYTES:
+        height, length = format_bytes(growth.cycle.height), unit.about(growth.cycle.length)
+        yield f"It rises by up to {height} and falls back, within about {length}."
     elif growth.trend == "flat" and (rise := growth.last_rise):
         kept = format_bytes(measured.latest[answer.meter] - measured.baseline[answer.meter])
-        yield f"It last rose past the limit at {unit} {rise.end:,}, and has gained {kept} in all."
+        yield f"It last rose after {unit.span(rise.end)}, and has gained {kept} in all."
     outside = growths.get("cuda_driver") or measured.decision.finding.other_gpu
     if outside and outside.smallest:
-        size = format_bytes(outside.smallest)
-        yield f"In GPU memory that torch does not count, it would take {size} a {unit} to show."
+        size = unit.rate(outside.smallest)
+        yield f"In GPU memory that torch does not count, it would take {size} to show."
     in_workers = [growth for name, growth in growths.items() if METERS[name].in_workers]
     if smallest := max((growth.smallest or 0 for growth in in_workers), default=0):
-        yield f"In workers, a leak above {format_bytes(smallest)} a {unit} would have shown."
+        yield f"In workers, a leak above {unit.rate(smallest)} would have shown."
     elif "workers" in measured.traces:
         yield "Child processes were read too seldom to be judged."
     if allowed := recorder_allowance(measured.traces):
-        size = format_bytes(allowed)
-        yield f"{size} a {unit} is allowed while torch.distributed's flight recorder fills."
+        yield f"{unit.rate(allowed)} is allowed while torch.distributed's flight recorder fills."

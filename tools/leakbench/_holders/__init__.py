@@ -4,7 +4,7 @@ from .holder import Holder, Holding, SourceLine
 from .instances import count_instances
 from .observe import Observer
 from .roots import roots_of
-from .searcher import Searcher, largest_holdings
+from .searcher import Searcher, large_buffers, largest_holdings
 
 __all__ = [
     "Holder",
@@ -13,6 +13,7 @@ __all__ = [
     "Searcher",
     "SourceLine",
     "count_instances",
+    "large_buffers",
     "largest_holdings",
     "roots_of",
 ]

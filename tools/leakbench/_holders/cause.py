@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 from .._base.units import format_bytes
 from .._judge.evidence import Cause
@@ -21,33 +22,32 @@ _COUNTED_BY = {
 }
 
 
-def is_expected(holder: Holder, ignore: Sequence[str]) -> bool:
-    """Whether its growth is no leak: it has an end, or the user intends it."""
-    return bool(holder.bound) or holder.evidence == "test-capture" or _is_ignored(holder, ignore)
+def with_exemption(holder: Holder, ignore: Sequence[str], log_bytes: float) -> Holder:
+    """`log_bytes` is what a log of plain numbers may gain a step."""
+    # `log` stands for `log[*]` and `log.rows`, and not for `logits`.
+    if any(re.match(rf"{re.escape(path)}(?!\w)", holder.path) for path in ignore):
+        return replace(holder, exemption="ignored")
+    is_log = "numbers" in holder.traits and holder.bytes < log_bytes * holder.steps
+    return replace(holder, exemption="log") if is_log and not holder.bound else holder
 
 
-def _is_ignored(holder: Holder, ignore: Sequence[str]) -> bool:
-    """`log` stands for `log[*]` and `log.rows`, and not for `logits`."""
-    return any(re.match(rf"{re.escape(path)}(?!\w)", holder.path) for path in ignore)
-
-
-def shortlist(holders: Sequence[Holder], rate: float, ignore: Sequence[str]) -> list[Holder]:
+def shortlist(holders: Sequence[Holder], rate: float) -> list[Holder]:
     """Those that matter beside growth of `rate` bytes a step, the unexpected ones first."""
-    expected = [it for it in holders if is_expected(it, ignore)]
-    others = [it for it in holders if not is_expected(it, ignore)]
+    expected = [it for it in holders if it.is_expected]
+    others = [it for it in holders if not it.is_expected]
     least = HOLDER_SHARE * max((it.most_bytes_per_step for it in others), default=0)
     # Some table or other gains a few entries between any two snapshots.
     rare = max(least, RARE_HOLDER_SHARE * (rate - sum(map(_at_most, expected))))
     return [it for it in others if it.most_bytes_per_step >= (least if it.is_steady else rare)] + [
-        it for it in expected if it.most_bytes_per_step >= HOLDER_SHARE * rate or not it.bound
+        it for it in expected if _at_most(it) >= HOLDER_SHARE * rate or it.exemption == "ignored"
     ]
 
 
-def cause_of(holders: Sequence[Holder], rate: float, ignore: Sequence[str] = ()) -> Cause:
+def cause_of(holders: Sequence[Holder], rate: float) -> Cause:
     """`rate` is the growth that the meters saw meanwhile, in bytes a step."""
-    expected = [it for it in holders if is_expected(it, ignore)]
-    others = [it for it in holders if not is_expected(it, ignore)]
-    bounds = [it.bound for it in expected if it.bound and not _is_ignored(it, ignore)]
+    expected = [it for it in holders if it.is_expected]
+    others = [it for it in holders if not it.is_expected]
+    bounds = [it.bound for it in expected if it.bound and not it.exemption]
     seen = sum(it.bytes_per_step or 0 for it in expected)
     at_most = sum(map(_at_most, expected))
     beyond, unexpected = max(rate - at_most, 0), sum(map(_at_most, others))
@@ -65,7 +65,8 @@ def cause_of(holders: Sequence[Holder], rate: float, ignore: Sequence[str] = ())
         steps_to_fill=max((bound.steps_to_fill for bound in bounds), default=0),
         length_tested=sum(_at_most(it) for it in counted if it.limit),
         steps_to_limit=max((it.limit.steps_to_fill for it in counted if it.limit), default=0),
-        notes=[_why_expected(it, measured_share, ignore) for it in expected],
+        has_graphs=any(it.has_graphs and it.is_steady for it in counted),
+        notes=[_why_expected(it, measured_share) for it in expected],
     )
 
 
@@ -73,9 +74,13 @@ def _at_most(holder: Holder) -> float:
     return holder.most_bytes_per_step * (CAPTURE_COPIES if holder.evidence == "test-capture" else 1)
 
 
-def _why_expected(holder: Holder, measured_share: float, ignore: Sequence[str]) -> str:
-    if _is_ignored(holder, ignore):
+def _why_expected(holder: Holder, measured_share: float) -> str:
+    if holder.exemption == "ignored":
         return f"{holder.path} is ignored, as asked: {holder.gain}."
+    if holder.exemption == "log":
+        return f"{holder.path} is a log of plain numbers, too small to count: {holder.gain}."
+    if holder.exemption == "emptied":
+        return f"{holder.path} grew until the last step, and was then let go of."
     if not holder.bound:
         return f"{holder.path} is pytest's own capture, and ends with the test."
     # The meters see all of an item and the search only a part, but they may see more besides.

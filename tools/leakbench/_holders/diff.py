@@ -8,7 +8,7 @@ from operator import sub
 
 from .._base.units import KIB, MIB
 from . import paths
-from .holder import Bound, Holder
+from .holder import Bound, Holder, Trait
 from .paths import UNROOTED_PREFIX
 from .roots import LAST_ERROR, THREAD_PREFIX
 from .snapshot import NOTHING, Snapshot, Usage, stride_at
@@ -57,13 +57,17 @@ class Place:
 
 def find_places(before: Snapshot, after: Snapshot, steps: int) -> list[Place]:
     """Largest first."""
-    places = [
-        _with_cause(place, before, after)
-        for change in _changed_roots(before, after)
-        for place in _places(change)
-        if _has_grown(place, before, after, steps)
-    ]
-    return sorted(places, key=lambda place: (-place.gain.rank, place.path))
+    places: dict[str, Place] = {}
+    for change in _changed_roots(before, after):
+        for place in _places(change):
+            if _has_grown(place, before, after, steps):
+                place = _with_cause(place, before, after)
+                # The parts of one chain may be counted under several names, and have one carrier.
+                if (
+                    first := places.setdefault((*place.carriers, place.path)[0], place)
+                ) is not place:
+                    first.gain.add(place.gain)
+    return sorted(places.values(), key=lambda place: (-place.gain.rank, place.path))
 
 
 def _changed_roots(before: Snapshot, after: Snapshot) -> list[Change]:
@@ -134,7 +138,7 @@ def _places(change: Change) -> Iterator[Place]:
 
 
 def _has_grown(place: Place, before: Snapshot, after: Snapshot, steps: int) -> bool:
-    gain, root = place.gain, paths.root(paths.steps(place.path)[0])
+    gain, root = place.gain, paths.root_of(place.path)
     # An object also becomes unrooted when the walk no longer gets as far as it.
     has_no_more_instances = after.instances.get(root, 1) <= before.instances.get(root, 0)
     if has_no_more_instances and place.objects > 0:
@@ -208,7 +212,38 @@ def holder_at(
         most_bytes_per_step=most,
         length=(owners.items // count, place.items / count / steps),
         owner=place.owner,
+        bytes_without_graphs=_without_graphs(place),
+        traits=_traits(place, after),
     )
+
+
+def _without_graphs(place: Place) -> int:
+    """Less each tensor's own Python object, which a number would replace."""
+    if paths.GRAPH in place.path:
+        return 0
+    in_graphs, pending = 0, list(place.inside)
+    while pending:
+        change = pending.pop()
+        is_graph = paths.last_step(change.path) == paths.GRAPH
+        in_graphs += change.total.bytes if is_graph else 0
+        pending += [] if is_graph else change.children
+    return place.gain.bytes - in_graphs - 2 * _OBJECT_BYTES * place.gain.tensors
+
+
+def _traits(place: Place, after: Snapshot) -> frozenset[Trait]:
+    gain, (root, *steps) = place.gain, paths.steps(place.path)
+    is_rooted = not root.startswith("<")
+    has: dict[Trait, bool] = {
+        "numbers": is_rooted and gain.items > 0 and max(gain.others, gain.nodes) <= 0,
+        # It lives on a class or in a module, and so outlasts whatever has added to it.
+        "shared": (is_rooted and "." in root)
+        or any(after.roles.get(path) == "class" for path in paths.lineage(place.owner)),
+        "hook": any(step.endswith("_hooks") for step in steps[:-2]),
+        # The path has folded back on itself.
+        "linked": len(steps) >= 4 and steps[-2:] == steps[-4:-2] and steps[-2:] != [paths.ITEM] * 2,
+        "atexit": place.is_atexit,
+    }
+    return frozenset(trait for trait, is_there in has.items() if is_there)
 
 
 def _attributes(changes: list[Change]) -> str:

@@ -1,8 +1,14 @@
 """A holder: the path to something that grows, and what it gains."""
 
 from dataclasses import dataclass, field, replace
+from typing import Literal
 
-from .._base.units import format_bytes
+from .._base.units import STEP, Unit, format_bytes
+
+# Why growth is no leak, besides a capacity: the user asked, it is a small log, or it was let go of.
+Exemption = Literal["", "ignored", "log", "emptied"]
+# What the advice and the exemptions go by, besides the evidence.
+Trait = Literal["numbers", "shared", "hook", "linked", "atexit"]
 
 
 @dataclass(frozen=True)
@@ -45,10 +51,16 @@ class Holder:
     limit: Bound | None = None  # a number that the keeping code compares its length with
     # The line that keeps the memory; then, if that is a library's, the calls that led there.
     kept_at: tuple[SourceLine, ...] = ()
+    outcome: str = field(default="", repr=False)  # a sentence on why its growth is no leak
     # With what the search cannot weigh, at a generous guess. It is compared, and never shown.
     most_bytes_per_step: float = field(default=0, repr=False)
     length: tuple[int, float] = field(default=(0, 0), repr=False)  # its container's, and the gain
     owner: str = field(default="", repr=False)  # the search's path of what the job adds to
+    rank: tuple[int, float] = field(default=(0, 0), repr=False)  # of all it holds, and the gain
+    bytes_without_graphs: float = field(default=0, repr=False)  # that detaching would still leave
+    traits: frozenset[Trait] = field(default=frozenset(), repr=False)
+    exemption: Exemption = field(default="", repr=False)
+    unit: Unit = field(default=STEP, repr=False)
 
     def __str__(self) -> str:
         return self.path
@@ -63,16 +75,24 @@ class Holder:
         return 2 * max((count for count, _ in self.counts), default=0) >= self.steps
 
     @property
-    def gain(self) -> str:
-        return self.gain_in("step")
+    def is_expected(self) -> bool:
+        """Whether its growth is no leak."""
+        return bool(self.bound or self.exemption) or self.evidence == "test-capture"
 
-    def gain_in(self, unit: str) -> str:
+    @property
+    def has_graphs(self) -> bool:
+        return any(noun == "node" for _, noun in self.counts)
+
+    @property
+    def gain(self) -> str:
         """Such as `+14 nodes, +2.7 MiB a step`. What is rare is given as it was seen."""
-        per = self.steps if self.is_steady or not self.counts else 1
+        units = self.steps * self.unit.per_step
+        is_rate = not self.counts or 2 * max(count for count, _ in self.counts) >= units
+        per = units if is_rate else 1
         parts = [_counted(count / per, noun) for count, noun in self.counts]
         if self.bytes >= per or not parts:
             parts.append(format_bytes(self.bytes / per, signed=True))
-        period = f"a {unit}" if per == self.steps else f"in {self.steps:,} {unit}s"
+        period = f"a {self.unit.name}" if is_rate else f"in {self.unit.span(self.steps)}"
         return f"{', '.join(parts)} {period}"
 
     def scaled(self, share: float) -> "Holder":

@@ -16,6 +16,7 @@ from .diff import Place
 from .length_tests import LengthTests
 from .objects import Layouts, Shape, attribute_tables, cache_info
 from .raw import MISSING, attribute
+from .returns import is_traced
 from .roots import homes_of
 from .scopes import local_variables, paused_state
 from .torch_objects import tensor_facts
@@ -179,7 +180,7 @@ def _newest(container: Any) -> int:
 
 
 def _local(name: str, frame: FrameType) -> Any:
-    return MISSING if frame.f_trace else local_variables(frame).get(name, MISSING)
+    return MISSING if is_traced(frame) else local_variables(frame).get(name, MISSING)
 
 
 def _contents(cell: CellType) -> Any:

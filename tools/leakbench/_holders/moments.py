@@ -2,6 +2,7 @@
 
 import _thread
 import ctypes
+import os
 import signal
 import sys
 import traceback
@@ -19,6 +20,7 @@ COMPILER_MODULES = frozenset(
     )
 )
 _own_threads: set[int] = set()
+os.register_at_fork(after_in_child=_own_threads.clear)
 _python = ctypes.PyDLL(None)
 
 

@@ -58,6 +58,7 @@ _DEFINITION_MODULES = frozenset(
 # A small dict with string keys is a record, and its keys are worth naming.
 _MOST_NAMED_KEYS, _LONGEST_KEY, _MOST_NAMES_AT_A_PATH = 32, 60, 128
 _MOST_NAMED_LAYERS = 64
+_ARROW_DATA = ("Array", "ChunkedArray", "RecordBatch", "Table")
 _NETWORK_TABLES = ("_modules", "_parameters", "_buffers")
 
 
@@ -85,6 +86,7 @@ class Layout:
     # What the class says about a leak through it: "cache", "optimizer", "threads"...
     role: str
     is_definition: bool
+    is_plain_data: bool  # a number, or a built-in container
     size_of: Reader
     header_bytes: int
     length_of: Reader | None
@@ -135,10 +137,10 @@ def _layout_of(cls: type) -> Layout:
         shape=shape,
         role=_role_of(cls),
         is_definition=is_definition(cls),
-        # An array's own size includes its buffer, which is counted as data.
-        size_of=object.__sizeof__
-        if shape is Shape.ARRAY
-        else _first_in_c(namespaces, "__sizeof__", (types.MethodDescriptorType,)),
+        is_plain_data=is_container
+        or issubclass(cls, int | float)
+        or derives_from(cls, "numpy", "number"),
+        size_of=_size_reader(cls, shape, namespaces),
         header_bytes=_GC_HEADER_BYTES if flags_of(cls) & _HAS_GC else 0,
         length_of=_first_in_c(namespaces, "__len__", (types.WrapperDescriptorType,))
         if is_container
@@ -148,6 +150,29 @@ def _layout_of(cls: type) -> Layout:
         slots=tuple(slots),
         user_classes=tuple(base for base in mro if is_heap_type(base) and is_user_class(base)),
     )
+
+
+def _size_reader(cls: type, shape: Shape, namespaces: list[Any]) -> Any:
+    if shape is Shape.ARRAY:  # its own size includes its buffer, which is counted as data
+        return object.__sizeof__
+    if derives_from(cls, "mmap", "mmap"):
+        return _mapped_bytes
+    if any(derives_from(cls, "pyarrow.lib", name) for name in _ARROW_DATA):
+        return _arrow_bytes
+    return _first_in_c(namespaces, "__sizeof__", (types.MethodDescriptorType,))
+
+
+def _mapped_bytes(mapping: Any) -> int:
+    with suppress(ValueError):  # closed
+        return int(raw.loaded_namespace("mmap")["mmap"].__len__(mapping))
+    return 0
+
+
+def _arrow_bytes(data: Any) -> int:
+    """pandas 3 keeps text in these, outside malloc."""
+    with suppress(Exception):  # such as data on a GPU
+        return int(data.nbytes) if raw.module_name(type(data)) == "pyarrow.lib" else 0
+    return 0
 
 
 def _first_in_c(namespaces: list[Any], name: str, kinds: tuple[type, ...]) -> Any:

@@ -1,5 +1,6 @@
 """Find the lines that keep a loop's memory, by tracing a few of its steps at a time."""
 
+import os
 import re
 from collections import Counter
 from collections.abc import Callable, Generator, Mapping, Sequence
@@ -11,6 +12,7 @@ from .._base.source import shown_lines
 from .holder import Bound, Holder, SourceLine
 from .levels import Level, LevelProbe
 from .origin import is_general_file, is_user_file
+from .raw import loaded_namespace
 from .scopes import instructions_on
 from .searcher import Searcher
 from .tracing import Stack, Tracer, is_taken
@@ -42,6 +44,7 @@ class Observer:
         self._searcher, self._roots, self._exclude = searcher, roots, exclude
         self._lines: dict[str, tuple[SourceLine, ...]] = {}  # by the holder's owner
         self._limits: dict[str, int] = {}
+        self._in_hooks: set[str] = set()
         self._tries: Counter[object] = Counter()
 
     @property
@@ -61,6 +64,7 @@ class Observer:
             holder,
             kept_at=self._lines.get(holder.owner, ()),
             limit=Bound(limit, items, items_per_step) if holds else None,
+            traits=holder.traits | {"hook"} if holder.owner in self._in_hooks else holder.traits,
         )
 
     def trace(
@@ -117,6 +121,13 @@ class Observer:
     def _note(self, owner: str, stack: Stack, tracer: Tracer) -> None:
         with self._exclude():
             self._lines[owner] = _source_lines(stack, tracer.codes)
+            if any(_calls_a_hook(tracer.codes[code], abs(line)) for code, line in stack[:-1]):
+                self._in_hooks.add(owner)
+
+
+def _calls_a_hook(code: CodeType, line: int) -> bool:
+    is_torchs = code.co_filename.endswith(os.path.join("nn", "modules", "module.py"))  # noqa: PTH118
+    return is_torchs and any("hook" in it.argrepr.split(", ") for it in instructions_on(code, line))
 
 
 def _source_lines(stack: Stack, codes: Mapping[int, CodeType]) -> tuple[SourceLine, ...]:
@@ -130,7 +141,14 @@ def _source_lines(stack: Stack, codes: Mapping[int, CodeType]) -> tuple[SourceLi
         is_librarys_call = is_general_file(last) and not is_general_file(file)
         if is_librarys_call or (is_user_file(file) and file != "<string>"):
             chosen.append((code, line))
-    return tuple(SourceLine(code.co_filename, line, _text(code, line)) for code, line in chosen)
+    return tuple(SourceLine(_file_name(code), line, _text(code, line)) for code, line in chosen)
+
+
+def _file_name(code: CodeType) -> str:
+    """A notebook's cell has a made-up file, and is known to its user by its number."""
+    shell = loaded_namespace("IPython").get("get_ipython", lambda: None)()
+    cell = getattr(shell and shell.compile, "format_code_name", lambda _: None)(code.co_filename)
+    return " ".join(cell) if cell else code.co_filename
 
 
 def _text(code: CodeType, line: int) -> str:

@@ -22,6 +22,10 @@ def root(name: str) -> str:
     return name.replace(END, "") + END
 
 
+def root_of(path: str) -> str:
+    return path[: path.find(END) + 1]
+
+
 def extend(path: str, step: str) -> str:
     """The path one step on. A linked structure folds back, so its links pile up in one place."""
     depth = path.count(END)

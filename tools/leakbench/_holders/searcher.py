@@ -4,6 +4,8 @@ import sys
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
+from itertools import chain
 from types import FrameType
 
 from .._base.collector import collector_paused
@@ -15,11 +17,12 @@ from .large_data import MOST_CENSUS_BLOCKS, Plan
 from .marks import HolderProbe
 from .roots import failure_roots
 from .snapshot import Snapshot
-from .torch_objects import missing_interfaces, torch_overrides_off
+from .torch_objects import address_range, missing_interfaces, torch_overrides_off
 from .walk import Walk
 from .whole_process import census_candidates, explore_process, explore_unrooted
 
-_MOST_PLACES = 256
+_MOST_PLACES, _RANKED = 256, 10
+_LARGE_BUFFER = 2**18
 _MOST_HOLDINGS = 10
 # Beside the largest on its device, a holding with less than this share is a distraction.
 _SMALLEST_HOLDING = 0.01
@@ -67,15 +70,28 @@ class Searcher:
             lacks_census = self.whole_process and not after.instances
             self.cut_short = _what_was_cut(walk, names, lacks_census=lacks_census)
         self._before, self._places = after, {place.owner: place for place in reversed(places)}
-        return [holder for _, holder in sorted(holders, key=lambda pair: -pair[0])]
+        largest = [holder for _, holder in sorted(holders, key=lambda pair: -pair[0])]
+        return [*(_ranked(it, before, after) for it in largest[:_RANKED]), *largest[_RANKED:]]
+
+    def ranks(self, roots: Mapping[str, object], holders: Sequence[Holder]) -> dict[str, int]:
+        """What these holders hold now, by owner. One whose root is gone is left out."""
+        with _walking(self._plan) as walk:
+            self._reach(walk, roots, holders)
+            now = walk.snapshot()
+        owners = [it.owner for it in holders if paths.root_of(it.owner) in now.rows]
+        return {owner: now.rank_of(owner) for owner in owners}
+
+    def _reach(self, walk: Walk, roots: Mapping[str, object], holders: Sequence[Holder]) -> None:
+        walk.explore_names(roots)
+        owners = [it.owner for it in holders if not it.owner.startswith(paths.UNROOTED_PREFIX)]
+        if self.whole_process and any(owner not in walk.objects for owner in owners):
+            explore_process(walk)
 
     def probe(self, roots: Mapping[str, object], holders: Sequence[Holder]) -> HolderProbe:
         """For a tracer, to see which lines add to these holders of the last `compare`."""
         places = [self._places[it.owner] for it in holders if it.owner in self._places]
         with _walking(self._plan) as walk:
-            walk.explore_names(roots)
-            if self.whole_process and any(it.owner not in walk.objects for it in places):
-                explore_process(walk)
+            self._reach(walk, roots, holders)
             return HolderProbe(walk, roots, places)
 
     def _snapshot(self, walk: Walk, roots: Mapping[str, object]) -> Snapshot:
@@ -85,6 +101,22 @@ class Searcher:
             explore_unrooted(walk)
         self._plan.is_first = False
         return walk.snapshot()
+
+
+def _ranked(holder: Holder, before: Snapshot, after: Snapshot) -> Holder:
+    now = after.rank_of(holder.owner)
+    return replace(holder, rank=(now, (now - before.rank_of(holder.owner)) / holder.steps))
+
+
+def large_buffers(roots: Mapping[str, object], *, whole_process: bool) -> list[tuple[int, int]]:
+    """The address and the size of each large block of the host's memory that they reach."""
+    with _walking(Plan()) as walk:
+        walk.explore_names(roots)
+        if whole_process:
+            explore_process(walk)
+        objects = chain.from_iterable(walk.objects.values())
+        spans = dict(address_range(each, walk.layouts.of(each).shape) for each in objects)
+    return [span for span in spans.items() if span[0] and span[1] >= _LARGE_BUFFER]
 
 
 @contextmanager

@@ -27,6 +27,7 @@ class Usage:
     nodes: int = 0
     descriptors: int = 0
     threads: int = 0
+    others: int = 0  # objects that are neither numbers nor plain containers
 
     @property
     def bytes(self) -> int:
@@ -80,6 +81,12 @@ class Snapshot:
         """All that a path holds, at any depth."""
         rows = [row for other, row in self.rows.items() if other.startswith(path)]
         return Usage(*map(sum, zip(*rows, strict=True)))
+
+    def rank_of(self, path: str) -> int:
+        """Of all that a path holds. A chain counts though its nodes may be under another name."""
+        depths = [graph.depth for other, graph in self.graphs.items() if other.startswith(path)]
+        usage = self.under(path)
+        return usage.rank + _RANK_OF_NODE * max(max(depths, default=0) - usage.nodes, 0)
 
     def depth(self, path: str) -> int:
         return self.graphs[path].depth if path in self.graphs else 0

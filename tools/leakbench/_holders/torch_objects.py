@@ -1,5 +1,7 @@
 """Read tensors, arrays and autograd graphs, and count each buffer and node once."""
 
+import ctypes
+import mmap
 import sys
 from array import array
 from collections import Counter, defaultdict
@@ -10,6 +12,7 @@ from typing import Any, NamedTuple
 
 from .._base.interrupts import suppress
 from . import relay
+from .objects import Shape
 from .raw import class_attribute, class_namespace, loaded_namespace
 from .snapshot import GraphSummary, Usage
 
@@ -78,6 +81,23 @@ def tensor_facts(tensor: Any) -> TensorFacts:
             size, is_cpu = tensor_field(tensor, "nbytes"), tensor_field(tensor, "is_cpu")
             return TensorFacts(size, 0 if node is None else node._sequence_nr(), is_cpu, is_view)
     return TensorFacts()
+
+
+def address_range(value: Any, shape: Shape) -> tuple[int, int]:
+    """Where a tensor, an array or an `mmap` has its data on the host, and its size; or zeros."""
+    with suppress(RuntimeError, TypeError, ValueError, AttributeError):
+        if shape is Shape.TENSOR and tensor_facts(value).is_cpu:
+            # Unlike `data_ptr`, this copies no storage that is shared until it is written to.
+            address = sys.modules["torch"]._C._data_address(value)
+            return address, tensor_field(value, "untyped_storage")().nbytes()
+        if shape is Shape.ARRAY:
+            ndarray = loaded_namespace("numpy")["ndarray"]
+            if ndarray.flags.__get__(value).forc:
+                address, _ = ndarray.__array_interface__.__get__(value)["data"]
+                return address, ndarray.nbytes.__get__(value)
+        if type(value) is mmap.mmap:
+            return ctypes.addressof(ctypes.c_char.from_buffer(value)), len(value)
+    return 0, 0
 
 
 class Buffers:

@@ -16,6 +16,7 @@ from .._base.interrupts import reraise_if_from_handler
 from .moments import hide_from_compiler
 from .origin import is_own_file, is_user_file
 from .raw import loaded_namespace
+from .returns import is_traced
 from .scopes import instructions_on, operands_of
 
 CALL, LINE, RETURN = 0, 2, 3
@@ -65,7 +66,8 @@ def is_taken() -> bool:
     """Whether a debugger or a coverage tool is tracing the job."""
     monitoring = getattr(sys, "monitoring", None)  # new in Python 3.12
     tools = [monitoring.DEBUGGER_ID, monitoring.COVERAGE_ID] if monitoring else []
-    functions = [sys.gettrace(), threading.gettrace(), *(it.f_trace for it in _all_frames())]
+    functions = [sys.gettrace(), threading.gettrace()]
+    functions += [frame.f_trace for frame in _all_frames() if is_traced(frame)]
     is_set = any(it is not None and type(it) is not Tracer for it in functions)
     return is_set or bool(monitoring and any(map(monitoring.get_tool, tools)))
 
@@ -210,7 +212,12 @@ def stop_all() -> None:
         tracer.stop()
 
 
-os.register_at_fork(after_in_child=stop_all)
+def _in_child() -> None:
+    stop_all()
+    _paused.intersection_update([threading.get_ident()])  # a new thread may get an old one's id
+
+
+os.register_at_fork(after_in_child=_in_child)
 
 
 def _all_frames() -> list[FrameType]:

@@ -177,6 +177,7 @@ class Walk:
     def _count_shallow(self, path: str, batch: list[Any], layout: Layout) -> Usage:
         usage = self.usage[path]
         usage.objects += len(batch)
+        usage.others += 0 if layout.is_plain_data else len(batch)
         usage.object_bytes += sum(map(layout.size_of, batch)) + layout.header_bytes * len(batch)
         return usage
 
@@ -226,6 +227,7 @@ class Walk:
                 large += small
             elif small:
                 self.usage[path].object_bytes += sum([value.__sizeof__() for value in small])
+                self.usage[path].others += sum([type(value) is str for value in small])
             if not large:
                 continue
             is_layer = in_network and self.layouts.of(large[0]).shape is Shape.NETWORK
@@ -334,6 +336,7 @@ class Walk:
                     add_variables(steps, global_variables(namespace).items())
             elif is_user_class(each):
                 add_variables(steps, global_variables(class_namespace(each)).items())
+                self._roles[path] = "class"
         self._follow(path, steps, [], in_network=False)
 
     def _imply(self, name: str, value: Any) -> None:

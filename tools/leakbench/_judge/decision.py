@@ -8,6 +8,7 @@ from .._base.units import format_bytes
 from .._meters.table import METERS, label_of
 from . import limits
 from .evidence import Evidence
+from .growth import Growth
 from .verdict import Finding, Verdict
 
 SLOWING = "it still rises, but ever more slowly"
@@ -74,6 +75,20 @@ def capacity_does_not_fit(finding: Finding, evidence: Evidence) -> Decision | No
     return None
 
 
+def holder_grows_beneath_a_cycle(finding: Finding, evidence: Evidence) -> Finding | None:
+    """A few troughs cannot show a rise that is small beside their cycle. The holder's size can."""
+    meter, rate = (evidence.cause and evidence.cause.weighed) or ("", 0)
+    if finding.growing or meter not in finding.growths:
+        return None
+    growth, gained = finding.growths[meter], rate * evidence.steps
+    is_hidden = growth.cycle.height > limits.SAME_CYCLE * gained
+    if not is_hidden or rate <= finding.limits[meter].per_step:
+        return None
+    return finding.with_growth(
+        meter, Growth("growing", rate, growth.smallest, lasted=evidence.steps, rule="is_weighed")
+    )
+
+
 def bursts_have_a_holder(finding: Finding, evidence: Evidence) -> Finding | None:
     if _is_uneven(finding, evidence) and _is_named(evidence):
         growing = replace(finding.growth, trend="growing", reason="")
@@ -99,8 +114,17 @@ def native_cache_may_be_filling(finding: Finding, evidence: Evidence) -> Decisio
     return Decision(Verdict.INCONCLUSIVE, finding, f"{label_of(name)}: {doubts[name]}")
 
 
+def growth_is_unexplained(finding: Finding, evidence: Evidence) -> Decision | None:
+    """A native library may be filling a buffer that it has reserved, as well as leaking."""
+    if list(finding.growing) != ["unexplained"] or _is_named(evidence) or finding.maps_more:
+        return None
+    gained = format_bytes(finding.growth.gained)
+    reason = f"the process has gained {gained} that neither its heap nor a holder explains"
+    return Decision(Verdict.INCONCLUSIVE, finding, reason, _is_large(finding, evidence))
+
+
 def growth_is_recent(finding: Finding, evidence: Evidence) -> Decision | None:
-    if not _grows(finding, evidence):
+    if not _grows(finding, evidence) or _is_held_to_the_end(finding, evidence):
         return None
     sure = [name for name in finding.growing if not _may_be_set_up(name, finding, evidence)]
     lasted, needed = max(finding.growths[name].lasted for name in sure), evidence.leak_steps
@@ -108,17 +132,11 @@ def growth_is_recent(finding: Finding, evidence: Evidence) -> Decision | None:
         needed = min(needed, limits.LEAK_STEPS)
     if evidence.steps >= needed and lasted >= limits.SHARE_AFTER_WARM_UP * needed:
         return None
-    is_large = lasted >= limits.LEAK_STEPS and finding.bytes_per_step >= limits.WARNING_PER_STEP
-    is_steep = evidence.steep_steps >= (1 if _is_named(evidence) else limits.NATIVE_STEEP_STEPS)
-    is_deadly = evidence.steps_left < limits.LEAK_STEPS
-    # A warning waits for its holder, where there can be one.
-    has_searched = evidence.cause is not None or METERS[finding.meter].in_workers
     reason = (
-        f"memory grew for {lasted:,} steps, which is too few to tell a leak from an epoch or a "
-        f"buffer that is filling; `leak` takes {needed:,}"
+        f"memory grew for {evidence.unit.span(lasted)}, which does not tell a leak from an epoch "
+        f"or a buffer that is filling; that takes {evidence.unit.span(needed)}"
     )
-    provisional = has_searched and (is_large or is_steep or is_deadly)
-    return Decision(Verdict.INCONCLUSIVE, finding, reason, provisional)
+    return Decision(Verdict.INCONCLUSIVE, finding, reason, _is_large(finding, evidence))
 
 
 def length_is_tested(finding: Finding, evidence: Evidence) -> Decision | None:
@@ -133,6 +151,11 @@ def length_is_tested(finding: Finding, evidence: Evidence) -> Decision | None:
     return None
 
 
+def holder_keeps_it(finding: Finding, evidence: Evidence) -> Decision | None:
+    is_leak = _grows(finding, evidence) and _is_held_to_the_end(finding, evidence)
+    return Decision(Verdict.LEAK, finding) if is_leak else None
+
+
 def growth_has_lasted(finding: Finding, evidence: Evidence) -> Decision | None:
     return Decision(Verdict.LEAK, finding) if _grows(finding, evidence) else None
 
@@ -141,8 +164,8 @@ def gpu_memory_of_unknown_owner(finding: Finding, evidence: Evidence) -> Decisio
     if not finding.unattributed:
         return None
     reason = (
-        f"GPU memory that torch does not count rises {format_bytes(finding.unattributed)} a "
-        "step, and without NVML there is no telling whether this process or another takes it"
+        f"GPU memory that torch does not count rises {evidence.unit.rate(finding.unattributed)}, "
+        "and without NVML there is no telling whether this process or another takes it"
     )
     return Decision(Verdict.INCONCLUSIVE, finding, reason)
 
@@ -153,7 +176,7 @@ def trace_is_unclear(finding: Finding, evidence: Evidence) -> Decision | None:
 
 
 def too_few_steps(finding: Finding, evidence: Evidence) -> Decision | None:
-    reason = f"no leak shows so far, but `clean` takes {evidence.clean_steps:,} steps"
+    reason = f"no leak shows so far, but `clean` takes {evidence.unit.span(evidence.clean_steps)}"
     is_short = evidence.steps < evidence.clean_steps
     return Decision(Verdict.INCONCLUSIVE, finding, reason) if is_short else None
 
@@ -173,11 +196,14 @@ RULES: list[Rule] = [
     garbage_is_left_out,
     growth_took_the_memory,
     capacity_does_not_fit,
+    holder_grows_beneath_a_cycle,
     bursts_have_a_holder,
     bursts_are_set_up,
+    growth_is_unexplained,
     native_cache_may_be_filling,
     growth_is_recent,
     length_is_tested,
+    holder_keeps_it,
     growth_has_lasted,
     gpu_memory_of_unknown_owner,
     trace_is_unclear,
@@ -209,6 +235,29 @@ def _is_covered(finding: Finding, evidence: Evidence, also: float = 0) -> bool:
 
 def _grows(finding: Finding, evidence: Evidence) -> bool:
     return bool(finding.growing) and not _is_expected(finding, evidence)
+
+
+def _is_held_to_the_end(finding: Finding, evidence: Evidence) -> bool:
+    """Then the number of steps does not matter."""
+    cause, growth = evidence.cause, finding.growth
+    if not (evidence.is_over and cause and cause.is_named and cause.unexpected):
+        return False
+    if METERS[finding.meter].in_workers or growth.is_slowing:
+        return False
+    share = min(cause.unexpected / max(finding.bytes_per_step, 1), 1) if cause.notes else 1
+    piles_graphs = cause.has_graphs and growth.lasted >= limits.FEWEST_STEPS
+    return piles_graphs or share * growth.gained >= limits.HELD_BYTES
+
+
+def _is_large(finding: Finding, evidence: Evidence) -> bool:
+    """Enough for a warning before the verdict. That waits for a holder, where there can be one."""
+    lasted = max(finding.growths[name].lasted for name in finding.growing)
+    steep_steps = limits.STEEP_STEPS if _is_named(evidence) else limits.NATIVE_STEEP_STEPS
+    return (evidence.cause is not None or METERS[finding.meter].in_workers) and (
+        (lasted >= limits.LEAK_STEPS and finding.bytes_per_step >= limits.WARNING_PER_STEP)
+        or evidence.steep_steps >= steep_steps
+        or evidence.steps_left < limits.LEAK_STEPS
+    )
 
 
 def _is_uneven(finding: Finding, evidence: Evidence) -> bool:

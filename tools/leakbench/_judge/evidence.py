@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
+from .._base.units import STEP, Unit
 from .ending import Ending
 from .growth import Growth
 from .limits import RISES, Limits
@@ -25,6 +26,9 @@ class Cause:
     # The part of `unexpected` in holders whose length the code tests, and when it gets there.
     length_tested: float = 0
     steps_to_limit: float = 0
+    has_graphs: bool = False  # an unexpected holder gains autograd nodes at each step
+    # Growth that weighing the holders has shown all along, whatever the trace: its meter and rate.
+    weighed: tuple[str, float] | None = None
 
 
 @dataclass(frozen=True)
@@ -73,3 +77,5 @@ class Evidence:
     was_straight: bool = False  # before it was traced, which allocates a little once
     in_use: Mapping[str, int] = field(default_factory=dict)  # each meter's last reading
     blind: Sequence[str] = ()  # memory that no meter sees
+    is_over: bool = False  # there will be no more steps
+    unit: Unit = STEP

@@ -140,7 +140,7 @@ def began_to_rise(trace: _Trace) -> Growth | None:
     last = trace.rises[-1] if trace.rises and trace.quiet <= 0 else None
     if last and last.readings >= lim.RISES and last.end - last.start > trace.cycle.length:
         rate = trace.floor.slope(last.start, last.end)
-        return trace.unclear(f"it began to rise at step {last.start:,}", rate)
+        return trace.unclear("it has only just begun to rise", rate)
     return None
 
 
@@ -294,7 +294,5 @@ def final_climb(
         if min(slopes) >= max(per_step, lim.SLOWEST_STRETCH * rate):
             # The first of these readings may be from long before the climb began.
             lasted = min(steps[-1] - points[0][0], round((values[-1] - points[0][1]) / rate))
-            return Growth(
-                "growing", rate, per_step, lasted=lasted, is_straight=True, rule="is_steep"
-            )
+            return Growth("growing", rate, per_step, lasted=lasted, is_straight=True, rule="climbs")
     return None

@@ -27,7 +27,7 @@ TOPPED_UP_HEAP = Limits(per_step=16, noise=4 * KIB)
 XLA_HEAP = Limits(per_step=256, noise=2 * MIB)
 # Healthy loops were seen to gain 50 KB a step of resident memory for a while.
 RESIDENT = Limits(per_step=64 * KIB, noise=4 * MIB)
-# Resident growth that earns a note, though it is no leak: one page a step.
+# Resident growth that earns a note, and is judged where the heap does not explain it.
 RESIDENT_NOTE = Limits(per_step=4 * KIB, noise=2 * MIB)
 # Half of the smallest leak that is promised in a worker, which is one page a step.
 WORKERS = Limits(per_step=2 * KIB, noise=1 * MIB)
@@ -117,8 +117,10 @@ START_OF_CYCLE, END_OF_VALLEY, NEAR_TROUGH, NEAR_BASE = 3, 1 / 4, 1 / 32, 1 / 8
 
 # A meter that was not read in the last quarter of the run, as a helper process's, is not judged.
 STILL_READ = 3 / 4
-# Resident growth is judged, or noted, once it is this many times the growth of what is in use.
+# Resident growth is noted, or taken for fragmentation, once it is this many times the heap's.
 RESIDENT_OVER_IN_USE = 4
+# Pages outside the heap are judged from this gain: twice what malloc was seen to wander through.
+UNEXPLAINED_BYTES = 16 * MIB
 # An outer meter moves in larger blocks, so it has growth of its own only above this share.
 OWN_SHARE = 1 / 3
 # A GPU has about a quarter of its host's memory, so a byte there counts for four.
@@ -137,6 +139,8 @@ HOLDER_SHARE, RARE_HOLDER_SHARE = 1 / 100, 1 / 20
 CAPTURE_COPIES = 3
 # Garbage is worth telling apart once it is this share of the growth.
 GARBAGE_SHARE = 1 / 10
+# Its class is named from this share. Less may have been there before the loop.
+SHARE_OF_GARBAGE_NAMED = 1 / 2
 # Growth that goes on for this share of the run past a length that the code tests is not trimmed.
 PAST_A_LIMIT = 2 * SHARE_TO_STOP
 
@@ -153,13 +157,22 @@ SHARE_AFTER_WARM_UP = 3 / 4
 URGENT_SHARE = 1 / 4
 # A warm-up of 32 steps, then two turns of something that is done every 100.
 CLEAN_STEPS = 232
+# Once a loop is over, so much steady growth in a holder is a leak after however few steps.
+HELD_BYTES = 3 * MIB
+# The flat steps that are `clean` when there is no time for more.
+FEWEST_CLEAN_STEPS = 24
+# Under `watch`, a log of plain numbers may gain this a step. Trainer's takes a third of it.
+LOG_PER_STEP = 1 * KIB
+# A climb of this size in the last few readings is searched at once, and named in the report.
+CLIMB_BYTES = 2 * MIB
 # Growth that earns a provisional warning at once: 4 GiB in a thousand steps.
 STEEP_PER_STEP = 4 * MIB
 # It is sought in stretches of so many readings, and of these after an out-of-memory error. None
 # may be slower than this share of their median.
 STEEP_STRIDES, FAILURE_STRIDES, SLOWEST_STRETCH = (2, 3, 4, 8), (8, 4, 3, 2, 1), 1 / 3
-# Without a holder it must last this long. torch's pool of 32 CUDA streams fills at 32 MiB a step.
-NATIVE_STEEP_STEPS = 40
+# With a holder it must last the first of these, and without one the second.
+# torch's pool of 32 CUDA streams fills at 32 MiB a step.
+STEEP_STEPS, NATIVE_STEEP_STEPS = 6, 40
 # Growth that earns one after LEAK_STEPS: 6 GiB in 100,000 steps.
 WARNING_PER_STEP = 64 * KIB
 # Libraries set up this much native memory in fits and starts: 2.2 MiB under DDP on a GPU.
@@ -172,10 +185,21 @@ SHARE_OF_LAST_CLIMB = 1 / 8
 # When a loop is judged and searched.
 
 # At these steps and then ever wider apart, so that judging costs nothing in a long run.
-JUDGED_AT, JUDGED_APART = (16, 32, 64, 128, CLEAN_STEPS, 300, 400, 500, LEAK_STEPS), 1.15
-# Growth before the first is mostly warm-up, unless it is steep. From the second, the search takes
-# in the whole process, so that it is done by LEAK_STEPS.
+JUDGED_AT, JUDGED_APART = (
+    (12, 16, 24, 32, 48, 64, 96, 128, CLEAN_STEPS, 300, 400, 500, LEAK_STEPS),
+    1.15,
+)
+# Before the first, only steady growth is searched. From the second, the search takes in the whole
+# process, so that it is done by LEAK_STEPS.
 SEARCH_FROM, WIDEN_FROM = 128, 500
+# It also does so once this much has been gained, and the next time at twice as much.
+WIDEN_BYTES = 6 * MIB
+# A holder that the trace no longer shows is weighed again after this many times the steps. It still
+# grows if it has gained this share of what it used to, since other phases of the job add nothing.
+WEIGHED_APART, STILL_GROWING = 1.3, 0.4
+# A holder was emptied if this share of its gain was given back. A fall of more than this many times
+# the gain is also something else's.
+EMPTIED_SHARE, FALL_OVER_GAIN = 0.6, 3
 # Uneven growth is worth that only at this many times the least that would show.
 CLEAR_OVER_SMALLEST = 16
 # A snapshot waits for a trough, unless the cycle is below this share of what has been gained.
@@ -200,6 +224,8 @@ PATIENCE_WALL_SECONDS = 4 * PATIENCE_SECONDS
 QUIET_CYCLE = 1 / 2.25
 # Four epochs and a little: the first holds the warm-up, and a leak takes three rises.
 EPOCHS_TO_JUDGE = 4.25
+# Steps that are too slow for LEAK_STEPS in the time allowed get this many seconds, and steps.
+SLOW_SECONDS, SLOW_STEPS = 8, 32
 # Beyond this, more growth costs the user more than it tells.
 PATIENCE_BYTES = 1 * GIB
 

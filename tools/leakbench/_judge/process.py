@@ -7,7 +7,7 @@ from .._meters.table import METERS, Noise
 from .._meters.trace import Trace
 from . import limits as lim
 from .growth import Growth, final_climb
-from .limits import DEFAULT_HEAP, RECORDER_ENTRY, RESIDENT, TOPPED_UP_HEAP, XLA_HEAP
+from .limits import DEFAULT_HEAP, RECORDER_ENTRY, RESIDENT, RESIDENT_NOTE, TOPPED_UP_HEAP, XLA_HEAP
 from .verdict import Finding, Traces, judge_trace, judge_traces, limits_for
 
 
@@ -26,7 +26,7 @@ def judge_process(traces: Traces, allow: float, epoch: int = 0) -> Finding:
     # Workers, and a device that has only just started, must not hold up the other meters' verdict.
     judged = {name: it for name, it in finding.growths.items() if it.per_step is not None}
     finding = replace(finding, growths=judged or finding.growths)
-    return finding if "resident" in limits else _with_resident(finding, traces, allow, epoch)
+    return finding if "resident" in limits else _with_pages(finding, traces, allow, epoch)
 
 
 def recorder_allowance(traces: Traces) -> float:
@@ -42,33 +42,42 @@ def recorder_allowance(traces: Traces) -> float:
     return RECORDER_ENTRY * (entries[full] - entries[half]) / (steps[full] - steps[half])
 
 
-def _with_resident(finding: Finding, traces: Traces, allow: float, epoch: int) -> Finding:
-    """Touching a buffer's pages ends with the buffer. Mapping more and more has no such end."""
-    limits = replace(RESIDENT, per_step=max(RESIDENT.per_step, allow))
-    if "mapped" not in traces or judge_trace(traces["mapped"], limits, epoch).trend != "growing":
+def _with_pages(finding: Finding, traces: Traces, allow: float, epoch: int) -> Finding:
+    """What the process gains beyond its heap: another allocator's memory, an `mmap`, or gaps."""
+    if "unexplained" not in traces:
         return finding
+    limits = replace(RESIDENT_NOTE, per_step=max(RESIDENT_NOTE.per_step, allow))
     resident = judge_trace(traces["resident"], limits, epoch)
-    least = lim.RESIDENT_OVER_IN_USE * finding.bytes_per_step
-    if resident.trend != "growing" or (resident.per_step or 0) <= least:
+    if resident.trend == "flat" or resident.gained < lim.UNEXPLAINED_BYTES:
         return finding
+    rate, mapped = resident.per_step or 0, judge_trace(traces["mapped"], limits, epoch)
+    maps_more = mapped.trend == "growing" and (mapped.per_step or 0) > lim.OWN_SHARE * rate
+    outside = judge_trace(traces["unexplained"], limits, epoch)
+    if outside.trend == "growing" and outside.gained >= lim.UNEXPLAINED_BYTES:
+        meter, growth = "unexplained", outside
+    elif maps_more and resident.trend == "growing" and _is_fragmenting(finding, traces, rate):
+        meter, growth = "resident", resident
+    else:
+        return finding
+    finding = finding.with_growth(meter, growth)
+    return replace(finding, limits={**finding.limits, meter: limits}, maps_more=maps_more)
+
+
+def _is_fragmenting(finding: Finding, traces: Traces, rate: float) -> bool:
+    if rate <= max(RESIDENT.per_step, lim.RESIDENT_OVER_IN_USE * finding.bytes_per_step):
+        return False
     # Pages stay at the heap's high-water mark, which rises while garbage waits ever longer.
-    if judge_trace(_beyond_heap(traces), limits, epoch).trend == "flat":
-        return finding
-    finding = finding.with_growth("resident", resident)
-    return replace(finding, limits={**finding.limits, "resident": limits})
-
-
-def _beyond_heap(traces: Traces) -> Trace:
     pages, heap = (
         dict(zip(traces[name]["steps"], traces[name]["values"], strict=True))
         for name in ("resident", "heap")
     )
     steps = [step for step in pages if step in heap]
-    return Trace(steps=steps, values=[pages[step] - heap[step] for step in steps])
+    beyond = Trace(steps=steps, values=[pages[step] - heap[step] for step in steps])
+    return judge_trace(beyond, RESIDENT).trend != "flat"
 
 
-def steep_climbs(recent: Traces, *, has_failed: bool = False) -> dict[str, Growth]:
-    """The meters that climb steeply in their last few readings."""
+def climbs(recent: Traces, *, has_failed: bool = False) -> dict[str, Growth]:
+    """The meters that have gained a few MiB steadily in their last few readings."""
     # A cache of segments climbs at every start, and pages as they are first touched.
     meters = [name for name in recent if METERS[name].noise in (Noise.HEAP, Noise.EXACT)]
     found = {name: _climb(recent[name], has_failed) for name in meters if METERS[name].is_judged}
@@ -80,8 +89,12 @@ def _climb(trace: Trace, has_failed: bool) -> Growth | None:
     if has_failed and (climb := final_climb(steps, values, 1, lim.RISES - 1, lim.FAILURE_STRIDES)):
         gain = min(values[-1] - min(values), climb.gained / lim.SHARE_OF_LAST_CLIMB)
         if gain > lim.SHARE_OF_FAILURE * values[-1]:
-            return climb
+            return replace(climb, rule="is_steep")
+    if values[-1] - min(values) < lim.CLIMB_BYTES or values[-1] < max(values) - steep:
+        return None
     # A jump every few steps falls unevenly into the stretches.
-    climb = final_climb(steps, values, lim.SLOWEST_THIRD * steep, lim.RISES, lim.STEEP_STRIDES)
-    is_new_high = values[-1] >= max(values) - steep
-    return climb if climb and is_new_high and (climb.per_step or 0) >= steep else None
+    for stride in lim.STEEP_STRIDES if len(steps) > 2 * lim.RISES else (1,):
+        climb = final_climb(steps, values, DEFAULT_HEAP.per_step, lim.RISES, [stride])
+        if climb and climb.gained >= lim.CLIMB_BYTES:
+            return replace(climb, rule="is_steep") if (climb.per_step or 0) >= steep else climb
+    return None

@@ -36,6 +36,7 @@ class Finding:
     growths: Mapping[str, Growth]  # of every judged meter, the main one first
     limits: Mapping[str, Limits]
     other_gpu: Growth | None = None  # of memory that may be this process's or another's
+    maps_more: bool = False  # the address space grows along with what is unexplained
 
     @property
     def unattributed(self) -> float:

@@ -6,6 +6,7 @@ No reading waits for a GPU, allocates on it, starts it, or changes which one is 
 import functools
 import os
 import sys
+from collections.abc import Collection
 from typing import Any
 
 from .._base.interrupts import reraise_if_from_handler, suppress
@@ -79,15 +80,15 @@ def _driver() -> tuple[Any, list[Any]]:
     return pynvml, handles
 
 
-def driver_bytes() -> int:
-    """All that this process has on the GPUs: torch's cache, the context, and other libraries."""
+def driver_bytes(pids: Collection[int] = ()) -> int:
+    """All that these processes, or this one, have on the GPUs: caches, contexts and the rest."""
     nvml, handles = _driver()
-    pid, used = os.getpid(), 0
+    pids, used = pids or [os.getpid()], 0
     why_not = "NVML does not list this process, as happens in a container"
     for handle in handles:
         try:
             processes = nvml.nvmlDeviceGetComputeRunningProcesses(handle)
-            used += sum(process.usedGpuMemory or 0 for process in processes if process.pid == pid)
+            used += sum(entry.usedGpuMemory or 0 for entry in processes if entry.pid in pids)
         except nvml.NVMLError as error:
             why_not = f"NVML does not list a GPU's processes ({error}), as happens under MIG"
     if not used:

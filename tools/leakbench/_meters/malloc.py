@@ -51,8 +51,13 @@ _tc_release = c_function("MallocExtension_ReleaseFreeMemory", None)
 _zone_statistics = c_function("malloc_zone_statistics", None, _POINTER, _POINTER)
 
 
+_free_space = 0
+
+
 def _glibc_bytes() -> int:
+    global _free_space
     info = _mallinfo2()
+    _free_space = info.fordblks
     return int(info.uordblks + info.hblkhd)
 
 
@@ -116,6 +121,11 @@ def allocator() -> str | None:
 def malloc_bytes() -> int:
     """CPU tensors, graph nodes and large Python objects. `allocator()` must have found one."""
     return _COUNTS[allocator() or ""][1]()
+
+
+def free_space() -> int:
+    """Between the blocks in use, as of the last `malloc_bytes`. 0 but for glibc."""
+    return _free_space
 
 
 def holds_tensors() -> bool:

@@ -84,7 +84,7 @@ class Panel:
             unseen.append("GPU memory outside torch's allocator")
         for name in self._unreadable:
             is_covered = name == "cuda_allocated" and sees_all_of_cuda
-            if (METERS[name].is_device and not is_covered) or name == "cpu_tensors":
+            if (METERS[name].is_device and not is_covered) or name in ("cpu_tensors", "worker_gpu"):
                 unseen.append(METERS[name].label)
         if not malloc.allocator():
             unseen.append("a small leak in malloc")

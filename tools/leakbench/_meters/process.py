@@ -39,6 +39,11 @@ def resident_bytes() -> int:
     return int(psutil.Process().memory_info().rss)
 
 
+def anonymous_bytes() -> int:
+    """Resident pages that are neither a file's nor shared."""
+    return _status(b"RssAnon") * 1024 if HAS_PROC else resident_bytes()
+
+
 def mapped_bytes() -> int:
     """The size of this process's address space."""
     if HAS_PROC:
@@ -77,6 +82,16 @@ def thread_count() -> int:
 
 def descriptor_count() -> int:
     return len(os.listdir("/proc/self/fd" if HAS_PROC else "/dev/fd"))  # noqa: PTH208
+
+
+def is_running(pid: int) -> bool:
+    """False also of one that has ended, and that its parent has not yet waited for."""
+    with suppress(OSError):
+        if HAS_PROC:
+            return _status(b"VmSize", pid=pid) > 0
+        os.kill(pid, 0)
+        return True
+    return False
 
 
 def children() -> list[int]:

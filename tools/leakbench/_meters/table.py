@@ -94,6 +94,8 @@ METERS = {
     # A figure's meter: the highest reading of `heap`, where none was taken inside a step.
     "heap_at_steps": Meter("heap in use, between steps", Noise.HEAP, is_judged=False),
     "resident": _HOST("resident set", Noise.PAGES, is_judged=False, read=process.resident_bytes),
+    # The process's own pages, less `heap` and malloc's free space. Read only in a user's process.
+    "unexplained": _HOST("memory outside the heap", Noise.PAGES, is_judged=False),
     # These three stand in for `heap` where it cannot be read whole.
     "python_heap": _HOST(
         "Python's small objects",
@@ -121,6 +123,9 @@ METERS = {
     "tree": _HOST("PSS of the process tree", Noise.PAGES),
     "workers": _WORKERS("worker processes", read=workers.kept_bytes),
     "worker_pages": _WORKERS("worker processes' pages", read=workers.page_bytes),
+    "worker_gpu": _WORKERS(
+        "child processes' GPU memory", uses_up=Resource.GPU, read=workers.gpu_bytes
+    ),
     "cuda_reserved": _CUDA(
         "CUDA reserved",
         Noise.SEGMENTS,

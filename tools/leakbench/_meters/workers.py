@@ -13,17 +13,24 @@ import mmap
 import os
 import signal
 import time
+from collections.abc import Callable, Collection
 from multiprocessing.util import register_after_fork
 from pathlib import Path
 
 from .._base.collector import collector_paused
+from .._base.interrupts import suppress
 from .._base.units import MIB
-from . import heap, process
+from . import cuda, heap, process
+from .errors import UnreadableError
 
 _SLOTS = 1024
 SECONDS_TO_ANSWER = 0.02  # Python hands the GIL over within 5 ms
 _WANDERING = 8 * MIB  # of free space, malloc was seen to touch up to 6 MiB in a worker
 _libc = ctypes.CDLL(None)  # which releases the GIL, unlike the heap meter's
+
+
+# Each gives the children that watch themselves, and their own children.
+self_watching: list[Callable[[], Collection[int]]] = []
 
 
 class _Slot(ctypes.Structure):
@@ -86,9 +93,17 @@ def _answer(slot: _Slot, at_start: int) -> None:
         slot.answers += 1
 
 
+def _children() -> tuple[list[int], set[int]]:
+    """Those that only this process measures, and those that watch themselves."""
+    pids = process.children()
+    watched = {pid for known in self_watching for pid in known()} & set(pids) if pids else set()
+    theirs = {below for pid in watched for below in process.descendants(pid)}
+    return [pid for pid in pids if pid not in watched and pid not in theirs], watched - theirs
+
+
 def kept_bytes() -> int | None:
     """What the workers' heaps have gained, or the pages of those that give no count."""
-    slots = {pid: _slot_of(pid) for pid in process.children()}
+    slots = {pid: _slot_of(pid) for pid in _children()[0]}
     _ask([slot for slot in slots.values() if slot])
     kept = [slot.heap_gained if slot else process.private_bytes(pid) for pid, slot in slots.items()]
     return sum(kept) if kept else None
@@ -107,12 +122,34 @@ def _ask(slots: list[_Slot]) -> None:
 def page_bytes() -> int | None:
     """The workers' own pages, which also show copy-on-write and memory outside malloc.
 
-    None where no worker counts its heap, since `kept_bytes` is then the same figure.
+    None where no worker counts its heap, since `kept_bytes` is then the same figure. Of a worker
+    that watches itself the heap is left out, as only it knows what holds that.
     """
-    pids = process.children()
-    if not any(map(_slot_of, pids)):
+    pids, watched = _children()
+    slots = [slot for slot in map(_slot_of, watched) if slot]
+    if not (slots or any(map(_slot_of, pids))):
         return None
-    return sum(process.private_bytes(pid) - _free_space_touched(pid) for pid in pids)
+    _ask(slots)
+    pids += [slot.pid for slot in slots]
+    pages = sum(process.private_bytes(pid) - _free_space_touched(pid) for pid in pids)
+    return pages - sum(max(int(slot.heap_gained), 0) for slot in slots)
+
+
+def gpu_bytes() -> int | None:
+    """What the children that only this process measures have on GPUs, if any has something."""
+    pids = [pid for pid in _children()[0] if not _slot_of(pid)]  # a fork cannot use its parent's
+    try:
+        return cuda.driver_bytes(pids) if pids else None
+    except UnreadableError:
+        if any(map(_has_gpu_context, pids)):
+            raise
+        return None
+
+
+def _has_gpu_context(pid: int) -> bool:
+    with suppress(OSError):
+        return b"/dev/nvidia-uvm" in Path(f"/proc/{pid}/maps").read_bytes()
+    return False
 
 
 def _free_space_touched(pid: int) -> int:

@@ -45,6 +45,7 @@ class HoldingRecord(TypedDict):
 
 class _VariantExtras(TypedDict, total=False):
     holdings: list[HoldingRecord]  # what held the memory when it ran out, largest first
+    harmless: list["HolderRecord"]  # they grew too, and are no leak
     kept_at: list[LineRecord]  # of the memory that no holder explains
     rule: str  # the judge's, that gave the verdict
     trend_rule: str  # and that read the trace of the growth's meter

@@ -62,6 +62,10 @@ def holder_remarks(variant: VariantRecord) -> Iterator[Remark]:
     if variant["holders"] == []:
         yield Remark("Holder", NO_HOLDER)
     yield from _line_remarks(variant.get("kept_at", []))
+    for holder in variant.get("harmless", ())[:HOLDERS_SHOWN]:
+        if holder not in (variant["holders"] or ()):
+            yield Remark("Also grew", holder["gain"], holder["path"])
+            yield from _line_remarks(holder.get("kept_at", []))
     for it in variant.get("holdings", ())[:HOLDINGS_SHOWN]:
         yield Remark("Held", f"{format_bytes(it['bytes'])} on {it['device']}", it["path"])
 

@@ -30,7 +30,7 @@ def holders(job: Job, module: ModuleType, slots: Slots) -> dict[str, Any]:
     The variant's own names take milliseconds to search, and the whole process takes seconds.
     """
     from .._holders import Observer, Searcher, roots_of, tracing
-    from .._holders.cause import cause_of, is_expected, shortlist
+    from .._holders.cause import cause_of, shortlist
     from .._holders.levels import Level
     from .._records.build import holder_record, line_records
 
@@ -48,10 +48,10 @@ def holders(job: Job, module: ModuleType, slots: Slots) -> dict[str, Any]:
     for whole_process, until in ((False, steps * 3 // 4), (True, steps - kept_for_tracing)):
         searcher.mark(roots(whole_process), whole_process=whole_process)
         first, last = last, _advance(variant, slots, until)
-        found = shortlist(searcher.compare(roots(whole_process), max(last - first, 1)), rate, ())
+        found = shortlist(searcher.compare(roots(whole_process), max(last - first, 1)), rate)
         if is_named := cause_of(found, rate).is_named:
             break
-    observer, traced = Observer(searcher, roots), [it for it in found if not is_expected(it, ())]
+    observer, traced = Observer(searcher, roots), [it for it in found if not it.is_expected]
     level = Level.of(job["meter"], rate) if traced or not is_named else None
     procedure = observer.trace(traced, level, is_named=is_named)
     with contextlib.closing(procedure), contextlib.suppress(StopIteration):

@@ -22,7 +22,12 @@ Program = Annotated[
 ]
 IsModule = Annotated[bool, Option("-m", help="SCRIPT is a module, as for python -m.")]
 Allow = Annotated[
-    str, Option("--allow", metavar="SIZE", help="Growth a step that is intended, and no leak.")
+    str | None,
+    Option(
+        "--allow",
+        metavar="SIZE",
+        help="Growth a step that is intended. By default 256B, and 1KiB in a log of plain numbers.",
+    ),
 ]
 Ignore = Annotated[
     list[str] | None,
@@ -30,6 +35,14 @@ Ignore = Annotated[
 ]
 FailOnLeak = Annotated[
     bool, Option("--fail-on-leak", help="Exit with 1 if the script succeeds but leaks.")
+]
+MaxGrowth = Annotated[
+    str | None,
+    Option(
+        "--max-growth",
+        metavar="SIZE",
+        help="Exit with 1 if a process gains more than this, whatever the verdict.",
+    ),
 ]
 Lines = Annotated[
     str | None,
@@ -44,9 +57,10 @@ Lines = Annotated[
 def command(
     program: Program,
     is_module: IsModule = False,
-    allow: Allow = "256B",
+    allow: Allow = None,
     ignore: Ignore = None,
     fail_on_leak: FailOnLeak = False,
+    max_growth: MaxGrowth = None,
     lines: Lines = None,
     tensorboard: flags.TensorBoard = None,
     count: flags.Count = None,
@@ -61,10 +75,6 @@ def command(
     from ..._detect.options import check_board, class_names, holder_paths
     from ..._detect.script.launch import WatchOptions, launch
 
-    try:
-        allowed = parse_bytes(allow)
-    except ValueError as error:
-        raise UsageError(f"--allow: {error}") from None
     if lines is not None and not all(part.isidentifier() for part in lines.split(".")):
         raise UsageError(f"--lines needs a function's name, such as Net.forward, not {lines!r}")
     classes = class_names(count or ())
@@ -72,12 +82,21 @@ def command(
     if output:
         check_writable(output)
     options = WatchOptions(
-        allow=allowed,
+        allow=_size("--allow", allow),
         ignore=list(holder_paths(ignore or ())),
         fail_on_leak=fail_on_leak,
+        max_growth=_size("--max-growth", max_growth),
         output=str(output) if output else None,
         tensorboard=str(tensorboard) if tensorboard else None,
         count=classes,
         lines=lines,
+        mailbox="",
     )
     launch(["-m", *program] if is_module else program, options)
+
+
+def _size(flag: str, text: str | None) -> int | None:
+    try:
+        return None if text is None else parse_bytes(text)
+    except ValueError as error:
+        raise UsageError(f"{flag}: {error}") from None

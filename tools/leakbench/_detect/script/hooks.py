@@ -1,10 +1,12 @@
-"""Hooks into torch for optimizers' steps and top-level forward calls."""
+"""Hooks into torch for optimizers' steps, top-level forward calls and workers' batches."""
 
 import functools
 import importlib.util
+import os
 import sys
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec
+from threading import get_ident
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -45,7 +47,7 @@ class AfterImport:
         return spec
 
 
-def hook_torch(stepped: Callable[[object], None], called: Callable[[int], None]) -> list[str]:
+def hook_torch(stepped: Callable[[object], None], called: Callable[[object], None]) -> list[str]:
     """Returns a note for each hook that this torch has no place for."""
     torch = sys.modules["torch"]
     notes = []
@@ -60,6 +62,24 @@ def hook_torch(stepped: Callable[[object], None], called: Callable[[int], None])
     return notes
 
 
+def hook_batches(fetched: Callable[[], None]) -> None:
+    """Call back before each batch that this process makes as a DataLoader's worker."""
+    utils = sys.modules["torch.utils.data._utils"]
+
+    def counted(fetch: Callable[..., Any]) -> Any:
+        @functools.wraps(fetch)
+        def tell_and_fetch(*args: Any) -> Any:
+            if utils.worker.get_worker_info():
+                fetched()
+            return fetch(*args)
+
+        return tell_and_fetch
+
+    for name in ("_MapDatasetFetcher", "_IterableDatasetFetcher"):
+        if fetcher := getattr(utils.fetch, name, None):
+            fetcher.fetch = counted(fetcher.fetch)
+
+
 def _hook_optimizers(torch: Any, stepped: Callable[[object], None]) -> None:
     is_compiling = torch.compiler.is_compiling
 
@@ -70,28 +90,28 @@ def _hook_optimizers(torch: Any, stepped: Callable[[object], None]) -> None:
     sys.modules["torch.optim.optimizer"].register_optimizer_step_post_hook(hook)
 
 
-def _hook_forward_calls(torch: Any, called: Callable[[int], None]) -> None:
-    """Call back, with the model's id, before each call of a model that no other model made.
+def _hook_forward_calls(torch: Any, called: Callable[[object], None]) -> None:
+    """Call back, with the model, before each call of a model that no other model made.
 
     torch's global module hooks would send every layer down a slow path, so `__call__` is wrapped.
     The compiler would trace that wrapper, so `torch.compile` moves it to what has been compiled.
     """
     plain_call, compile_ = torch.nn.Module.__call__, torch.compile
     is_compiling = torch.compiler.is_compiling
-    is_inside = False
+    inside: set[int] = set()  # the threads that are in a model
+    os.register_at_fork(after_in_child=inside.clear)
 
-    def counted(function: Callable[..., Any], key: int | None = None) -> Any:
+    def counted(function: Callable[..., Any], model: object = None) -> Any:
         @functools.wraps(function)
         def call_and_tell(*args: Any, **kwargs: Any) -> Any:
-            nonlocal is_inside
-            if is_compiling() or is_inside:
+            if is_compiling() or (thread := get_ident()) in inside:
                 return function(*args, **kwargs)
-            is_inside = True
+            inside.add(thread)
             try:
-                called(key or id(args[0]))
+                called(args[0] if model is None else model)
                 return function(*args, **kwargs)
             finally:
-                is_inside = False
+                inside.discard(thread)
 
         return call_and_tell
 
@@ -106,7 +126,7 @@ def _hook_forward_calls(torch: Any, called: Callable[[int], None]) -> None:
         if model is None or compiled is model:  # a decorator, or compiling is switched off
             return compiled
         if isinstance(compiled, FunctionType):
-            function = counted(compiled, id(compiled))
+            function = counted(compiled, compiled)
             # By this mark torch sees through its own wrapper, when that is compiled again.
             if hasattr(function, "_torchdynamo_wrapper_id"):
                 function._torchdynamo_wrapper_id = id(function)

@@ -25,11 +25,14 @@ _LAUNCHER_MODULES = (
 )
 # The working folder and PYTHONPATH go last while we import, or a file of the user's could stand in
 # for a module that we need.
-_BOOT = """\
+IMPORTING = f"""\
 import os, sys
 path, imported = sys.path[:], set(sys.modules)
-theirs = {"", *map(os.path.abspath, os.environ.get("PYTHONPATH", "").split(os.pathsep))}
+theirs = {{path[0], *map(os.path.abspath, os.environ.get("PYTHONPATH", "").split(os.pathsep))}}
 sys.path.sort(key=theirs.__contains__)
+sys.path.append({str(Path(__file__).parents[3])!r})"""
+_BOOT = f"""\
+{IMPORTING}
 from leakbench._detect.script.program import main
 main(globals())
 """
@@ -38,13 +41,15 @@ main(globals())
 class WatchOptions(TypedDict):
     """The command's options, named as its flags are."""
 
-    allow: float
+    allow: int | None
     ignore: list[str]
     fail_on_leak: bool
+    max_growth: int | None
     output: str | None
     tensorboard: str | None
     count: list[str]
     lines: str | None
+    mailbox: str  # set for a child, and no flag
 
 
 def launch(program: list[str], options: WatchOptions) -> NoReturn:
@@ -56,15 +61,13 @@ def launch(program: list[str], options: WatchOptions) -> NoReturn:
         command = _inside_launcher(program, options)
     else:
         _check(program)
-        command = [
-            sys.executable,
-            *_interpreter_flags(),
-            "-c",
-            _BOOT,
-            json.dumps(options),
-            *program,
-        ]
+        command = [sys.executable, *_interpreter_flags(), *boot_arguments(options), *program]
     os.execv(command[0], command)
+
+
+def boot_arguments(options: WatchOptions) -> list[str]:
+    """What goes between `python` and a program, for it to run under watch."""
+    return ["-c", _BOOT, json.dumps(options)]
 
 
 def _interpreter_flags() -> list[str]:
@@ -120,8 +123,9 @@ def _inside_launcher(program: list[str], options: WatchOptions) -> list[str]:
 
 
 def _flags(options: WatchOptions) -> list[str]:
-    flags = [f"--allow={options['allow']:f}", *["--fail-on-leak"] * options["fail_on_leak"]]
+    flags = ["--fail-on-leak"] if options["fail_on_leak"] else []
     flags += [f"--ignore={path}" for path in options["ignore"]]
     flags += [f"--count={name}" for name in options["count"]]
-    single = {name: options.get(name) for name in ("output", "tensorboard", "lines")}
-    return flags + [f"--{name}={value}" for name, value in single.items() if value]
+    names = ("allow", "max_growth", "output", "tensorboard", "lines")
+    single = {name.replace("_", "-"): options.get(name) for name in names}
+    return flags + [f"--{name}={value}" for name, value in single.items() if value is not None]

@@ -12,12 +12,12 @@ import types
 from pathlib import Path
 from typing import Any
 
+from ..._base.units import format_bytes
 from ..._holders.origin import is_own_file
 from ..._judge.verdict import Verdict
-from .. import termination
-from ..options import open_board
 from ..out_of_memory import is_out_of_memory, release_memory
-from ..session import BOARD_SHARE, WatchedJob
+from ..session import Session
+from .children import Watcher, make_way
 from .clocks import Clocks
 from .launch import WatchOptions
 
@@ -30,46 +30,40 @@ def main(boot: dict[str, Any]) -> None:
     is_module = sys.argv[1] == "-m"
     del sys.argv[: 1 + is_module]
     target = sys.argv[0]
-    job = WatchedJob(
-        name=target if is_module else Path(target).stem,
-        file=None if is_module else Path(target).name,
-        allow=options["allow"],
-        ignore=tuple(options["ignore"]),
-        output=Path(options["output"]) if options["output"] else None,
+    job = (target, None) if is_module else (Path(target).stem, Path(target).name)
+    rank = os.environ.get("RANK", os.environ.get("LOCAL_RANK"))
+    name = (
+        "" if not options["mailbox"] else f"rank {rank}" if rank else "a second run of the script"
     )
-    board = open_board(options["tensorboard"], options["count"], BOARD_SHARE)
-    clocks = Clocks(job, board, options["lines"])
-    termination.report_on_sigterm(lambda: clocks.close("signal"))
-    # At exit, since the program's threads and its own exit handlers may still take steps.
-    atexit.register(clocks.close, "finished")
+    watcher = Watcher(options, job, name)
+    watcher.follow_reruns(["-m", target] if is_module else [os.path.abspath(target)])  # noqa: PTH100
     if not getattr(sys.flags, "safe_path", sys.flags.isolated):
         path[0] = str(Path.cwd() if is_module else Path(target).resolve().parent)
     sys.path[:] = path
-    _make_way(set(sys.modules) - imported)
+    make_way(set(sys.modules) - imported)
     pid = os.getpid()
     try:
         _run(target, is_module)
     except SystemExit as leaving:
         if leaving.code:
-            _report_failure(clocks, leaving)
+            _report_failure(watcher.clocks, leaving)
             raise
     except BaseException as error:
-        _report_failure(clocks, error)
+        _report_failure(watcher.clocks, error)
         raise
-    if options["fail_on_leak"] and os.getpid() == pid:
-        _wait_for_threads()
-        clocks.close("finished")
-        sys.exit(int(clocks.session.verdict is Verdict.LEAK))
+    may_fail = options["fail_on_leak"] or options["max_growth"] is not None
+    if may_fail and os.getpid() == pid and not name:
+        _finish_early()
+        sys.exit(_exit_code(watcher.clocks.session, options))
 
 
-def _make_way(imported: set[str]) -> None:
-    """Forget each module of ours that the program has one of its own for. We keep using ours."""
-    for name in {it for it in imported if "." not in it} - {__name__.partition(".")[0]}:
-        ours = getattr(sys.modules[name], "__spec__", None)
-        theirs = importlib.machinery.PathFinder.find_spec(name)
-        if ours and ours.has_location and theirs and theirs.origin not in (None, ours.origin):
-            for module in [it for it in imported if it.partition(".")[0] == name]:
-                del sys.modules[module]
+def _exit_code(session: Session, options: WatchOptions) -> int:
+    most = options["max_growth"]
+    if most is not None and session.most_gained > most:
+        gained = format_bytes(session.most_gained)
+        session.say(f"the job gained {gained}, and --max-growth is {format_bytes(most)}")
+        return 1
+    return int(options["fail_on_leak"] and session.verdict is Verdict.LEAK)
 
 
 def _run(target: str, is_module: bool) -> None:
@@ -96,12 +90,10 @@ def _report_failure(clocks: Clocks, error: BaseException) -> None:
         atexit.register(clocks.close, "signal" if type(error) is KeyboardInterrupt else "error")
 
 
-def _wait_for_threads() -> None:
-    """An exit handler cannot set the exit code, so this part of Python's exit comes early.
-
-    Without this private function the verdict is that of the moment when the script returns.
-    """
-    getattr(threading, "_shutdown", lambda: None)()
+def _finish_early() -> None:
+    """An exit handler cannot set the exit code, so these parts of Python's exit come now."""
+    threading._shutdown()  # type: ignore[attr-defined]
+    atexit._run_exitfuncs()
 
 
 def _run_file(path: str, module: types.ModuleType) -> None:
