@@ -10,7 +10,10 @@ from itertools import accumulate
 
 import numpy as np
 
+from leakbench._judge.limits import DEFAULT_HEAP
+
 KIB, MIB = 2**10, 2**20
+LONG, SHORT = (1000, 20_000), (30, 600)  # steps
 
 
 @dataclass
@@ -53,13 +56,22 @@ def draw(rng: random.Random, low: float, high: float) -> int:
 
 def loop(rng: random.Random, steps: int, leaks: bool, *parts: Part, is_decidable=True) -> Loop:
     """Every loop also sets something up in its first steps."""
-    until = draw(rng, 1, 40)
+    until = draw(rng, 1, min(40, steps // 4))
     set_up = Part("", draw(rng, KIB, MIB), lambda step: min(step, until), f"until {until}")
-    return Loop(steps, leaks, [set_up, *parts], is_decidable)
+    return Loop(
+        steps, leaks, [set_up, *parts], is_decidable and (not leaks or shows(steps, parts[-1]))
+    )
 
 
-def run_length(rng: random.Random) -> int:
-    return draw(rng, 1000, 20_000)
+def up_to(rng: random.Random, steps: int, low: int, high: int) -> int:
+    """A period or a capacity. In a short run, nearly all of the usual range would never show."""
+    return draw(rng, low, high if steps >= LONG[0] else max(steps, low))
+
+
+def shows(steps: int, leak: Part) -> bool:
+    """Whether the last half of a short run keeps twice what the heap meter takes for noise."""
+    gained = leak.item_bytes * (leak.items_at(steps) - leak.items_at(steps // 2))
+    return steps >= LONG[0] or gained > 2 * DEFAULT_HEAP.noise
 
 
 def rate(rng: random.Random) -> int:
@@ -70,17 +82,17 @@ def sawtooth(rng: random.Random, period: int) -> Part:
     return Part("epoch", rate(rng), lambda step: step % period, f"period {period}")
 
 
-def level(rng: random.Random) -> Loop:
-    return loop(rng, run_length(rng), False)
+def level(rng: random.Random, steps: int) -> Loop:
+    return loop(rng, steps, False)
 
 
-def cycle(rng: random.Random) -> Loop:
-    steps, period = run_length(rng), draw(rng, 1, 5000)
+def cycle(rng: random.Random, steps: int) -> Loop:
+    period = up_to(rng, steps, 1, 5000)
     return loop(rng, steps, False, sawtooth(rng, period), is_decidable=steps > 1.1 * period)
 
 
-def uneven_cycle(rng: random.Random) -> Loop:
-    steps, mean = run_length(rng), draw(rng, 4, 2000)
+def uneven_cycle(rng: random.Random, steps: int) -> Loop:
+    mean = up_to(rng, steps, 4, 2000)
     ends = [
         0,
         *accumulate(rng.randint(mean // 2, mean * 3 // 2) for _ in range(3 * steps // mean + 2)),
@@ -89,21 +101,20 @@ def uneven_cycle(rng: random.Random) -> Loop:
     return loop(rng, steps, False, part, is_decidable=steps > 1.1 * ends[1])
 
 
-def readable_capacity(rng: random.Random) -> Loop:
+def readable_capacity(rng: random.Random, steps: int) -> Loop:
     capacity = draw(rng, 10, 30_000)
     part = Part("replay", rate(rng), lambda step: min(step, capacity), f"capacity {capacity}")
     part.container = deque(maxlen=capacity)
-    return loop(rng, run_length(rng), False, part)
+    return loop(rng, steps, False, part)
 
 
-def hidden_capacity(rng: random.Random) -> Loop:
-    steps, capacity = run_length(rng), draw(rng, 10, 5000)
+def hidden_capacity(rng: random.Random, steps: int) -> Loop:
+    capacity = up_to(rng, steps, 10, 5000)
     part = Part("recent", rate(rng), lambda step: min(step, capacity), f"capacity {capacity}")
     return loop(rng, steps, False, part, is_decidable=steps > 1.1 * capacity)
 
 
-def one_off_jumps(rng: random.Random) -> Loop:
-    steps = run_length(rng)
+def one_off_jumps(rng: random.Random, steps: int) -> Loop:
     times = [rng.randint(1, steps) for _ in range(rng.randint(1, 2))]
     parts = [
         Part("", draw(rng, 64 * KIB, 64 * MIB), lambda step, at=at: step >= at, f"at {at}")
@@ -112,14 +123,14 @@ def one_off_jumps(rng: random.Random) -> Loop:
     return loop(rng, steps, False, *parts)
 
 
-def periodic_leak(rng: random.Random) -> Loop:
-    steps, period = run_length(rng), draw(rng, 1, 5000)
+def periodic_leak(rng: random.Random, steps: int) -> Loop:
+    period = up_to(rng, steps, 1, 5000)
     part = Part("kept", rate(rng) * period, lambda step: step // period, f"period {period}")
     return loop(rng, steps, True, part, is_decidable=steps > 3.1 * period)
 
 
-def bursts(rng: random.Random) -> Loop:
-    steps, mean = run_length(rng), draw(rng, 10, 2000)
+def bursts(rng: random.Random, steps: int) -> Loop:
+    mean = up_to(rng, steps, 10, 2000)
     times = [step for step in range(steps) if rng.random() < 1 / mean]
     totals = [0, *accumulate(rng.randint(1, 19) for _ in times)]
     size = rate(rng) * mean // 10
@@ -129,23 +140,22 @@ def bursts(rng: random.Random) -> Loop:
     return loop(rng, steps, True, part, is_decidable=len(times) >= 3 and late > 256 * steps / 2)
 
 
-def late_start(rng: random.Random) -> Loop:
-    steps = run_length(rng)
+def late_start(rng: random.Random, steps: int) -> Loop:
     start = rng.randint(1, steps)
     part = Part("kept", rate(rng), lambda step: max(step - start, 0), f"from {start}")
-    return loop(rng, steps, True, part, is_decidable=steps - start >= 600)
+    return loop(rng, steps, True, part, is_decidable=steps - start >= min(600, steps / 2))
 
 
-def leak_beneath_a_cycle(rng: random.Random) -> Loop:
-    steps, period = run_length(rng), draw(rng, 2, 5000)
+def leak_beneath_a_cycle(rng: random.Random, steps: int) -> Loop:
+    period = up_to(rng, steps, 2, 5000)
     leak = Part("kept", draw(rng, 512, 16 * KIB), lambda step: step, "")
     return loop(rng, steps, True, sawtooth(rng, period), leak, is_decidable=steps > 3.1 * period)
 
 
-def leak_beside_a_buffer(rng: random.Random) -> Loop:
-    healthy = readable_capacity(rng)
+def leak_beside_a_buffer(rng: random.Random, steps: int) -> Loop:
+    healthy = readable_capacity(rng, steps)
     leak = Part("kept", draw(rng, 512, 16 * KIB), lambda step: step, "")
-    return Loop(healthy.steps, True, [*healthy.parts, leak])
+    return Loop(steps, True, [*healthy.parts, leak], shows(steps, leak))
 
 
 KINDS = {

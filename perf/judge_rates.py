@@ -1,6 +1,6 @@
 """How often the judge is wrong: made-up loops, driven through the real monitor and search.
 
-    python perf/judge_rates.py [--loops 1000] [--seed 0] [--without RULE]
+    python perf/judge_rates.py [--loops 1000] [--seed 0] [--short] [--without RULE]
 
 The meter and the clock are simulated, so a seed always gives the same table.
 The meter reads what the loop's parts hold, plus noise from a real record.
@@ -20,7 +20,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import patch
 
-from judge_loops import KINDS, Loop
+from judge_loops import KINDS, LONG, SHORT, Loop, draw
 
 from leakbench._detect import sampler
 from leakbench._detect.headroom import Headroom
@@ -103,6 +103,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--loops", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--short", action="store_true", help="loops of 30 to 600 steps")
     parser.add_argument("--verbose", action="store_true", help="list each wrong or open verdict")
     parser.add_argument("--without", metavar="RULE", help="leave one of the judge's rules out")
     options = parser.parse_args()
@@ -112,7 +113,7 @@ def main() -> None:
     for number in range(options.loops):
         rng = random.Random(f"{options.seed}/{number}")
         kind = list(KINDS)[number % len(KINDS)]
-        loop = KINDS[kind](rng)
+        loop = KINDS[kind](rng, draw(rng, *(SHORT if options.short else LONG)))
         with simulated_process():
             verdict = judge(loop, rng.choice(noises))
         is_right = verdict == ("leak" if loop.leaks else "clean")

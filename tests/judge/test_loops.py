@@ -174,7 +174,7 @@ def test_a_cache_that_slows_is_a_leak_with_a_holder_and_in_doubt_without(drive):
     assert drive(2000, ("cache", MIB, lambda n: int(n**0.5)))[0].verdict == "leak"
     result, _ = drive(2000, ("", MIB, lambda n: int(n**0.5)))
     assert result.verdict == "inconclusive"
-    assert "each new input shape" in str(result)
+    assert "each input shape" in str(result)
 
 
 def test_growth_that_stops_is_soon_clean_and_the_verdict_does_not_flip(drive):
@@ -242,7 +242,7 @@ def test_drawn_loops_with_recorded_noise_are_never_judged_wrongly(made):
     noises = rates.recorded_noises()
     for number, draw in enumerate(2 * list(made.KINDS.values())):
         rng = random.Random(number)
-        if (loop := draw(rng)).is_decidable:
+        if (loop := draw(rng, made.draw(rng, *made.LONG))).is_decidable:
             assert rates.judge(loop, rng.choice(noises)) != ("clean" if loop.leaks else "leak"), (
                 loop
             )

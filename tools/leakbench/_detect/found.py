@@ -1,7 +1,7 @@
 """What a search has found, and what became of it afterwards."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import pairwise
 
 from .._base.units import format_bytes
@@ -20,9 +20,10 @@ class Found:
     rate: float  # the growth that the holders were to explain
     cycle: int
     python_blocks: float  # gained a step, if Python's small objects are most of the growth
-    # By owner: the steps at which a holder has been weighed since, and its rank then.
-    weights: dict[str, list[tuple[int, int]]] = field(default_factory=dict)
-    weighed_at: int = 0
+    # By owner: each step at which a holder has been weighed, and its rank then. One loop's
+    # searches share this.
+    weights: dict[str, list[tuple[int, int]]]
+    weighed_at: int
     is_global: bool = False  # the first holder's root is
     returned: tuple[int, int] | None = None  # the step and the reading as its function returned
 
@@ -33,19 +34,44 @@ class Found:
 
     def add_weights(self, step: int, ranks: Mapping[str, int]) -> None:
         self.weighed_at = step
-        for holder in self.holders:
-            if holder.owner in ranks:
-                weights = self.weights.setdefault(holder.owner, [(self.step, holder.rank[0])])
-                weights.append((step, ranks[holder.owner]))
+        for owner, rank in ranks.items():
+            weights = self.weights.setdefault(owner, [])
+            weights[:] = [*(it for it in weights if it[0] < step), (step, rank)]
+
+    def _gains(self, holder: Holder, since: int = 0) -> list[tuple[int, int, int]]:
+        """From each weighing to the next: the later step, the steps between, and the gain."""
+        weights = [it for it in self.weights.get(holder.owner, []) if it[0] >= since]
+        return [(b[0], b[0] - a[0], b[1] - a[1]) for a, b in pairwise(weights)]
 
     def still_grows(self, holder: Holder, times: int = 1) -> bool:
-        """Whether it has gone on as before, each time that it was weighed, and so many times."""
-        weights = self.weights.get(holder.owner, [])
-        if len(weights) > 2 and weights[-1][0] < limits.WEIGHED_APART * weights[-2][0]:
-            weights = [*weights[:-2], weights[-1]]  # the last steps alone are too few to tell
+        """Whether it has gone on as it was found to, each time since, and so many times."""
         least = limits.STILL_GROWING * holder.rank[1]
-        gains = [b[1] - a[1] >= least * (b[0] - a[0]) for a, b in pairwise(weights)]
-        return least > 0 and len(gains) >= times and all(gains)
+        gains = self._gains(holder, self.step)
+        if gains[1:] and gains[-1][0] < limits.WEIGHED_APART * gains[-2][0]:
+            (_, *before), (step, *last) = gains[-2:]  # the last steps alone are too few to tell
+            gains[-2:] = [(step, before[0] + last[0], before[1] + last[1])]
+        return least > 0 and len(gains) >= times and all(it >= least * n for _, n, it in gains)
+
+    def may_grow(self, holder: Holder) -> bool:
+        """Whether it has never shrunk, and has gained in the last half, as a rare leak would."""
+        gains = self._gains(holder)
+        is_late = any(gain > 0 and 2 * step > self.weighed_at for step, _, gain in gains)
+        return is_late and not holder.is_expected and all(gain >= 0 for *_, gain in gains)
+
+    def overall_rate(self, holder: Holder) -> float:
+        """In the meters' bytes. Nothing after a single gain, unless that outlasted any cycle."""
+        gains = self._gains(holder)
+        is_long = holder.is_steady and holder.steps > self.cycle
+        if holder.rank[1] <= 0 or sum(gain > 0 for *_, gain in gains) < 2 - is_long:
+            return 0
+        _, steps, gained = map(sum, zip(*gains, strict=True))
+        return float(self.rate_of(holder) * gained / steps / holder.rank[1])
+
+    def has_slowed(self, holder: Holder) -> bool:
+        """Whether one that gained at each step has since left many out."""
+        gains = self._gains(holder, self.step)
+        least = limits.SHARE_AFTER_WARM_UP * holder.rank[1] * (sum(n for _, n, _ in gains) - 1)
+        return holder.is_steady and not holder.has_graphs and sum(it for *_, it in gains) < least
 
     def emptied(self, step: int, trace: Trace, level: int, *, lasts_the_job: bool) -> set[str]:
         """The owners that the job has let go of since its last step. `level` is the meter's now.
@@ -64,7 +90,7 @@ class Found:
         fall, owners = float(last - level), set()
         for holder in self.holders:
             weighed_at, rank = self.weights.get(holder.owner, [(0, 0)])[-1]
-            is_gone = rank < holder.rank[0] / 2 if weighed_at == step else is_seen
+            is_gone = rank < holder.rank[0] / 2 if weighed_at == step > self.step else is_seen
             gain = self.rate_of(holder) * (step - self.since)
             if is_gone and fall > 0 and (is_all_back or fall >= limits.EMPTIED_SHARE * gain):
                 owners.add(holder.owner)

@@ -171,8 +171,9 @@ class Monitor:
         search = self.search
         if search.is_tracing(self.steps) and is_safe():
             search.trace(self.steps)
-        if self.steps and not search.found and search.is_marked() and is_safe():
-            search.go_on(self.steps, self._finding())
+        has_holder = search.found and (search.found.holders or search.found.covers_process)
+        if ending != "running" and not has_holder and search.is_marked() and is_safe():
+            search.compare_at_end(self.steps, self._finding())
             if search.found and not search.found.holders:
                 search.discard()  # they may be gone, which is not the same as native
         if ending == "finished" and is_safe():

@@ -59,6 +59,7 @@ class Options:
     ignore: Sequence[str] = ()
     log_bytes: float = 0  # what a log of plain numbers may gain a step
     epoch: int = 0
+    looks_beneath: bool = True  # a trace that swings, though nothing grows in it
     is_check: bool = False  # we run the steps, so may collect even where the collector is off
 
 
@@ -77,6 +78,7 @@ class Search:
         self._baseline: _Baseline | None = None
         # By owner: those that grew and are no leak, each with what it gained.
         self._past: dict[str, tuple[Holder, float]] = {}
+        self._weights: dict[str, list[tuple[int, int]]] = {}
         self._widen_at = limits.WIDEN_BYTES
         self._failure = ""
         # A meter, the fall that marks its trough, and the step until which a snapshot awaits one.
@@ -98,12 +100,15 @@ class Search:
             return None
         holders = self._holders()
         cause, since = cause_of(holders, found.rate), step - found.step
-        growing = [it for it in holders if not it.is_expected and found.still_grows(it, times=2)]
+        growing = [it for it in holders if found.may_grow(it)]
+        steady = [it for it in growing if found.still_grows(it, times=2)]
+        rate = sum(map(found.overall_rate, steady or growing))
         return replace(
             cause,
             steps_to_fill=max(cause.steps_to_fill - since, 0),
             steps_to_limit=cause.steps_to_limit - since,
-            weighed=(found.meter, sum(map(found.rate_of, growing))) if growing else None,
+            has_slowed=any(map(found.has_slowed, holders[:1])),
+            weighed=(found.meter, rate, bool(steady)) if rate else None,
         )
 
     def holders(self, bytes_per_step: float) -> list[Holder]:
@@ -166,6 +171,11 @@ class Search:
         if self.stage is not Stage.FAILED:
             self._attempt(lambda: self._go_on(step, finding, hurry))
 
+    def compare_at_end(self, step: int, finding: Finding) -> None:
+        """The user's names only, however recent the snapshot."""
+        self._replace_found(None)
+        self.go_on(step, finding, hurry=not finding.rising)
+
     def look_back(self, step: int, *, lasts_the_job: bool) -> None:
         """After the last step: see whether the holders still hold what they gained."""
         if self.found and self.found.holders and self.stage is not Stage.FAILED:
@@ -218,11 +228,31 @@ class Search:
         here = [name for name in finding.rising if not METERS[name].in_workers]
         if here:
             meter = finding.meter if finding.meter in here else here[0]
-            if not finding.growing and self._grows_unseen(step) and self.stage is Stage.DONE:
+            if (
+                not finding.growing
+                and self.stage is Stage.DONE
+                and self._grows_unseen(step, is_hidden=False)
+            ):
                 return
             self._follow(step, finding, meter, levels[meter], hurry, is_at_trough)
-        elif not finding.rising and not self._grows_unseen(step):
+        elif finding.rising or self._grows_unseen(step, is_hidden=_may_hide_a_leak(finding)):
+            return
+        elif self._options.looks_beneath and _may_hide_a_leak(finding):
+            self._look_beneath(step, finding, levels[finding.meter], hurry)
+        else:
             self._rest(step, finding, levels)
+
+    def _look_beneath(self, step: int, finding: Finding, level: int, hurry: bool) -> None:
+        """Nothing grows in the trace, but it swings so far that only snapshots can tell."""
+        self.stop_tracing()
+        self.stage, self._awaited, baseline = Stage.NAMES, None, self._baseline
+        if baseline is None or self._searcher.whole_process:
+            self._replace_found(None)
+            self._mark(step, level)
+        elif step >= (1 if hurry else limits.COMPARED_APART) * baseline.step + 1:
+            growth = replace(finding.growth, lasted=step - baseline.step, rhythm=None)
+            found = self._compare(baseline, step, finding.meter, level, growth, rate=0)
+            found.rate = sum(holder.bytes_per_step or 0 for holder in found.holders)
 
     def _follow_pages(self, finding: Finding) -> Finding:
         for meter, buffers in self.pages.items():
@@ -237,14 +267,19 @@ class Search:
         growths = {name: it for name, it in finding.growths.items() if name not in touched}
         return replace(finding, growths=growths)
 
-    def _grows_unseen(self, step: int) -> bool:
+    def _grows_unseen(self, step: int, *, is_hidden: bool) -> bool:
         """Whether a holder goes on growing, though a cycle hides that in the trace."""
         found = self.found
         if not (found and (holders := [it for it in found.holders if not it.is_expected])):
             return False
         if step >= limits.WEIGHED_APART * found.weighed_at:
             self._weigh(step)
-        return any(map(found.still_grows, holders))
+        growing = [
+            it for it in holders if found.may_grow(it) and (is_hidden or found.still_grows(it))
+        ]
+        if not self._tracing and any(found.still_grows(it, times=2) for it in growing):
+            self._trace(growing, None, is_named=True)
+        return bool(growing)
 
     def _follow(
         self, step: int, finding: Finding, meter: str, level: int, hurry: bool, is_at_trough: bool
@@ -256,8 +291,9 @@ class Search:
         is_sure = (growth.trend == "growing" or is_clear) and is_due
         if self.stage is Stage.DONE and growth.trend == "growing":
             self._reopen(step, growth, rate)
-        is_early = step < limits.SEARCH_FROM and growth.trend != "growing"
-        is_recent = self.found and step < 2 * self.found.step
+        is_early = step < limits.SEARCH_FROM and growth.trend != "growing" and not self._baseline
+        apart = 2 if self.found and self.found.holders else limits.COMPARED_APART
+        is_recent = self.found and step < apart * self.found.step
         if self.stage is Stage.DONE or (not is_sure and (is_early or is_recent)):
             return
         if not is_at_trough and self._awaits_trough(step, meter, growth):
@@ -368,8 +404,12 @@ class Search:
             ]
             found = Found(
                 *(shortlist(holders, rate), covers_process, step, meter, step - growth.lasted),
-                *(rate, growth.cycle.length, blocks),
+                *(rate, growth.cycle.length, blocks, self._weights, step),
             )
+            ranks = {it.owner: it.rank for it in found.holders}
+            then = {owner: round(rank - gain * steps) for owner, (rank, gain) in ranks.items()}
+            found.add_weights(before.step, then)
+            found.add_weights(step, {owner: rank for owner, (rank, _) in ranks.items()})
             self._baseline = now
             self._replace_found(found)
             name = paths.steps(found.holders[0].owner)[0] if found.holders else ""
@@ -412,12 +452,23 @@ class Search:
                 level = Level(sys.getallocatedblocks, found.python_blocks)
         every, rise = round(growth.rhythm.every) if growth.rhythm else 0, growth.last_rise
         start = rise.start + round(limits.TRACE_FROM * every) if rise and every else 0
+        self.was_straight = growth.is_straight
+        self._trace(holders, level, is_named=is_named, every=every, start=start)
+
+    def _trace(
+        self,
+        holders: list[Holder],
+        level: Level | None,
+        *,
+        is_named: bool,
+        every: int = 0,
+        start: int = 0,
+    ) -> None:
         self.stop_tracing()
         plan = partial(self.observer.trace, holders, level, is_named=is_named, every=every)
         self._tracing, self._trace_again = plan(), None if every else plan
-        self._trace_from, self._traced_to = max(start, found.step), 0
-        self.was_straight = growth.is_straight
-        self.trace(found.step)
+        self._trace_from, self._traced_to = max(start, self._sampler.step), 0
+        self.trace(self._sampler.step)
 
     def trace(self, step: int) -> None:
         """Call after each step, and before a result, while `is_tracing`."""
@@ -462,6 +513,12 @@ class Search:
         procedure, self._tracing = self._tracing, None
         if procedure:
             procedure.close()
+
+
+def _may_hide_a_leak(finding: Finding) -> bool:
+    growth, allowed = finding.growth, finding.limits[finding.meter].per_step
+    moves = bool(growth.cycle.height or growth.last_rise)
+    return moves and (growth.smallest or 0) > limits.BLURRED * allowed
 
 
 def _pages_rise(sampler: Sampler) -> bool:

@@ -57,9 +57,14 @@ class WatchedJob:
         is_exact = self.allow is not None and self.allow < DEFAULT_ALLOW
         return Sensors(exact=is_exact, thrifty=True, without=without)
 
-    def monitor(self, sensors: Sensors, roots: Roots, unit: Unit = STEP) -> Monitor:
+    def monitor(
+        self, sensors: Sensors, roots: Roots, unit: Unit = STEP, *, is_main: bool = True
+    ) -> Monitor:
+        """Unless it `is_main`, as the loops of many workers are not, it searches only growth."""
         allow, log = (DEFAULT_ALLOW, LOG_PER_STEP) if self.allow is None else (self.allow, 0)
-        return Monitor(sensors, PACE, roots, Options(allow, unit, self.ignore, log))
+        return Monitor(
+            sensors, PACE, roots, Options(allow, unit, self.ignore, log, looks_beneath=is_main)
+        )
 
 
 class Session:

@@ -230,7 +230,7 @@ def _without_graphs(place: Place) -> int:
     return place.gain.bytes - in_graphs - 2 * _OBJECT_BYTES * place.gain.tensors
 
 
-def _traits(place: Place, after: Snapshot) -> frozenset[Trait]:
+def _traits(place: Place, after: Snapshot) -> tuple[Trait, ...]:
     gain, (root, *steps) = place.gain, paths.steps(place.path)
     is_rooted = not root.startswith("<")
     has: dict[Trait, bool] = {
@@ -243,7 +243,7 @@ def _traits(place: Place, after: Snapshot) -> frozenset[Trait]:
         "linked": len(steps) >= 4 and steps[-2:] == steps[-4:-2] and steps[-2:] != [paths.ITEM] * 2,
         "atexit": place.is_atexit,
     }
-    return frozenset(trait for trait, is_there in has.items() if is_there)
+    return tuple(trait for trait, is_there in has.items() if is_there)
 
 
 def _attributes(changes: list[Change]) -> str:

@@ -58,7 +58,7 @@ class Holder:
     owner: str = field(default="", repr=False)  # the search's path of what the job adds to
     rank: tuple[int, float] = field(default=(0, 0), repr=False)  # of all it holds, and the gain
     bytes_without_graphs: float = field(default=0, repr=False)  # that detaching would still leave
-    traits: frozenset[Trait] = field(default=frozenset(), repr=False)
+    traits: tuple[Trait, ...] = field(default=(), repr=False)
     exemption: Exemption = field(default="", repr=False)
     unit: Unit = field(default=STEP, repr=False)
 

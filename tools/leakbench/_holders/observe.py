@@ -64,7 +64,7 @@ class Observer:
             holder,
             kept_at=self._lines.get(holder.owner, ()),
             limit=Bound(limit, items, items_per_step) if holds else None,
-            traits=holder.traits | {"hook"} if holder.owner in self._in_hooks else holder.traits,
+            traits=(*holder.traits, "hook") if holder.owner in self._in_hooks else holder.traits,
         )
 
     def trace(

@@ -241,7 +241,8 @@ class Walk:
     def _count_parts(self, path: str, parts: list[Any]) -> None:
         for part in self._claim(parts):
             layout = self.layouts.of(part)
-            self.usage[path].object_bytes += layout.size_of(part) + layout.header_bytes
+            if type(part) is not dict or part:  # an empty one is there only because we asked for it
+                self.usage[path].object_bytes += layout.size_of(part) + layout.header_bytes
 
     def _open_native(
         self, steps: Steps, batch: list[Any], tables: list[Any], usage: Usage

@@ -77,16 +77,17 @@ def capacity_does_not_fit(finding: Finding, evidence: Evidence) -> Decision | No
 
 def holder_grows_beneath_a_cycle(finding: Finding, evidence: Evidence) -> Finding | None:
     """A few troughs cannot show a rise that is small beside their cycle. The holder's size can."""
-    meter, rate = (evidence.cause and evidence.cause.weighed) or ("", 0)
+    meter, rate, is_steady = (evidence.cause and evidence.cause.weighed) or ("", 0, False)
     if finding.growing or meter not in finding.growths:
         return None
     growth, gained = finding.growths[meter], rate * evidence.steps
-    is_hidden = growth.cycle.height > limits.SAME_CYCLE * gained
+    is_hidden = growth.cycle.height > limits.SAME_CYCLE * gained or rate < (growth.smallest or 0)
     if not is_hidden or rate <= finding.limits[meter].per_step:
         return None
-    return finding.with_growth(
-        meter, Growth("growing", rate, growth.smallest, lasted=evidence.steps, rule="is_weighed")
-    )
+    weighed = Growth("growing", rate, growth.smallest, lasted=evidence.steps, rule="is_weighed")
+    if not is_steady:
+        weighed = replace(weighed, trend="unclear", reason="a holder has grown beneath its swings")
+    return finding.with_growth(meter, weighed)
 
 
 def bursts_have_a_holder(finding: Finding, evidence: Evidence) -> Finding | None:
@@ -242,7 +243,9 @@ def _is_held_to_the_end(finding: Finding, evidence: Evidence) -> bool:
     cause, growth = evidence.cause, finding.growth
     if not (evidence.is_over and cause and cause.is_named and cause.unexpected):
         return False
-    if METERS[finding.meter].in_workers or growth.is_slowing:
+    quiet = evidence.steps - growth.last_rise.end if growth.last_rise and not growth.rhythm else 0
+    has_paused = quiet > max(limits.SHARE_TO_STOP * evidence.steps, 2 * growth.cycle.length)
+    if METERS[finding.meter].in_workers or growth.is_slowing or cause.has_slowed or has_paused:
         return False
     share = min(cause.unexpected / max(finding.bytes_per_step, 1), 1) if cause.notes else 1
     piles_graphs = cause.has_graphs and growth.lasted >= limits.FEWEST_STEPS

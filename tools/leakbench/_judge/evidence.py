@@ -27,8 +27,10 @@ class Cause:
     length_tested: float = 0
     steps_to_limit: float = 0
     has_graphs: bool = False  # an unexpected holder gains autograd nodes at each step
-    # Growth that weighing the holders has shown all along, whatever the trace: its meter and rate.
-    weighed: tuple[str, float] | None = None
+    has_slowed: bool = False  # the largest, when it was last weighed
+    # What weighing the holders again has shown, whatever the trace: a meter, a rate, and whether
+    # they have gained it each time.
+    weighed: tuple[str, float, bool] | None = None
 
 
 @dataclass(frozen=True)

@@ -197,6 +197,9 @@ WIDEN_BYTES = 6 * MIB
 # A holder that the trace no longer shows is weighed again after this many times the steps. It still
 # grows if it has gained this share of what it used to, since other phases of the job add nothing.
 WEIGHED_APART, STILL_GROWING = 1.3, 0.4
+# Where the least leak that a trace would show is this many times the limit, snapshots are compared
+# although nothing grows, each after the second times the steps.
+BLURRED, COMPARED_APART = 2, 1.3
 # A holder was emptied if this share of its gain was given back. A fall of more than this many times
 # the gain is also something else's.
 EMPTIED_SHARE, FALL_OVER_GAIN = 0.6, 3

@@ -44,7 +44,7 @@ def recorder_allowance(traces: Traces) -> float:
 
 def _with_pages(finding: Finding, traces: Traces, allow: float, epoch: int) -> Finding:
     """What the process gains beyond its heap: another allocator's memory, an `mmap`, or gaps."""
-    if "unexplained" not in traces:
+    if "mapped" not in traces:
         return finding
     limits = replace(RESIDENT_NOTE, per_step=max(RESIDENT_NOTE.per_step, allow))
     resident = judge_trace(traces["resident"], limits, epoch)
@@ -52,8 +52,8 @@ def _with_pages(finding: Finding, traces: Traces, allow: float, epoch: int) -> F
         return finding
     rate, mapped = resident.per_step or 0, judge_trace(traces["mapped"], limits, epoch)
     maps_more = mapped.trend == "growing" and (mapped.per_step or 0) > lim.OWN_SHARE * rate
-    outside = judge_trace(traces["unexplained"], limits, epoch)
-    if outside.trend == "growing" and outside.gained >= lim.UNEXPLAINED_BYTES:
+    outside = judge_trace(traces["unexplained"], limits, epoch) if "unexplained" in traces else None
+    if outside and outside.trend == "growing" and outside.gained >= lim.UNEXPLAINED_BYTES:
         meter, growth = "unexplained", outside
     elif maps_more and resident.trend == "growing" and _is_fragmenting(finding, traces, rate):
         meter, growth = "resident", resident

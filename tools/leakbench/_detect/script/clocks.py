@@ -132,7 +132,12 @@ class Clocks:
     def _advance(self, unit: Unit, now: float, sensors: Sensors | None) -> Monitor:
         if unit not in self._clocks:
             job = self.session.job
-            monitor = job.monitor(sensors or job.sensors(self.unsafe), job_roots, unit)
+            monitor = job.monitor(
+                sensors or job.sensors(self.unsafe),
+                job_roots,
+                unit,
+                is_main=unit in (STEP, _FORWARD),
+            )
             monitor.notes += filter(None, [_NOTES[unit]])
             self._clocks[unit] = _Clock(monitor, now, now)
             if self._name:
