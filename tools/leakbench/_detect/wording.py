@@ -66,7 +66,10 @@ def headline(answer: Answer) -> str:
     finding = measured.decision.finding
     also = [name for name in finding.growing if name in finding.shares or METERS[name].is_count]
     gains = [_gain(name, measured) for name in dict.fromkeys([answer.meter, *also])]
-    return f"{seen}: {', '.join(gains)}"
+    but = (
+        ", which is no leak" if measured.decision.is_expected and answer.verdict == "clean" else ""
+    )
+    return f"{seen}: {', '.join(gains)}{but}"
 
 
 def _gain(meter: str, measured: Measured) -> str:
@@ -113,8 +116,7 @@ def _holder_rows(answer: Answer, measured: Measured) -> Rows:
     for holder in answer.holders[:_HOLDERS_SHOWN]:
         yield "holder", holder.describe()
         yield from _line_rows(holder.kept_at)
-    if answer.verdict is not Verdict.LEAK and not measured.decision.provisional:
-        yield from _line_rows(answer.kept_at)
+    if answer.verdict is not Verdict.LEAK and not (measured.decision.provisional or answer.kept_at):
         return
     if METERS[answer.meter].in_workers:
         yield "holder", "it is in a child process that was measured only from outside"

@@ -65,6 +65,7 @@ def cause_of(holders: Sequence[Holder], rate: float) -> Cause:
         steps_to_fill=max((bound.steps_to_fill for bound in bounds), default=0),
         length_tested=sum(_at_most(it) for it in counted if it.limit),
         steps_to_limit=max((it.limit.steps_to_fill for it in counted if it.limit), default=0),
+        steady=sum(_at_most(it) for it in counted if it.is_steady and "numbers" not in it.traits),
         has_graphs=any(it.has_graphs and it.is_steady for it in counted),
         notes=[_why_expected(it, measured_share) for it in expected],
     )

@@ -17,6 +17,7 @@ from .origin import is_own_class, is_own_file, is_user_file, is_user_namespace
 from .paths import UNROOTED_PREFIX
 from .raw import (
     all_classes,
+    attribute,
     class_name,
     class_namespace,
     loaded_namespace,
@@ -52,6 +53,17 @@ def explore_process(walk: Walk) -> None:
     walk.skips_definitions = True
     walk.explore(_library_roots(walk, namespaces))
     walk.explore(_stack_roots(stacks, users=False))
+    walk.explore(_cache_roots())
+
+
+def _cache_roots() -> Roots:
+    """A decorator may keep its `lru_cache` in a closure, where no name leads."""
+    for cache in tracked_objects(
+        frozenset([id(loaded_namespace("functools")["_lru_cache_wrapper"])])
+    ):
+        module, name = attribute(cache, "__module__"), attribute(cache, "__qualname__")
+        if type(module) is str and type(name) is str and not module.startswith("leakbench."):
+            yield f"{module}.{name}", [cache]
 
 
 def _stack_roots(

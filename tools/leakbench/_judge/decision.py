@@ -241,7 +241,11 @@ def _grows(finding: Finding, evidence: Evidence) -> bool:
 def _is_held_to_the_end(finding: Finding, evidence: Evidence) -> bool:
     """Then the number of steps does not matter."""
     cause, growth = evidence.cause, finding.growth
-    if not (evidence.is_over and cause and cause.is_named and cause.unexpected):
+    if not (evidence.is_over and cause and cause.unexpected):
+        return False
+    # Native memory may go with the objects that a holder gains at each step.
+    is_part = cause.steady >= limits.RARE_HOLDER_SHARE * finding.bytes_per_step
+    if not (cause.is_named or is_part):
         return False
     quiet = evidence.steps - growth.last_rise.end if growth.last_rise and not growth.rhythm else 0
     has_paused = quiet > max(limits.SHARE_TO_STOP * evidence.steps, 2 * growth.cycle.length)

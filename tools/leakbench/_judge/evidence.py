@@ -26,6 +26,7 @@ class Cause:
     # The part of `unexpected` in holders whose length the code tests, and when it gets there.
     length_tested: float = 0
     steps_to_limit: float = 0
+    steady: float = 0  # the part of `unexpected` that comes at each step, and is no log
     has_graphs: bool = False  # an unexpected holder gains autograd nodes at each step
     has_slowed: bool = False  # the largest, when it was last weighed
     # What weighing the holders again has shown, whatever the trace: a meter, a rate, and whether

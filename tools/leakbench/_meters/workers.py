@@ -26,6 +26,8 @@ from .errors import UnreadableError
 _SLOTS = 1024
 SECONDS_TO_ANSWER = 0.02  # Python hands the GIL over within 5 ms
 _WANDERING = 8 * MIB  # of free space, malloc was seen to touch up to 6 MiB in a worker
+# With that, what a new worker copies of torch's own objects. It was seen to come to 16 MiB.
+_FIRST_COPIES = 32 * MIB
 _libc = ctypes.CDLL(None)  # which releases the GIL, unlike the heap meter's
 
 
@@ -129,10 +131,10 @@ def page_bytes() -> int | None:
     slots = [slot for slot in map(_slot_of, watched) if slot]
     if not (slots or any(map(_slot_of, pids))):
         return None
-    _ask(slots)
-    pids += [slot.pid for slot in slots]
-    pages = sum(process.private_bytes(pid) - _free_space_touched(pid) for pid in pids)
-    return pages - sum(max(int(slot.heap_gained), 0) for slot in slots)
+    copied = [(slot, process.private_bytes(slot.pid) - _FIRST_COPIES) for slot in slots]
+    _ask([slot for slot, pages in copied if pages > 0])
+    beyond_heap = sum(max(pages - max(int(slot.heap_gained), 0), 0) for slot, pages in copied)
+    return beyond_heap + sum(process.private_bytes(pid) - _free_space_touched(pid) for pid in pids)
 
 
 def gpu_bytes() -> int | None:

@@ -44,7 +44,7 @@ _TIME = Unit("second", "seconds", _TICK_SECONDS)
 _NOTES = {
     _BATCH: "",
     STEP: "Steps were counted by optimizer.step().",
-    _FORWARD: "Forward calls were counted where no optimizer stepped, as in validation.",
+    _FORWARD: "Forward calls were counted where no optimizer stepped, as in validation or serving.",
     _TIME: "No optimizer or module was called, so growth is given by the second.",
 }
 _LOADED_OR_LEAKED = (
