@@ -1,13 +1,17 @@
 import collections
+import ctypes
 import gc
+import itertools
 import json
 import logging
+import mmap
 import os
 import random
 import re
 import subprocess
 import sys
 import time
+from types import SimpleNamespace
 from urllib.parse import unquote
 
 import pytest
@@ -46,13 +50,13 @@ def test_a_leak_has_a_rate_a_holder_an_outlook_and_a_record(tmp_path):
     assert str(result.holders[0]) == "losses[*] -> grad_fn"
     assert result.steps == len(losses)
     assert 0.5 < result.steps_left * result.bytes_per_step / headroom.free_memory() < 2
-    assert "variable_accumulation" in str(result)
+    assert "Keep loss.item()" in str(result) and "variable_accumulation" in str(result)
     assert "gc.collect() cannot free it" in str(result)
 
     (record,) = read_records(result.save(tmp_path))
     assert (record["origin"], record["status"]) == ("check", "unexpected_leak")
     assert record["variants"]["observed"]["holders"][0]["path"] == "losses[*] -> grad_fn"
-    assert record["variants"]["observed"]["rule"] == "growth_has_lasted"
+    assert record["variants"]["observed"]["rule"] == "holder_keeps_it"
 
 
 def test_a_queue_of_400_is_clean_and_says_what_would_have_shown():
@@ -110,8 +114,7 @@ def test_a_fast_leak_is_stopped_while_there_is_memory_left(monkeypatch):
     hoard = []
     monkeypatch.setattr(headroom, "free_memory", lambda: (100 - len(hoard)) * 2**20)
     result = check(lambda: hoard.append(bytearray(2**20)))
-    assert result.verdict == "inconclusive"
-    assert "half of free memory" in result.reason
+    assert result.verdict == "leak"
     assert 30 < len(hoard) < 60
     assert str(result.holders[0]) == "hoard[*]"
 
@@ -334,10 +337,135 @@ def test_pytests_own_capture_is_not_the_users_leak():
     assert "pytest's own capture" in str(result)
 
 
-def test_a_flat_step_that_ran_out_of_time_says_which_argument_to_raise():
-    result = leakbench.check(lambda: time.sleep(0.02), max_seconds=0.5)
+@pytest.fixture
+def slowly(monkeypatch):
+    """Checks a step as if each call took a quarter of a second, and gives the time too."""
+    clock = SimpleNamespace(now=0, process_time=time.process_time)
+    clock.perf_counter = lambda: clock.now
+    monkeypatch.setattr(budget, "time", clock)
+
+    def run(step, **options):
+        def slow_step():
+            step()
+            clock.now += 0.25
+
+        return leakbench.check(slow_step, **options), clock.now
+
+    return run
+
+
+def test_a_slow_flat_step_is_soon_clean_and_says_what_it_has_not_ruled_out(slowly):
+    result, seconds = slowly(lambda: None)
+    assert (result.verdict, seconds <= 11) == ("clean", True)
+    assert "would have shown, if it comes at least every" in str(result)
+
+
+@pytest.mark.parametrize(("size", "verdict"), [(256 * KIB, "leak"), (8 * KIB, "inconclusive")])
+def test_a_slow_leak_soon_has_its_holder_and_line(slowly, size, verdict):
+    result, seconds = slowly(hoarder(size))
+    assert (result.verdict, seconds <= 11) == (verdict, True), result
+    assert "hoard.append(" in result.holders[0].kept_at[0].text
+    assert ("pass max_seconds=" in str(result)) == (verdict == "inconclusive")
+
+
+def test_graphs_that_pile_up_leak_however_few_and_small_they_are(slowly):
+    net, losses = nn.Linear(4, 4), []
+    result, _ = slowly(lambda: losses.append(net(net(torch.ones(4))).square().mean()))
+    assert result.verdict == "leak", result
+
+
+def test_a_few_steps_that_ran_out_of_time_say_which_argument_to_raise(slowly):
+    result, _ = slowly(lambda: None, max_seconds=4)
     assert result.verdict == "inconclusive"
     assert "For 232 steps, pass max_seconds=" in str(result)
+
+
+def test_a_clean_result_names_what_piled_up_and_what_is_bounded():
+    pile, recent = [], collections.deque(maxlen=30)
+
+    def step():
+        recent.append(bytearray(256 * KIB))
+        pile.append(bytearray(512 * KIB))
+        if len(pile) == 50:
+            pile.clear()
+
+    result = check(step)
+    lines = {str(it): it.kept_at[0].text for it in result.harmless}
+    assert (result.verdict, result.holders) == ("clean", [])
+    assert lines == {
+        "pile[*]": "pile.append(bytearray(512 * KIB))",
+        "recent[*]": "recent.append(bytearray(256 * KIB))",
+    }
+    assert "recent[*] stops at 30 items" in str(result)
+    assert 20 < float(re.search(r"pile\[\*\] piled up ([\d.]+) MiB", str(result))[1]) < 33
+
+
+class Registered:
+    everyone = []  # noqa: RUF012
+
+
+def keeps_probabilities(net):
+    scores = []
+    return lambda: scores.append(net(torch.ones(64, 64)).softmax(-1))
+
+
+def registers(net):
+    Registered.everyone = []
+    return lambda: Registered.everyone.append(net(torch.ones(64, 64)))
+
+
+def leaves_a_hook(net):
+    recorded = []
+    net.register_forward_hook(lambda layer, inputs, output: recorded.append(output))
+    return lambda: (net(torch.ones(64, 64)), recorded)
+
+
+def links(net):
+    head = SimpleNamespace(state=None)
+
+    def step():
+        head.state = SimpleNamespace(before=head.state, load=torch.ones(4096))
+
+    return step
+
+
+@pytest.mark.parametrize(
+    ("build", "words"),
+    [
+        (keeps_probabilities, "Clear or reset"),
+        (registers, "belongs to a class"),
+        (leaves_a_hook, "remove()"),
+        (links, "the one before it"),
+    ],
+)
+def test_advice_cures_what_was_found(build, words):
+    report = str(check(build(nn.Linear(64, 64)), max_steps=300))
+    assert words in report and "loss.item()" not in report, report
+
+
+def test_memory_outside_malloc_is_never_clean():
+    kept, addresses = [], []
+
+    def maps():
+        kept.append(mmap.mmap(-1, 32 * KIB, flags=mmap.MAP_PRIVATE))
+        kept[-1].write(bytes(32 * KIB))
+
+    result = check(maps)
+    assert (result.verdict, result.meter, str(result.holders[0])) == (
+        "leak",
+        "unexplained",
+        "kept[*]",
+    )
+
+    # As an allocator does that has reserved its space, and that Python knows nothing of.
+    libc = ctypes.CDLL(None)
+    libc.mmap.restype = ctypes.c_void_p
+    addresses.append(libc.mmap(None, 2**26, 3, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1, 0))
+    pages = itertools.count(addresses[0], 32 * KIB)
+    result = check(lambda: ctypes.memset(next(pages), 1, 32 * KIB))
+    libc.munmap(ctypes.c_void_p(addresses[0]), 2**26)
+    assert result.verdict == "inconclusive"
+    assert "MiB that neither its heap nor a holder explains" in result.reason
 
 
 def test_in_a_notebook_a_result_shows_its_curve():
@@ -347,8 +475,6 @@ def test_in_a_notebook_a_result_shows_its_curve():
 
 
 def test_pages_touched_late_are_reported_and_are_no_leak():
-    import mmap
-
     with mmap.mmap(-1, 2**28, flags=mmap.MAP_PRIVATE) as buffer:
         result = check(lambda: buffer.write(bytes(64 * KIB)))
     assert result.verdict == "clean"
@@ -427,7 +553,7 @@ def test_bad_arguments_are_refused(step, options, message):
         leakbench.check(step, **options)
 
 
-def test_in_ipython_out_can_be_the_holder(tmp_path):
+def test_in_ipython_out_can_be_the_holder_and_a_line_names_its_cell(tmp_path):
     pytest.importorskip("IPython")
     program = """
 import json, sys
@@ -437,6 +563,10 @@ shell.displayhook.write_format_data = shell.displayhook.write_output_prompt = la
 shell.run_cell("import leakbench\\nclass Big(bytearray):\\n  __repr__ = lambda self: ''")
 shell.run_cell("def step(): get_ipython().run_cell('Big(2**16)', store_history=True)")
 shell.run_cell("result = leakbench.check(step, max_steps=60, max_seconds=3000)")
+shell.run_cell("kept = []\\ndef keep(): kept.append(bytes(2**16))", store_history=True)
+cell = shell.execution_count - 1
+shell.run_cell("other = leakbench.check(keep, max_steps=60, max_seconds=3000)")
+assert f"line    Cell In[{cell}]:2" in str(shell.user_ns["other"])
 print(json.dumps([str(it) for it in shell.user_ns["result"].holders]), file=sys.stderr)
 """
     done = subprocess.run(

@@ -1,4 +1,5 @@
 import json
+import re
 import signal
 import socket
 import subprocess
@@ -77,27 +78,6 @@ for epoch in range(2):
     assert "hunter2" not in json.dumps(record)
 
 
-def test_a_leak_in_a_loader_s_worker_counts(tmp_path):
-    source = f"""{TRAINING}
-class Items(torch.utils.data.Dataset):
-    cache = []
-    def __len__(self):
-        return 1200
-    def __getitem__(self, index):
-        self.cache.append(torch.ones(2**15))
-        return torch.ones(32)
-if __name__ == "__main__":
-    for batch in torch.utils.data.DataLoader(Items(), num_workers=1):
-        train(batch)
-"""
-    done, record = watch(tmp_path, source)
-    assert record["status"] == "unexpected_leak", done.stderr
-    observed = record["variants"]["observed"]
-    assert observed["meters"]["growth_bytes_per_step"] == "workers"
-    assert observed["growth_bytes_per_step"] == pytest.approx(2**17, rel=0.03)
-    assert "optimizer.step()" in done.stderr
-
-
 def test_without_torch_a_timer_takes_the_steps(tmp_path):
     source = """
     import time
@@ -106,8 +86,8 @@ def test_without_torch_a_timer_takes_the_steps(tmp_path):
         time.sleep(0.005)
     """
     done, record = watch(tmp_path, source)
-    assert "timer" in done.stderr
-    assert record["settings"]["values"] == {"step": "tick"}
+    assert " seconds: heap in use" in done.stderr and "tick" not in done.stderr
+    assert record["settings"]["values"] == {"step": "0.02 seconds"}
     assert record["environment"]["torch"] is None
 
 
@@ -124,6 +104,42 @@ for trial in range(10):
     done, record = watch(tmp_path, source, "--fail-on-leak")
     assert (done.returncode, record["variants"]["observed"]["steps"]) == (1, 800), done.stderr
     assert holder(record).startswith("results")
+
+
+def test_what_piles_up_in_validation_is_named_and_can_fail_the_command(tmp_path):
+    source = f"""{TRAINING}
+def validate():
+    total = 0
+    for _ in range(60):
+        total += model(torch.ones(4096, 32)).square().mean()
+for _ in range(3):
+    for _ in range(100):
+        train(torch.ones(2, 32))
+    validate()
+"""
+    done, record = watch(tmp_path, source, "--max-growth", "20MiB")
+    assert (done.returncode, record["status"]) == (1, "clean"), done.stderr
+    (pile,) = record["variants"]["observed"]["harmless"]
+    assert (pile["path"], pile["kept_at"][0]["text"][:8]) == ("total -> grad_fn", "total +=")
+    assert re.search(r"piled up [56]\d\.\d MiB", done.stderr), done.stderr
+    assert "and --max-growth is 20.0 MiB" in done.stderr
+
+
+def test_requests_are_counted_on_any_threads_though_each_builds_a_model(tmp_path):
+    source = """
+    import threading, torch
+    answers = []
+    def serve():
+        for _ in range(200):
+            net = torch.nn.Sequential(torch.nn.Linear(8, 2048)).requires_grad_(False)
+            answers.append(torch.nn.Softmax(0)(net(torch.ones(8))))
+    threads = [threading.Thread(target=serve) for _ in range(4)]
+    [thread.start() for thread in threads]
+    [thread.join() for thread in threads]
+    """
+    done, record = watch(tmp_path, source)
+    assert (record["status"], holder(record)) == ("unexpected_leak", "answers[*]"), done.stderr
+    assert 780 <= record["variants"]["observed"]["steps"] <= 810
 
 
 def test_an_ignored_holder_does_not_fail_the_command(tmp_path):
@@ -387,6 +403,7 @@ torch.distributed.destroy_process_group()
         (["torchrun", "--nproc-per-node=2"], "put `-m leakbench watch` before it"),
         (["python", "missing.py"], "missing.py is not a file"),
         (["--allow", "lots", "job.py"], "not a size"),
+        (["--max-growth", "lots", "job.py"], "--max-growth: 'lots' is not a size"),
         (["--count", "Tensor", "job.py"], "TensorBoard"),
         (["-o", "job.py", "job.py"], "not a folder"),
     ],

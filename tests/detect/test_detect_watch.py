@@ -181,3 +181,39 @@ def test_what_follows_the_loop_is_not_traced(tmp_path):
             break
     assert tracer
     assert sys.gettrace() is None
+
+
+GATHERS = """
+import leakbench
+def main():
+    {scope}
+    outputs = []
+    for _ in leakbench.watch(range(40)):
+        outputs.append(bytearray(2**18))
+    {end}
+main()
+"""
+
+
+@pytest.mark.parametrize("scope", ["global outputs", "pass"])
+@pytest.mark.parametrize(("end", "verdict"), [("outputs.clear()", "clean"), ("pass", "leak")])
+def test_a_short_job_leaks_unless_it_lets_go_after_its_last_step(tmp_path, scope, end, verdict):
+    if sys.version_info < (3, 11) and (scope, verdict) == ("pass", "clean"):
+        pytest.skip("Python 3.10 frees a function's variables before its return can be seen")
+    (tmp_path / "job.py").write_text(GATHERS.format(scope=scope, end=end))
+    done = subprocess.run(
+        [sys.executable, "job.py"], cwd=tmp_path, env=environ(), capture_output=True, text=True
+    )
+    assert done.stderr.startswith(f"\nleakbench: {verdict} after 40 steps"), done.stderr
+    assert "holder  outputs[*]" in done.stderr and "line    job.py:7" in done.stderr
+
+
+@pytest.mark.parametrize(("allow", "verdict"), [(None, "clean"), (300, "leak")])
+def test_a_small_log_of_numbers_is_named_and_is_clean_unless_less_is_allowed(
+    tmp_path, allow, verdict
+):
+    log, watched = [], leakbench.watch(Loader(1000), allow=allow, output=tmp_path)
+    for step in watched:
+        log.append({"step": step, "losses": [step / n for n in range(1, 9)]})
+    assert watched.result.verdict == verdict
+    assert "log[*]" in str(watched.result)

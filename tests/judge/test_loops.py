@@ -73,6 +73,23 @@ def test_a_leak_in_uneven_bursts_is_one_if_it_has_a_holder(drive):
     assert (result.verdict, result.measured.decision.finding.growth.rule) == ("leak", "is_uneven")
 
 
+def test_a_small_leak_beneath_a_few_large_swings_is_found_by_weighing_its_holder(drive):
+    swings = ("", 2 * MIB, lambda n: n % 144 < 120)
+    result, _ = drive(
+        744, swings, ("kept", 2 * KIB, lambda n: n - n // 144 * 24 - max(n % 144 - 120, 0))
+    )
+    assert (result.verdict, str(result.holders[0])) == ("leak", "kept[*]")
+
+
+@pytest.mark.parametrize(
+    ("items", "verdict"),
+    [(lambda n: n, "leak"), (lambda n: min(n, 40), "clean"), (lambda n: n % 25, "clean")],
+)
+def test_a_short_loop_is_judged_by_what_its_holder_does(drive, items, verdict):
+    assert drive(80, ("kept", MIB, items))[0].verdict == verdict
+    assert drive(80, ("", MIB, lambda n: n))[0].verdict == "inconclusive"
+
+
 def test_a_rare_leak_is_given_in_its_own_rhythm_and_named_after_two_jumps(drive):
     jumps = ("checkpoints", 20 * MIB, lambda n: n // 1000)
     result, _ = drive(2500, jumps)

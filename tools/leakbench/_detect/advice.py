@@ -19,7 +19,7 @@ _BY_EVIDENCE = {
     "optimizer": "Delete a parameter's entry from the optimizer when you replace the parameter.",
     "pending-sync": "Call torch_xla.sync() at the end of each step.",
     "graph-chain": "Detach what you carry from step to step, or compute it under torch.no_grad().",
-    "cache": "Key the cache on plain values, never on self or a tensor, and keep its maxsize small.",
+    "cache": "Key the cache on plain values, never on self or a tensor, and give it a maxsize.",
     "view": "Copy the part that you keep, with clone() or copy(): a view holds all of its base.",
 }
 _CLEAR = "Clear or reset it once you have used what it holds, or keep only a running result."

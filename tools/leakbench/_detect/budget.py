@@ -72,6 +72,10 @@ class StepBudget:
         """How many fit into `max_seconds`. The first is not timed, as it sets things up."""
         return self._max_seconds * (steps - 1) / self._wall_seconds if steps > 1 else math.inf
 
+    def is_short_of_time(self, steps: int) -> bool:
+        is_up = time.perf_counter() - self._started >= self._max_seconds
+        return is_up or self.slow_share(steps) >= 1
+
     def slow_share(self, steps: int) -> float:
         """What is gone of the shorter time for steps that are too slow for the usual number."""
         if self.steps_in_time(steps) >= LEAK_STEPS:

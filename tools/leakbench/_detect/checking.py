@@ -117,10 +117,10 @@ def _run(
     step: Step, monitor: Monitor, budget: StepBudget, least: int, board: ScalarLog | None
 ) -> Result:
     def decide(*, is_over: bool = False) -> Decision:
-        is_over &= monitor.steps >= max(least, FEWEST_CLEAN_STEPS * (not monitor.is_growing))
-        if is_over:
+        if is_over := is_over and monitor.steps >= least:
             monitor.search.look_back(monitor.steps, lasts_the_job=True)
-        least_steps = 0 if is_over else max(least, CLEAN_STEPS)
+        has_no_time = is_over and budget.is_short_of_time(monitor.steps)
+        least_steps = max(least, FEWEST_CLEAN_STEPS if has_no_time else CLEAN_STEPS)
         return monitor.decide("finished", least_steps=least_steps, is_over=is_over)
 
     _refuse_lazy(step())

@@ -182,10 +182,6 @@ class Monitor:
         is_open = decision.verdict is Verdict.INCONCLUSIVE
         return self.result(self._leak if is_open and self._leak else decision, ending=ending)
 
-    @property
-    def is_growing(self) -> bool:
-        return bool(self._finding().growing)
-
     def is_explained(self) -> bool:
         """Whether the search has said all that it can."""
         is_elsewhere = self._judged is not None and METERS[self._judged[1].meter].in_workers

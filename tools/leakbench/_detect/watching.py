@@ -62,7 +62,7 @@ class _Loop:
     def end_pass(self) -> None:
         """Short epochs must not each cost a record, nor repeat a verdict."""
         is_first, steps = not self._reported_at, self.monitor.steps
-        if steps - self._ended_at >= _LONG_PASS:
+        if is_first or steps - self._ended_at >= _LONG_PASS:
             self.monitor.search.interrupt_tracing(steps)
         self._ended_at = steps
         self.awaits_clearing = is_first and steps > 0 and bool(self.monitor.decide().finding.rising)

@@ -44,7 +44,14 @@ class Rounds:
         """
         if "_is_replica" in vars(model):  # DataParallel's, inside the call of the model itself
             return 0
-        key = id(type(model) if self._is_new(model) else model)
+        if not self._is_new(model):
+            return self._count(id(model))
+        rounds = self._count(id(type(model)))
+        self._calls[id(model)] = 1
+        self._callers.add((id(model), get_ident()))
+        return rounds
+
+    def _count(self, key: int) -> int:
         if key == self._first:
             self._count_calls_of(key)
             return 1

@@ -1,0 +1,100 @@
+"""Under `leakbench watch`, each Python child watches itself, and the job has one answer."""
+
+import os
+import sys
+import tempfile
+
+import pytest
+
+from leakbench._records.store import load_records
+from support import leakbench
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs fork and /proc")
+
+# The timer counts here, so that no child has to import torch.
+WORK = """
+import multiprocessing, os, subprocess, sys, time
+kept = []
+def work(size=2**16):
+    for _ in range(300):
+        kept.extend([bytearray(size)] if size else [])
+        time.sleep(0.012)
+"""
+
+
+def watch(folder, source, *options):
+    (folder / "job.py").write_text(source)
+    with tempfile.TemporaryDirectory() as temporary:  # tmp_path is too long for a socket's path
+        done = leakbench("watch", *options, "job.py", cwd=folder, TMPDIR=temporary)
+        assert not [name for name in os.listdir(temporary) if "leakbench" in name]  # noqa: PTH208
+    (record,), _ = load_records([folder / ".leakbench" / "runs"])
+    return done, record
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        *(
+            f"multiprocessing.get_context({method!r}).Process(target=work).start()"
+            for method in ("fork", "spawn", "forkserver")
+        ),
+        "os.wait() if os.fork() else (work(), os._exit(0))",
+        "work() if sys.argv[1:] else subprocess.run([sys.executable, __file__, 'again'])",
+    ],
+    ids=["fork", "spawn", "forkserver", "os.fork", "rerun"],
+)
+def test_a_child_names_its_own_holder_and_line_and_fails_the_job(tmp_path, start):
+    done, record = watch(
+        tmp_path, f"{WORK}if __name__ == '__main__':\n    {start}", "--fail-on-leak"
+    )
+    assert (done.returncode, record["status"]) == (1, "unexpected_leak"), done.stderr
+    (holder,) = record["variants"]["observed"]["holders"]
+    assert (holder["path"][-7:], holder["kept_at"][0]["number"]) == ("kept[*]", 6)
+    assert done.stderr.count("\nprocess ") == 1
+
+
+def test_healthy_children_are_quiet_and_keep_their_exit_codes(tmp_path):
+    source = f"""{WORK}
+children = [multiprocessing.get_context("fork").Process(target=work, args=[0]) for _ in range(8)]
+[child.start() for child in children]
+if (pid := os.fork()) == 0:
+    os._exit(7)
+assert os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) == 7
+children[0].terminate()
+[child.join() for child in children]
+assert [child.exitcode for child in children] == [-15, *[0] * 7]
+"""
+    done, record = watch(tmp_path, source)
+    assert (done.returncode, record["status"]) == (0, "clean"), done.stderr
+    assert done.stderr.count("leakbench") == 2  # the headline, and the record's folder
+
+
+def test_another_program_is_left_alone_and_forbids_clean_if_it_grows(tmp_path):
+    other = f"{WORK}assert 'leakbench' not in sys.modules\nwork(2**18)"
+    source = f"{WORK}subprocess.run([sys.executable, '-c', {other!r}], check=True)"
+    done, record = watch(tmp_path, source)
+    assert (done.returncode, record["status"] != "clean") == (0, True), done.stderr
+    assert record["variants"]["observed"]["meters"]["growth_bytes_per_step"] == "workers"
+
+
+@pytest.mark.parametrize("persistent", [False, True])
+def test_a_loaders_workers_share_a_row_and_one_warning(tmp_path, persistent):
+    source = f"""
+import multiprocessing, torch
+class Frames(torch.utils.data.Dataset):
+    seen = []
+    def __len__(self):
+        return 120
+    def __getitem__(self, index):
+        self.seen.append(torch.ones(2**20 + 2**18))
+        return index
+loader = torch.utils.data.DataLoader(
+    Frames(), num_workers=4, persistent_workers={persistent}, multiprocessing_context="fork"
+)
+list(loader)
+"""
+    done, record = watch(tmp_path, source)
+    (holder,) = record["variants"]["observed"]["holders"]
+    assert (record["status"], holder["path"]) == ("unexpected_leak", "Frames.seen[*]"), done.stderr
+    assert "a DataLoader worker and 3 more  leak" in done.stderr
+    assert done.stderr.count("leakbench (") == 1
