@@ -189,3 +189,18 @@ def test_xlas_count_outlives_cleared_counters_and_spmd():
     assert seen["gained"] == 1
     assert seen["blind"] == ["No meter here can see XLA device memory."]
     assert "keeps clearing" in seen["note"]
+
+
+@pytest.mark.parametrize("is_listed", [True, False])
+def test_another_programs_gpu_memory_is_read_or_forbids_clean(monkeypatch, is_listed):
+    """On a stand-in for NVML, since the mock's lists only the process that asks."""
+    with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as child:
+        entries = [SimpleNamespace(pid=child.pid, usedGpuMemory=2**30)] if is_listed else []
+        nvml = SimpleNamespace(nvmlDeviceGetComputeRunningProcesses=lambda gpu: entries)
+        monkeypatch.setattr(cuda, "_driver", lambda: (nvml, [0]))
+        monkeypatch.setattr(workers, "_has_gpu_context", lambda pid: pid == child.pid)
+        panel = Panel()
+        readings = panel.read()
+        child.communicate(b"\n")
+    assert readings.get("worker_gpu") == (2**30 if is_listed else None)
+    assert any("child processes' GPU memory" in it for it in panel.blind) != is_listed

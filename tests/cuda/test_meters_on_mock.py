@@ -310,3 +310,31 @@ def test_a_job_that_fills_its_second_gpu_to_the_last_block_gets_its_report(tmp_p
     assert (record["ending"], record["environment"]["gpu"]) == ("out_of_memory", mock_cuda.GPU_NAME)
     largest = record["variants"]["observed"]["holdings"][0]
     assert largest["path"].startswith("history") and largest["device"] == "cuda:1"
+
+
+CHILD_LEAKS = """
+import multiprocessing, time
+def train():
+    import torch
+    kept = []
+    for _ in range(250):
+        kept.append(torch.empty(2**23, dtype=torch.uint8, device="cuda"))
+        time.sleep(0.02)
+if __name__ == "__main__":
+    multiprocessing.get_context("spawn").Process(target=train).start()
+"""
+
+
+def test_a_child_that_leaks_on_the_gpu_names_its_holder(tmp_path):
+    (tmp_path / "job.py").write_text(CHILD_LEAKS)
+    done = subprocess.run(
+        [mock_cuda.PYTHON, "-m", "leakbench", "watch", "-o", "out", "job.py"],
+        cwd=tmp_path,
+        env=environ(**mock_cuda.variables()),
+        capture_output=True,
+        text=True,
+    )
+    (record,) = (json.loads(file.read_text()) for file in tmp_path.glob("out/*.json"))
+    observed = record["variants"]["observed"]
+    assert (observed["verdict"], observed["holders"][0]["path"]) == ("leak", "kept[*]"), done.stderr
+    assert (record["backend"], record["environment"]["gpu"]) == ("cuda", mock_cuda.GPU_NAME)

@@ -3,6 +3,8 @@
 import gc
 import os
 import signal
+import subprocess
+import sys
 import threading
 import weakref
 
@@ -16,6 +18,7 @@ from leakbench._base.interrupts import suppress
 from leakbench._holders import Searcher, count_instances
 from leakbench._holders.raw import MISSING, attribute
 from leakbench._holders.whole_process import census_candidates
+from support import environ
 
 
 def with_traps(base, calls, metaclass=type):
@@ -205,3 +208,24 @@ def test_only_errors_of_the_searchs_own_calls_are_swallowed():
         signal.raise_signal(signal.SIGUSR1)
     signal.signal(signal.SIGUSR1, before)
     assert attribute(type("Slotted", (), {"__slots__": ("unset",)})(), "unset") is MISSING
+
+
+ASKS_TWICE = """
+import sys, threading, time
+from leakbench._holders.moments import MainThreadCall
+def trace_briefly():
+    sys.settrace(lambda *_: None)
+    asker = threading.Thread(target=call.ask)
+    asker.start()
+    asker.join()
+    sys.settrace(None)
+    done.append(True)
+done, call = [], MainThreadCall(lambda: done or trace_briefly())
+call.ask()
+while not done:
+    time.sleep(0.01)
+"""
+
+
+def test_the_timer_may_ask_again_while_the_main_thread_starts_to_trace():
+    subprocess.run([sys.executable, "-c", ASKS_TWICE], env=environ(), check=True, timeout=120)

@@ -232,7 +232,7 @@ def _without_graphs(place: Place) -> int:
 
 def _traits(place: Place, after: Snapshot) -> tuple[Trait, ...]:
     gain, (root, *steps) = place.gain, paths.steps(place.path)
-    is_rooted = not root.startswith("<")
+    is_rooted, names = not root.startswith("<"), [it for it in steps if it not in paths.PARTS]
     has: dict[Trait, bool] = {
         "numbers": is_rooted and gain.items > 0 and max(gain.others, gain.nodes) <= 0,
         # It lives on a class or in a module, and so outlasts whatever has added to it.
@@ -240,7 +240,7 @@ def _traits(place: Place, after: Snapshot) -> tuple[Trait, ...]:
         or any(after.roles.get(path) == "class" for path in paths.lineage(place.owner)),
         "hook": any(step.endswith("_hooks") for step in steps[:-2]),
         # The path has folded back on itself.
-        "linked": len(steps) >= 4 and steps[-2:] == steps[-4:-2] and steps[-2:] != [paths.ITEM] * 2,
+        "linked": place.objects > 0 and len(names) > len(set(names)),
         "atexit": place.is_atexit,
     }
     return tuple(trait for trait, is_there in has.items() if is_there)

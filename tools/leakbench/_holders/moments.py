@@ -83,8 +83,12 @@ class MainThreadCall:
                 self._is_asked = False  # the queue is full
 
     def __bool__(self) -> bool:
-        self._is_asked = False
-        self._function()
+        try:
+            self._function()
+        finally:
+            # Not sooner: under a tracer, Python 3.11 spins for ever on a call that is asked for
+            # during another.
+            self._is_asked = False
         return False
 
 

@@ -146,7 +146,7 @@ def _source_lines(stack: Stack, codes: Mapping[int, CodeType]) -> tuple[SourceLi
 
 def _file_name(code: CodeType) -> str:
     """A notebook's cell has a made-up file, and is known to its user by its number."""
-    shell = loaded_namespace("IPython").get("get_ipython", lambda: None)()
+    shell = loaded_namespace("IPython.core.getipython").get("get_ipython", lambda: None)()
     cell = getattr(shell and shell.compile, "format_code_name", lambda _: None)(code.co_filename)
     return " ".join(cell) if cell else code.co_filename
 
