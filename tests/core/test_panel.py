@@ -5,9 +5,12 @@ import json
 import subprocess
 import sys
 import textwrap
+from types import SimpleNamespace
 
 import pytest
 
+from leakbench._meters import cuda, workers
+from leakbench._meters.panel import Panel
 from leakbench._runner.interpreters import find_python
 from support import environ
 
