@@ -98,3 +98,29 @@ list(loader)
     assert (record["status"], holder["path"]) == ("unexpected_leak", "Frames.seen[*]"), done.stderr
     assert "a DataLoader worker and 3 more  leak" in done.stderr
     assert done.stderr.count("leakbench (") == 1
+
+
+def test_a_child_that_is_stuck_in_native_code_still_dies_of_terminate(tmp_path):
+    source = """
+import multiprocessing, time
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    pool.apply_async(sum, [range(10**14)])
+    time.sleep(0.5)
+"""
+    done, _ = watch(tmp_path, source)
+    assert done.returncode == 0
+
+
+@pytest.mark.parametrize(("task", "status"), [("work", "unexpected_leak"), ("load", "clean")])
+def test_a_pools_worker_leaks_only_what_outlasts_its_task(tmp_path, task, status):
+    source = f"""{WORK}
+def load(size):
+    rows = []
+    for _ in range(300):
+        rows.append(bytearray(size))
+        time.sleep(0.012)
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    pool.map({task}, [2**16])
+"""
+    done, record = watch(tmp_path, source)
+    assert record["status"] == status, done.stderr

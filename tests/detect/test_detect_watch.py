@@ -187,9 +187,10 @@ GATHERS = """
 import leakbench
 def main():
     {scope}
-    outputs = []
+    outputs, gradients = [], bytearray(2**23)
     for _ in leakbench.watch(range(40)):
         outputs.append(bytearray(2**18))
+    del gradients
     {end}
 main()
 """

@@ -99,6 +99,12 @@ def test_a_rare_leak_is_given_in_its_own_rhythm_and_named_after_two_jumps(drive)
     assert result.holders[0].bytes_per_step <= result.bytes_per_step * 1.001
 
 
+def test_a_small_fall_between_two_large_jumps_does_not_make_them_one(drive):
+    garbage, traced = ("", 100 * KIB, lambda n: n < 1930), ("", 80 * KIB, lambda n: n > 2140)
+    result, _ = drive(3000, ("checkpoints", 20 * MIB, lambda n: (n - 1) // 1000), garbage, traced)
+    assert result.verdict == "inconclusive"
+
+
 def test_one_jump_is_clean_and_says_what_it_has_not_ruled_out(drive):
     result, _ = drive(1500, ("", 20 * MIB, lambda n: n >= 1000))
     assert result.verdict == "clean"

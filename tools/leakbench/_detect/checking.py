@@ -91,7 +91,7 @@ def check(
         with _random_state_kept():
             budget = StepBudget(max_steps or max(_DEFAULT_MAX_STEPS, 2 * least), max_seconds)
             result = _run(step, monitor, budget, least, board)
-            monitor.search.stop_tracing()
+            monitor.search.traced.stop()
             if board:
                 board.log(monitor.steps, monitor.sampler.latest, last=True)
             if lines:
@@ -99,7 +99,7 @@ def check(
 
                 result = with_lines(result, step, function, cuda=sensors.backend == "cuda")
     finally:
-        monitor.search.stop_tracing()
+        monitor.search.traced.stop()
     name = getattr(function, "__name__", "step").strip("<>")
     return replace(result, name=name)
 
@@ -185,14 +185,18 @@ def _is_hopeless(monitor: Monitor, decision: Decision, budget: StepBudget) -> bo
     """Whether growth is too small, or has no holder, so that all the time left gives no verdict."""
     if decision.rule != "growth_is_recent" or not monitor.is_explained():
         return False
-    cause = monitor.search.cause(monitor.steps)
+    cause = monitor.search.findings.cause(monitor.steps)
     gain = decision.finding.bytes_per_step * budget.steps_in_time(monitor.steps)
     return not (cause and cause.is_named) or gain < HELD_BYTES
 
 
 def _steps_past_limit(monitor: Monitor, decision: Decision) -> int:
     """Those that would show whether a buffer stops at a length that its code tests, or 0."""
-    cause = monitor.search.cause(monitor.steps) if decision.rule == "length_is_tested" else None
+    cause = (
+        monitor.search.findings.cause(monitor.steps)
+        if decision.rule == "length_is_tested"
+        else None
+    )
     return round((monitor.steps + cause.steps_to_limit) / (1 - PAST_A_LIMIT)) if cause else 0
 
 

@@ -1,11 +1,12 @@
-"""What a search has found, and what became of it afterwards."""
+"""What one comparison of snapshots has found, and what weighing it again shows."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 
 from .._base.units import format_bytes
 from .._holders import Holder
+from .._holders.returns import Scope
 from .._judge import limits
 from .._meters.trace import Trace
 
@@ -22,9 +23,10 @@ class Found:
     python_blocks: float  # gained a step, if Python's small objects are most of the growth
     # By owner: each step at which a holder has been weighed, and its rank then. One loop's
     # searches share this.
-    weights: dict[str, list[tuple[int, int]]]
-    weighed_at: int
-    is_global: bool = False  # the first holder's root is
+    weights: dict[str, list[tuple[int, int]]] = field(default_factory=dict)
+    weighed_at: int = 0
+    is_all_back: bool = False  # the meter has fallen to where the growth began
+    scope: Scope = ""  # of the first holder's root
     returned: tuple[int, int] | None = None  # the step and the reading as its function returned
 
     def rate_of(self, holder: Holder) -> float:
@@ -79,18 +81,22 @@ class Found:
         A variable that a function kept until it returned counts as held, if it `lasts_the_job`.
         """
         last, gained = trace["values"][-1], self.rate * (step - self.since)
-        is_seen = self.is_global or not lasts_the_job
+        is_seen = self.scope in ("global", "task") or not lasts_the_job
         if lasts_the_job and self.returned and self.returned[0] == step:
             level = self.returned[1]
             is_seen = last - level <= limits.FALL_OVER_GAIN * gained + limits.CLIMB_BYTES
             if not is_seen:
                 return set()
         start = min(_since(trace, self.since)[:1], default=last)
-        is_all_back = level - start <= limits.DEFAULT_HEAP.per_step * step
+        self.is_all_back = is_all_back = level - start <= limits.DEFAULT_HEAP.per_step * step
         fall, owners = float(last - level), set()
         for holder in self.holders:
             weighed_at, rank = self.weights.get(holder.owner, [(0, 0)])[-1]
-            is_gone = rank < holder.rank[0] / 2 if weighed_at == step > self.step else is_seen
+            # The meter alone is not enough, since the last step's gradients may have gone too.
+            is_missing = is_seen and (
+                holder.length[1] > 0 or not self.returned or not lasts_the_job
+            )
+            is_gone = rank < holder.rank[0] / 2 if weighed_at == step else is_missing
             gain = self.rate_of(holder) * (step - self.since)
             if is_gone and fall > 0 and (is_all_back or fall >= limits.EMPTIED_SHARE * gain):
                 owners.add(holder.owner)

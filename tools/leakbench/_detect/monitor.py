@@ -57,7 +57,7 @@ class Monitor:
         if self.steps:
             self._step_seconds += time.perf_counter() - self._resumed_at
         self.sampler.step += count
-        if self.search.is_tracing(self.steps) and is_safe():
+        if self.search.traced.is_due(self.steps) and is_safe():
             before = self._traced(self.steps - count)
             self.search.trace(self.steps)
             self.has_news |= self._traced(self.steps) != before
@@ -74,7 +74,7 @@ class Monitor:
     @property
     def needs_the_job(self) -> bool:
         """Whether there is work that only a thread of the job's can do."""
-        return self._search_is_owed or self.search.is_tracing(self.steps)
+        return self._search_is_owed or self.search.traced.is_due(self.steps)
 
     @property
     def is_due(self) -> bool:
@@ -134,7 +134,7 @@ class Monitor:
     ) -> Decision:
         """`least_steps` is what either verdict takes, beyond the judge's own needs."""
         has_failed, sampler = ending == "out_of_memory", self.sampler
-        finding = self.search.without_touched_pages(self._finding(has_failed=has_failed))
+        finding = self.search.pages.left_out(self._finding(has_failed=has_failed))
         outlook = sampler.sensors.headroom.outlook(finding.growing)
         leak_steps = limits.RUNNING_LEAK_STEPS if ending == "running" else limits.LEAK_STEPS
         steep = [it for it in self._climbs(has_failed=has_failed).values() if it.rule == "is_steep"]
@@ -143,7 +143,7 @@ class Monitor:
             ending,
             leak_steps=max(leak_steps, least_steps),
             clean_steps=max(0 if ending == "finished" else limits.CLEAN_STEPS, least_steps),
-            cause=self.search.cause(self.steps),
+            cause=self.search.findings.cause(self.steps),
             garbage=self.search.collections.garbage,
             steps_left=outlook.steps if outlook else math.inf,
             steep_steps=max((climb.lasted for climb in steep), default=0),
@@ -169,7 +169,7 @@ class Monitor:
         Unless the loop `lasts_the_job`, what its function has freed by returning was given back.
         """
         search = self.search
-        if search.is_tracing(self.steps) and is_safe():
+        if search.traced.is_due(self.steps) and is_safe():
             search.trace(self.steps)
         has_holder = search.found and (search.found.holders or search.found.covers_process)
         if ending != "running" and not has_holder and search.is_marked() and is_safe():
@@ -207,7 +207,7 @@ class Monitor:
         finding, sampler, search = decision.finding, self.sampler, self.search
         is_open = decision.verdict is Verdict.INCONCLUSIVE
         rises = bool(finding.rising) and not decision.is_expected
-        found, cause = search.found if rises else None, search.cause(self.steps)
+        found, cause = search.found if rises else None, search.findings.cause(self.steps)
         outlook = sampler.sensors.headroom.outlook(finding.growing) if rises else None
         step_seconds, smallest = (
             self._step_seconds / max(self.steps - 1, 1),
@@ -222,8 +222,8 @@ class Monitor:
             meter=finding.meter,
             bytes_per_step=finding.growth.per_step,
             smallest_leak=smallest,
-            holders=search.holders(finding.bytes_per_step) if found else [],
-            harmless=search.harmless(has_ended=not finding.rising),
+            holders=search.findings.holders(finding.bytes_per_step) if found else [],
+            harmless=search.findings.harmless(has_ended=not finding.rising),
             kept_at=search.observer.unheld_lines if found else (),
             collectable_bytes=search.collections.freed,
             steps_left=outlook.steps if outlook else None,
@@ -244,7 +244,7 @@ class Monitor:
                 is_python=bool(found and found.python_blocks > 0),
                 has_garbage=search.collections.garbage is not None,
                 garbage_class=search.collections.commonest,
-                touches_pages=any(it.explain_growth for it in search.pages.values()),
+                touches_pages=bool(search.pages.explained),
                 is_collectable=search.collections.frees_much,
                 collector_runs=collector_runs(),
                 runs_out=outlook.resource if outlook else "",

@@ -3,11 +3,13 @@
 import ctypes
 import mmap
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from .._base.interrupts import suppress
 from .._holders import large_buffers
 from .._judge.limits import UNEXPLAINED_BYTES
+from .._judge.verdict import Finding
 from .._meters.malloc import c_function
 from .._meters.process import HAS_PROC
 from .sampler import Roots, Sampler
@@ -17,12 +19,40 @@ _MAPPINGS = {
     "unexplained": re.compile(r"^(\w+)-(\w+) rw-p \w+ 00:00 0\b", re.MULTILINE),
     "shared": re.compile(r"^(\w+)-(\w+) rw-s .* /(?:dev/zero|dev/shm/|memfd:|SYSV)", re.MULTILINE),
 }
-METERS = tuple(_MAPPINGS) if HAS_PROC else ()
 _mincore = c_function("mincore", ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_void_p)
 _CHUNK = 2**30
 
 
-class UntouchedPages:
+class Pages:
+    def __init__(self, sampler: Sampler, roots: Roots) -> None:
+        self._sampler = sampler
+        self._buffers = {meter: _Buffers(sampler, roots, meter) for meter in _MAPPINGS if HAS_PROC}
+
+    @property
+    def explained(self) -> list[str]:
+        """The meters whose growth is that of pages being touched."""
+        return [meter for meter, buffers in self._buffers.items() if buffers.explain_growth]
+
+    def follow(self, finding: Finding) -> None:
+        """Call at a safe moment."""
+        for meter, buffers in self._buffers.items():
+            # Well before it is judged, since that takes two readings.
+            is_early = meter == "unexplained" and self._both_rise() and buffers.has_risen
+            if meter in finding.rising or is_early:
+                buffers.follow()
+
+    def _both_rise(self) -> bool:
+        """As the heap falls, what it leaves unexplained rises too. The resident set does not."""
+        meters = ("unexplained", "resident")
+        recent = [self._sampler.recent(it)["values"] for it in meters if it in self._sampler.latest]
+        return len(recent) == len(meters) and all(values[-1] > values[0] for values in recent)
+
+    def left_out(self, finding: Finding) -> Finding:
+        growths = {name: it for name, it in finding.growths.items() if name not in self.explained}
+        return replace(finding, growths=growths)
+
+
+class _Buffers:
     """The job's large buffers, by address, and how much of them is in memory."""
 
     def __init__(self, sampler: Sampler, roots: Roots, meter: str) -> None:
@@ -39,7 +69,6 @@ class UntouchedPages:
         return self._sampler.latest[self._meter] - self._level > UNEXPLAINED_BYTES / 16
 
     def follow(self) -> None:
-        """Call at safe moments while the meter rises."""
         level = self._sampler.latest[self._meter]
         gained, touched = level - self._level, sum(map(_resident, self._spans)) - self._touched
         rest = gained - touched

@@ -5,32 +5,26 @@ import logging
 import math
 import sys
 import traceback
-import weakref
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 from .._base.interrupts import reraise_if_from_handler
 from .._base.units import STEP, Unit
-from .._holders import Holder, Observer, Searcher, paths, tracing
+from .._holders import Observer, Searcher
 from .._holders.cause import cause_of, shortlist, with_exemption
-from .._holders.holder import Exemption
 from .._holders.levels import Level
-from .._holders.observe import LEVEL_STEPS, Tracing
-from .._holders.returns import follow_variable
 from .._judge import limits
-from .._judge.evidence import Cause
 from .._judge.growth import Growth
 from .._judge.verdict import Finding
 from .._meters.table import METERS
 from .._records.privacy import scrub
-from . import pages
+from .findings import Findings
 from .found import Found
 from .garbage import Collections, collector_runs
-from .pages import UntouchedPages
+from .pages import Pages
 from .sampler import Roots, Sampler
-
-_MOST_HOLDERS = 10
+from .traced_steps import TracedSteps
 
 
 class Stage(enum.Enum):
@@ -68,24 +62,22 @@ class Search:
 
     def __init__(self, sampler: Sampler, roots: Roots, options: Options) -> None:
         self.stage = Stage.NAMES
-        self.found: Found | None = None
         self.collections = Collections(sampler.sensors)
-        self.pages = {meter: UntouchedPages(sampler, roots, meter) for meter in pages.METERS}
+        self.pages, self.traced = Pages(sampler, roots), TracedSteps()
         self.was_straight = False  # the growth, before it was traced
         self._sampler, self._roots, self._options = sampler, roots, options
         self._searcher = Searcher()
         self.observer = Observer(self._searcher, roots, sampler.sensors.exclude_own_memory)
+        self.findings = Findings(sampler, roots, self._searcher, self.observer, options.unit)
         self._baseline: _Baseline | None = None
-        # By owner: those that grew and are no leak, each with what it gained.
-        self._past: dict[str, tuple[Holder, float]] = {}
-        self._weights: dict[str, list[tuple[int, int]]] = {}
         self._widen_at = limits.WIDEN_BYTES
         self._failure = ""
         # A meter, the fall that marks its trough, and the step until which a snapshot awaits one.
         self._awaited: tuple[str, float, int] | None = None
-        self._tracing: Tracing | None = None
-        self._trace_again: Callable[[], Tracing] | None = None
-        self._trace_from = self._traced_to = 0
+
+    @property
+    def found(self) -> Found | None:
+        return self.findings.found
 
     @property
     def notes(self) -> list[str]:
@@ -94,64 +86,6 @@ class Search:
         return list(
             filter(None, [*notes, no_line if self.found and self.observer.stood_aside else ""])
         )
-
-    def cause(self, step: int) -> Cause | None:
-        if not (found := self.found):
-            return None
-        holders = self._holders()
-        cause, since = cause_of(holders, found.rate), step - found.step
-        growing = [it for it in holders if found.may_grow(it)]
-        steady = [it for it in growing if found.still_grows(it, times=2)]
-        rate = sum(map(found.overall_rate, steady or growing))
-        return replace(
-            cause,
-            steps_to_fill=max(cause.steps_to_fill - since, 0),
-            steps_to_limit=cause.steps_to_limit - since,
-            has_slowed=any(map(found.has_slowed, holders[:1])),
-            weighed=(found.meter, rate, bool(steady)) if rate else None,
-        )
-
-    def holders(self, bytes_per_step: float) -> list[Holder]:
-        """Together they gain no more than the meters saw."""
-        holders = self._holders()[:_MOST_HOLDERS]
-        seen = sum(holder.bytes_per_step or 0 for holder in holders)
-        share = bytes_per_step / seen if seen > bytes_per_step > 0 else 1
-        return [holder.scaled(share) for holder in holders]
-
-    def _holders(self) -> list[Holder]:
-        if not self.found:
-            return []
-        lost = [replace(it, unit=self._options.unit) for it in self.observer.lost]
-        holders = shortlist([*lost, *self.found.holders], self.found.rate)
-        return list(map(self.observer.completed, holders))
-
-    def harmless(self, *, has_ended: bool) -> list[Holder]:
-        """All that grew and is no leak, largest first. What was last found may have `ended` too."""
-        past = self._past | (self._outcomes(has_ended=has_ended) if self.found else {})
-        if not has_ended:
-            leaking = {it.owner for it in self._holders() if not it.is_expected}
-            past = {owner: entry for owner, entry in past.items() if owner not in leaking}
-        entries = sorted(past.values(), key=lambda entry: -entry[1])[:_MOST_HOLDERS]
-        return [self.observer.completed(holder) for holder, _ in entries]
-
-    def _outcomes(self, *, has_ended: bool) -> dict[str, tuple[Holder, float]]:
-        assert self.found
-        found, holders, outcomes = self.found, self._holders(), {}
-        cause, trace = cause_of(holders, found.rate), self._sampler.trace(found.meter)
-        notes = iter(cause.notes)
-        for holder in holders:
-            gained, note = found.outcome(holder, trace)
-            if holder.is_expected:
-                outcomes[holder.owner] = replace(holder, outcome=next(notes)), gained
-            elif has_ended and cause.is_named and gained >= limits.CLIMB_BYTES / 2:
-                outcomes[holder.owner] = replace(holder, outcome=note), gained
-        return outcomes
-
-    def _replace_found(self, found: Found | None) -> None:
-        for owner, entry in (self._outcomes(has_ended=True) if self.found else {}).items():
-            if entry[0].is_expected or entry[1] > self._past.get(owner, (None, 0))[1]:
-                self._past[owner] = entry
-        self.found = found
 
     def is_at_trough(self, step: int) -> bool:
         """Whether the last reading is the one that a snapshot waits for, or that is overdue."""
@@ -172,48 +106,29 @@ class Search:
             self._attempt(lambda: self._go_on(step, finding, hurry))
 
     def compare_at_end(self, step: int, finding: Finding) -> None:
-        """The user's names only, however recent the snapshot."""
-        self._replace_found(None)
-        self.go_on(step, finding, hurry=not finding.rising)
+        """However recent the snapshot is."""
+        self.findings.replace(None)
+        self.go_on(step, finding, hurry=not finding.growing)
 
     def look_back(self, step: int, *, lasts_the_job: bool) -> None:
-        """After the last step: see whether the holders still hold what they gained."""
-        if self.found and self.found.holders and self.stage is not Stage.FAILED:
-            self._attempt(lambda: self._look_back(step, lasts_the_job))
-
-    def _look_back(self, step: int, lasts_the_job: bool) -> None:
-        assert self.found
-        found, trace = self.found, self._sampler.trace(self.found.meter)
-        if all(holder.is_expected and holder.exemption != "emptied" for holder in found.holders):
-            return
-        self._weigh(step)
-        level = self._sampler.sensors.read_afresh().get(found.meter, trace["values"][-1])
-        self._set_emptied(found.emptied(step, trace, level, lasts_the_job=lasts_the_job))
-
-    def _set_emptied(self, owners: Collection[str]) -> None:
-        for index, holder in enumerate(self.found.holders if self.found else ()):
-            if self.found and holder.exemption in ("", "emptied"):
-                exemption: Exemption = "emptied" if holder.owner in owners else ""
-                self.found.holders[index] = replace(holder, exemption=exemption)
-
-    def _weigh(self, step: int) -> None:
-        assert self.found
-        with self._sampler.sensors.exclude_own_memory():
-            self.found.add_weights(step, self._searcher.ranks(self._roots(), self.found.holders))
+        if self.stage is not Stage.FAILED:
+            self._attempt(lambda: self.findings.look_back(step, lasts_the_job=lasts_the_job))
 
     def _attempt(self, action: Callable[[], object]) -> None:
         try:
             action()
         except Exception as error:
             reraise_if_from_handler(error)
-            self.stage, self._tracing = Stage.FAILED, None
+            self.stage = Stage.FAILED
+            self.traced.stop()
             self._failure = f"The search failed with {type(error).__name__}; the logger has more."
             log_failure()
 
     def _go_on(self, step: int, finding: Finding, hurry: bool) -> None:
         collections, levels = self.collections, dict(self._sampler.latest)
-        self._set_emptied(())  # the loop has gone on after all
-        finding = self._follow_pages(finding)
+        self.findings.set_emptied(())  # the loop has gone on after all
+        self.pages.follow(finding)
+        finding = self.pages.left_out(finding)
         if is_at_trough := self.is_at_trough(step):
             self._awaited = None
         if (garbage := collections.garbage) and not garbage.may_not_fit:
@@ -226,46 +141,32 @@ class Search:
             levels[garbage.meter] = garbage.after_collections[-1][1]
         # The search cannot reach into other processes.
         here = [name for name in finding.rising if not METERS[name].in_workers]
-        if here:
-            meter = finding.meter if finding.meter in here else here[0]
-            if (
-                not finding.growing
-                and self.stage is Stage.DONE
-                and self._grows_unseen(step, is_hidden=False)
-            ):
-                return
-            self._follow(step, finding, meter, levels[meter], hurry, is_at_trough)
-        elif finding.rising or self._grows_unseen(step, is_hidden=_may_hide_a_leak(finding)):
+        is_early = step < limits.SEARCH_FROM and not finding.growing
+        is_hidden = self._options.looks_beneath and (
+            (is_early and bool(here)) or (not finding.rising and _may_hide_a_leak(finding))
+        )
+        is_settled = is_hidden or not here or self.stage is Stage.DONE
+        if not finding.growing and is_settled and self._grows_unseen(step, is_hidden=is_hidden):
             return
-        elif self._options.looks_beneath and _may_hide_a_leak(finding):
+        if is_hidden:
             self._look_beneath(step, finding, levels[finding.meter], hurry)
-        else:
+        elif here and not is_early:
+            meter = finding.meter if finding.meter in here else here[0]
+            self._follow(step, finding, meter, levels[meter], hurry, is_at_trough)
+        elif not finding.rising:
             self._rest(step, finding, levels)
 
     def _look_beneath(self, step: int, finding: Finding, level: int, hurry: bool) -> None:
         """Nothing grows in the trace, but it swings so far that only snapshots can tell."""
-        self.stop_tracing()
+        self.traced.stop()
         self.stage, self._awaited, baseline = Stage.NAMES, None, self._baseline
         if baseline is None or self._searcher.whole_process:
-            self._replace_found(None)
+            self.findings.replace(None)
             self._mark(step, level)
         elif step >= (1 if hurry else limits.COMPARED_APART) * baseline.step + 1:
-            growth = replace(finding.growth, lasted=step - baseline.step, rhythm=None)
+            growth = replace(finding.growth, trend="flat", lasted=step - baseline.step, rhythm=None)
             found = self._compare(baseline, step, finding.meter, level, growth, rate=0)
             found.rate = sum(holder.bytes_per_step or 0 for holder in found.holders)
-
-    def _follow_pages(self, finding: Finding) -> Finding:
-        for meter, buffers in self.pages.items():
-            # Well before it is judged, since that takes two readings.
-            is_early = meter == "unexplained" and _pages_rise(self._sampler) and buffers.has_risen
-            if meter in finding.rising or is_early:
-                buffers.follow()
-        return self.without_touched_pages(finding)
-
-    def without_touched_pages(self, finding: Finding) -> Finding:
-        touched = [meter for meter, buffers in self.pages.items() if buffers.explain_growth]
-        growths = {name: it for name, it in finding.growths.items() if name not in touched}
-        return replace(finding, growths=growths)
 
     def _grows_unseen(self, step: int, *, is_hidden: bool) -> bool:
         """Whether a holder goes on growing, though a cycle hides that in the trace."""
@@ -273,12 +174,13 @@ class Search:
         if not (found and (holders := [it for it in found.holders if not it.is_expected])):
             return False
         if step >= limits.WEIGHED_APART * found.weighed_at:
-            self._weigh(step)
+            self.findings.weigh(step)
         growing = [
             it for it in holders if found.may_grow(it) and (is_hidden or found.still_grows(it))
         ]
-        if not self._tracing and any(found.still_grows(it, times=2) for it in growing):
-            self._trace(growing, None, is_named=True)
+        if not self.traced.is_planned and any(found.still_grows(it, times=2) for it in growing):
+            procedure = partial(self.observer.trace, growing, None, is_named=True)
+            self.traced.plan(procedure, step, is_rare=False)
         return bool(growing)
 
     def _follow(
@@ -291,10 +193,9 @@ class Search:
         is_sure = (growth.trend == "growing" or is_clear) and is_due
         if self.stage is Stage.DONE and growth.trend == "growing":
             self._reopen(step, growth, rate)
-        is_early = step < limits.SEARCH_FROM and growth.trend != "growing" and not self._baseline
         apart = 2 if self.found and self.found.holders else limits.COMPARED_APART
         is_recent = self.found and step < apart * self.found.step
-        if self.stage is Stage.DONE or (not is_sure and (is_early or is_recent)):
+        if self.stage is Stage.DONE or (is_recent and not is_sure):
             return
         if not is_at_trough and self._awaits_trough(step, meter, growth):
             # Garbage has no trough for as long as the collector stays away, so ask it now.
@@ -314,7 +215,7 @@ class Search:
     def _reopen(self, step: int, growth: Growth, rate: float) -> None:
         """Search again if what grows now may be something else."""
         assert self.found
-        found, cause = self.found, cause_of(self._holders(), self.found.rate)
+        found, cause = self.found, cause_of(self.findings.shortlisted(), self.found.rate)
         full_at = found.step + cause.steps_to_fill if cause.steps_to_fill else math.inf
         is_slower, is_doubled = rate < limits.SLOWER * found.rate, step >= 2 * found.step
         # A buffer has just filled, and the judged steps still hold the end of its rise.
@@ -360,8 +261,8 @@ class Search:
             or baseline.level > levels[meter] + finding.limits[meter].noise
         ):
             self._forget()
-        self.stop_tracing()
-        self._replace_found(None)
+        self.traced.stop()
+        self.findings.replace(None)
         self.stage, self._awaited, self.was_straight = Stage.NAMES, None, False
         is_jump = (
             rise and rise.start >= limits.SEARCH_FROM and rise.end - rise.start < rise.start / 2
@@ -404,18 +305,12 @@ class Search:
             ]
             found = Found(
                 *(shortlist(holders, rate), covers_process, step, meter, step - growth.lasted),
-                *(rate, growth.cycle.length, blocks, self._weights, step),
+                *(rate, growth.cycle.length, blocks),
             )
-            ranks = {it.owner: it.rank for it in found.holders}
-            then = {owner: round(rank - gain * steps) for owner, (rank, gain) in ranks.items()}
-            found.add_weights(before.step, then)
-            found.add_weights(step, {owner: rank for owner, (rank, _) in ranks.items()})
             self._baseline = now
-            self._replace_found(found)
-            name = paths.steps(found.holders[0].owner)[0] if found.holders else ""
-            if name in roots and not options.is_check:
-                on_return = partial(_note_return, weakref.ref(found), weakref.ref(self._sampler))
-                found.is_global = follow_variable(roots[name], on_return)
+            self.findings.add(found, before.step)
+            if not options.is_check:
+                self.findings.await_return(roots)
         return found
 
     def _choose_stage(
@@ -453,87 +348,34 @@ class Search:
         every, rise = round(growth.rhythm.every) if growth.rhythm else 0, growth.last_rise
         start = rise.start + round(limits.TRACE_FROM * every) if rise and every else 0
         self.was_straight = growth.is_straight
-        self._trace(holders, level, is_named=is_named, every=every, start=start)
-
-    def _trace(
-        self,
-        holders: list[Holder],
-        level: Level | None,
-        *,
-        is_named: bool,
-        every: int = 0,
-        start: int = 0,
-    ) -> None:
-        self.stop_tracing()
-        plan = partial(self.observer.trace, holders, level, is_named=is_named, every=every)
-        self._tracing, self._trace_again = plan(), None if every else plan
-        self._trace_from, self._traced_to = max(start, self._sampler.step), 0
-        self.trace(self._sampler.step)
+        procedure = partial(self.observer.trace, holders, level, is_named=is_named, every=every)
+        self.traced.plan(procedure, max(start, found.step), is_rare=bool(every))
+        self.trace(found.step)
 
     def trace(self, step: int) -> None:
-        """Call after each step, and before a result, while `is_tracing`."""
-        if self.is_tracing(step):
-            self._attempt(lambda: self._resume(step))
-
-    def _resume(self, step: int) -> None:
-        assert self._tracing
-        last, self._traced_to = self._traced_to, step
-        try:
-            if last:
-                self._tracing.send(step - last)
-            else:
-                self._trace_from = step
-                next(self._tracing)
-        except StopIteration:
-            self._tracing = None
-
-    def interrupt_tracing(self, step: int) -> None:
-        """The loop has ended for now. Only growth in jumps can come from what runs meanwhile."""
-        if self._tracing and self._trace_again:
-            self.stop_tracing()
-            self._tracing, self._trace_from, self._traced_to = self._trace_again(), step + 1, 0
-
-    def is_tracing(self, step: int) -> bool:
-        return self._tracing is not None and step >= self._trace_from
+        """Call after each step, and before a result."""
+        if self.traced.is_due(step):
+            self._attempt(lambda: self.traced.resume(step))
 
     def awaits_line(self, step: int) -> bool:
         """Whether a line should come within a few steps."""
-        is_soon = self.is_tracing(step) and step <= self._trace_from + LEVEL_STEPS
-        return is_soon and not any(holder.kept_at for holder in self._holders()[:1])
+        if not self.traced.has_just_begun(step):
+            return False
+        return not any(holder.kept_at for holder in self.findings.shortlisted()[:1])
 
     @property
     def is_done(self) -> bool:
-        return self.stage in (Stage.DONE, Stage.FAILED) and self._tracing is None
+        return self.stage in (Stage.DONE, Stage.FAILED) and not self.traced.is_planned
 
     def discard(self) -> None:
-        self.stage, self.found = Stage.NAMES, None
+        self.stage, self.findings.found = Stage.NAMES, None
         self._forget()
-
-    def stop_tracing(self) -> None:
-        procedure, self._tracing = self._tracing, None
-        if procedure:
-            procedure.close()
 
 
 def _may_hide_a_leak(finding: Finding) -> bool:
     growth, allowed = finding.growth, finding.limits[finding.meter].per_step
     moves = bool(growth.cycle.height or growth.last_rise)
     return moves and (growth.smallest or 0) > limits.BLURRED * allowed
-
-
-def _pages_rise(sampler: Sampler) -> bool:
-    """As the heap falls, what it leaves unexplained rises too. Then the resident set does not."""
-    return all(
-        meter in sampler.latest and (values := sampler.recent(meter)["values"])[-1] > values[0]
-        for meter in ("unexplained", "resident")
-    )
-
-
-def _note_return(found: "weakref.ref[Found]", sampler: "weakref.ref[Sampler]") -> None:
-    if (finding := found()) and (loop := sampler()) and not tracing.is_paused():
-        with tracing.paused():
-            level = loop.sensors.read_afresh().get(finding.meter)
-        finding.returned = None if level is None else (loop.step, level)
 
 
 def _comes_in_jumps(growth: Growth) -> bool:

@@ -5,6 +5,7 @@ import os
 import sys
 import threading
 import time
+import traceback
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,7 +17,7 @@ from .._base.text import plain, write_to_stderr
 from .._base.units import STEP, Unit
 from .._holders import largest_holdings, roots_of, tracing
 from .._holders.moments import is_safe
-from .._holders.origin import is_own_file
+from .._holders.origin import is_own_file, is_user_file
 from .._holders.scopes import global_variables
 from .._judge.decision import Decision
 from .._judge.ending import Ending
@@ -266,11 +267,12 @@ class Session:
         write_to_stderr(f"\nleakbench{label}: {text}\n")  # a progress bar may be on this line
 
 
-def job_roots() -> dict[str, object]:
-    """The names of the thread that calls."""
-    frame = sys._getframe().f_back
-    while frame and is_own_file(frame.f_code.co_filename):
-        frame = frame.f_back
+def job_roots(*, at_any_moment: bool = False) -> dict[str, object]:
+    """The names of the thread that calls. Between steps, a library's loop has some too."""
+    frames = [it for it, _ in traceback.walk_stack(sys._getframe(1))]
+    frames = [it for it in frames if not is_own_file(it.f_code.co_filename)]
+    users = [it for it in frames if at_any_moment and is_user_file(it.f_code.co_filename)]
+    frame = next(iter(users or frames), None)
     if frame and (roots := roots_of(frame)):
         return roots
     return dict(global_variables(vars(sys.modules["__main__"])))  # the script has returned

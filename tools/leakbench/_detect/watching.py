@@ -63,7 +63,7 @@ class _Loop:
         """Short epochs must not each cost a record, nor repeat a verdict."""
         is_first, steps = not self._reported_at, self.monitor.steps
         if is_first or steps - self._ended_at >= _LONG_PASS:
-            self.monitor.search.interrupt_tracing(steps)
+            self.monitor.search.traced.interrupt(steps)
         self._ended_at = steps
         self.awaits_clearing = is_first and steps > 0 and bool(self.monitor.decide().finding.rising)
         if self.awaits_clearing:
@@ -89,7 +89,7 @@ class _Loop:
     def _close(self, ending: Ending) -> None:
         if self.monitor.steps:
             self._report(ending, unless=self._printed[-1:])
-        self.monitor.search.stop_tracing()
+        self.monitor.search.traced.stop()
         self.session.close(self.monitor if self.monitor.steps else None)
 
 

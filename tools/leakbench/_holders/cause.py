@@ -9,6 +9,7 @@ from .._judge.evidence import Cause
 from .._judge.limits import (
     CAPTURE_COPIES,
     EXPLAINED_SHARE,
+    FEWEST_ITEMS,
     HOLDER_SHARE,
     RARE_HOLDER_SHARE,
     UNEXPLAINED_SHARE,
@@ -38,9 +39,13 @@ def shortlist(holders: Sequence[Holder], rate: float) -> list[Holder]:
     least = HOLDER_SHARE * max((it.most_bytes_per_step for it in others), default=0)
     # Some table or other gains a few entries between any two snapshots.
     rare = max(least, RARE_HOLDER_SHARE * (rate - sum(map(_at_most, expected))))
-    return [it for it in others if it.most_bytes_per_step >= (least if it.is_steady else rare)] + [
+    return [it for it in others if it.most_bytes_per_step >= (least if _is_many(it) else rare)] + [
         it for it in expected if _at_most(it) >= HOLDER_SHARE * rate or it.exemption == "ignored"
     ]
+
+
+def _is_many(holder: Holder) -> bool:
+    return holder.is_steady and max(count for count, _ in holder.counts) >= FEWEST_ITEMS
 
 
 def cause_of(holders: Sequence[Holder], rate: float) -> Cause:
@@ -66,7 +71,6 @@ def cause_of(holders: Sequence[Holder], rate: float) -> Cause:
         length_tested=sum(_at_most(it) for it in counted if it.limit),
         steps_to_limit=max((it.limit.steps_to_fill for it in counted if it.limit), default=0),
         steady=sum(_at_most(it) for it in counted if it.is_steady and "numbers" not in it.traits),
-        has_graphs=any(it.has_graphs and it.is_steady for it in counted),
         notes=[_why_expected(it, measured_share) for it in expected],
     )
 

@@ -234,7 +234,7 @@ def _traits(place: Place, after: Snapshot) -> tuple[Trait, ...]:
     gain, (root, *steps) = place.gain, paths.steps(place.path)
     is_rooted, names = not root.startswith("<"), [it for it in steps if it not in paths.PARTS]
     has: dict[Trait, bool] = {
-        "numbers": is_rooted and gain.items > 0 and max(gain.others, gain.nodes) <= 0,
+        "numbers": is_rooted and gain.filled > 0 and max(gain.others, gain.nodes) <= 0,
         # It lives on a class or in a module, and so outlasts whatever has added to it.
         "shared": (is_rooted and "." in root)
         or any(after.roles.get(path) == "class" for path in paths.lineage(place.owner)),

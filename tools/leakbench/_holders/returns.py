@@ -3,13 +3,20 @@
 Afterwards a list that it had emptied and one that it kept to its last line look the same.
 """
 
+import dis
 import sys
 import traceback
 from collections.abc import Callable
 from types import FrameType
+from typing import Literal
 
 from .origin import is_own_file
 from .scopes import local_variables
+from .whole_process import tracked_objects
+
+# Whose variable it is: a module's, a function's, one's that computes a result, or a pool's task's.
+Scope = Literal["", "global", "function", "result", "task"]
+_POOLS = ("multiprocessing.pool", "concurrent.futures.process", "concurrent.futures.thread")
 
 
 class OnReturn:
@@ -31,19 +38,37 @@ def _position(frame: FrameType | None) -> tuple[int, int] | None:
     return (id(frame), frame.f_lasti) if frame else None
 
 
-def follow_variable(value: object, on_return: Callable[[], object]) -> bool:
-    """Call back as the outermost function here that has `value` returns. True if it is a global."""
+def follow_variable(value: object, on_return: Callable[[], object]) -> Scope:
+    """Call back as the outermost function here that has `value` returns."""
     frames = [it for it, _ in traceback.walk_stack(sys._getframe(1))]
     frames = [it for it in frames if not is_own_file(it.f_code.co_filename)]
     if any(each is value for frame in frames for each in list(frame.f_globals.values())):
-        return True
+        return "global"
     owners = [it for it in frames if any(each is value for each in local_variables(it).values())]
+    if not owners:
+        return ""
+    owner = owners[-1]
+    if any(it.f_globals.get("__name__") in _POOLS for it in frames[frames.index(owner) + 1 :]):
+        return "task"
     # Python 3.10 frees the variables first.
-    if owners and sys.version_info >= (3, 11) and not is_traced(owners[-1]):
-        if earlier := owners[-1].f_trace:
+    if sys.version_info >= (3, 11) and not is_traced(owner):
+        if earlier := owner.f_trace:
             earlier._caller = None  # type: ignore[attr-defined]
-        owners[-1].f_trace = OnReturn(owners[-1], on_return)
-    return False
+        owner.f_trace = OnReturn(owner, on_return)
+    return "result" if _result_is_used(owner) else "function"
+
+
+def _result_is_used(frame: FrameType) -> bool:
+    if not (caller := frame.f_back) or frame.f_code.co_name == "main":  # as in sys.exit(main())
+        return False
+    later = (it for it in dis.get_instructions(caller.f_code) if it.offset > caller.f_lasti)
+    return next((it.opname != "POP_TOP" for it in later), False)
+
+
+def find_object(address: int, class_id: int) -> list[object]:
+    """The one with this id, if the collector still tracks one."""
+    found = tracked_objects(frozenset([class_id]) - {id(tuple)})
+    return [each for each in found if id(each) == address]
 
 
 def is_traced(frame: FrameType) -> bool:

@@ -82,6 +82,7 @@ def holder_grows_beneath_a_cycle(finding: Finding, evidence: Evidence) -> Findin
         return None
     growth, gained = finding.growths[meter], rate * evidence.steps
     is_hidden = growth.cycle.height > limits.SAME_CYCLE * gained or rate < (growth.smallest or 0)
+    is_hidden |= bool(evidence.cause and evidence.cause.has_graphs) and growth.trend == "unclear"
     if not is_hidden or rate <= finding.limits[meter].per_step:
         return None
     weighed = Growth("growing", rate, growth.smallest, lasted=evidence.steps, rule="is_weighed")
@@ -101,6 +102,8 @@ def bursts_are_set_up(finding: Finding, evidence: Evidence) -> Finding | None:
     growth = finding.growth
     # Beneath a long cycle the search may have had no two troughs, so its silence says nothing.
     has_searched = evidence.cause and growth.cycle.length < growth.lasted / limits.MANY_CYCLES
+    if evidence.cause and evidence.cause.unexpected > finding.limits[finding.meter].per_step:
+        return None
     if _is_uneven(finding, evidence) and has_searched and growth.gained < limits.NATIVE_SET_UP:
         flat = replace(growth, trend="flat", smallest=growth.per_step, reason="")
         return finding.with_growth(finding.meter, flat)
@@ -230,6 +233,8 @@ def _is_covered(finding: Finding, evidence: Evidence, also: float = 0) -> bool:
         return False
     if any(METERS[name].is_count for name in set(rising) - set(cause.expected_counts)):
         return False
+    if cause.is_all_back:
+        return True
     unseen = finding.bytes_per_step / limits.RATE_ERROR - cause.expected_at_most
     return max(cause.unexpected, unseen) - also <= finding.limits[finding.meter].per_step
 
@@ -243,17 +248,19 @@ def _is_held_to_the_end(finding: Finding, evidence: Evidence) -> bool:
     cause, growth = evidence.cause, finding.growth
     if not (evidence.is_over and cause and cause.unexpected):
         return False
+    if cause.has_graphs and growth.lasted >= limits.FEWEST_STEPS:
+        return True
     # Native memory may go with the objects that a holder gains at each step.
     is_part = cause.steady >= limits.RARE_HOLDER_SHARE * finding.bytes_per_step
     if not (cause.is_named or is_part):
         return False
     quiet = evidence.steps - growth.last_rise.end if growth.last_rise and not growth.rhythm else 0
     has_paused = quiet > max(limits.SHARE_TO_STOP * evidence.steps, 2 * growth.cycle.length)
-    if METERS[finding.meter].in_workers or growth.is_slowing or cause.has_slowed or has_paused:
+    is_unsteady = growth.is_slowing or growth.rule == "is_uneven" or cause.has_slowed or has_paused
+    if is_unsteady or METERS[finding.meter].in_workers:
         return False
     share = min(cause.unexpected / max(finding.bytes_per_step, 1), 1) if cause.notes else 1
-    piles_graphs = cause.has_graphs and growth.lasted >= limits.FEWEST_STEPS
-    return piles_graphs or share * growth.gained >= limits.HELD_BYTES
+    return share * growth.gained >= limits.HELD_BYTES and not cause.gave_a_result
 
 
 def _is_large(finding: Finding, evidence: Evidence) -> bool:

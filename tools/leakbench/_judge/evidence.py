@@ -28,6 +28,8 @@ class Cause:
     steps_to_limit: float = 0
     steady: float = 0  # the part of `unexpected` that comes at each step, and is no log
     has_graphs: bool = False  # an unexpected holder gains autograd nodes at each step
+    gave_a_result: bool = False  # it is a variable of a function that predicts or loads something
+    is_all_back: bool = False  # the holders were emptied, and the meter is where it began
     has_slowed: bool = False  # the largest, when it was last weighed
     # What weighing the holders again has shown, whatever the trace: a meter, a rate, and whether
     # they have gained it each time.

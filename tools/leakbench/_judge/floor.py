@@ -59,12 +59,12 @@ class Floor:
         if self.has_fallen:  # then a few falls may understate it
             self.noise = max(self.noise, lim.NOISE_OVER_JITTER * self.jitter())
 
-    def at(self, step: float) -> Point:
-        """The floor at `step`, placed at the first reading that was this low."""
+    def at(self, step: float, near: float = 0) -> Point:
+        """The floor at `step`, placed at the first reading that was this low, or `near` it."""
         index = min(bisect_left(self._steps, step), len(self._levels) - 1)
         level = self._levels[index]
         if index <= self._trough:
-            while self._values[index] > level + self._limits.noise:
+            while self._values[index] > level + max(near, self._limits.noise):
                 index += 1
         return self._steps[index], level
 
@@ -89,8 +89,8 @@ class Floor:
             allowed = self._limits.per_step * (step - self._steps[index - 1])
             excess += level - self._levels[index - 1] - allowed
             # Beneath a cycle, the floor is at the level of the trough that ends it.
-            if excess > self.noise and (step := self.at(step)[0]) >= start:
-                size = level - self._levels[base]
+            size = level - self._levels[base]
+            if excess > self.noise and (step := self.at(step, lim.NEAR_TROUGH * size)[0]) >= start:
                 rise = Rise(step, step, size, 1, level - self._levels[index - 1] > size / 2)
                 # Within half a cycle, two rises are one that the cycle has cut up.
                 close = max(

@@ -135,6 +135,8 @@ UNEXPLAINED_SHARE = 1 / 4
 # A holder with less than this share of the largest is a distraction. One that seldom gains must
 # also make the second share of the growth.
 HOLDER_SHARE, RARE_HOLDER_SHARE = 1 / 100, 1 / 20
+# In a few steps, fewer items than this are as rare.
+FEWEST_ITEMS = 6
 # pytest also keeps each log record's text in two streams, which the search cannot enter.
 CAPTURE_COPIES = 3
 # Garbage is worth telling apart once it is this share of the growth.

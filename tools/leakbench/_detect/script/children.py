@@ -2,17 +2,21 @@
 
 import atexit
 import functools
+import math
+import multiprocessing.popen_fork
 import multiprocessing.process
 import multiprocessing.util
 import os
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Collection
 from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any, NoReturn
 
 from ..._base.interrupts import suppress
+from ..._holders.raw import loaded_namespace
 from ..._meters import workers
 from ..._meters.table import METERS
 from .. import termination
@@ -21,10 +25,15 @@ from ..session import BOARD_SHARE, WatchedJob
 from . import hooks
 from .clocks import Clocks
 from .launch import IMPORTING, WatchOptions, boot_arguments
-from .mailbox import Mailbox
+from .mailbox import POLL_SECONDS, Mailbox
 
 # Their runtimes have threads and locks, which do not survive a fork.
 _UNSAFE_AFTER_FORK = ("xla_", "mps_", "xpu_", "jittor_", "collectives")
+# Where multiprocessing keeps the pids of its own two helpers, which run none of the job's steps.
+_HELPERS = (
+    ("forkserver", "_forkserver", "_forkserver_pid"),
+    ("resource_tracker", "_resource_tracker", "_pid"),
+)
 _HARMLESS_FLAGS = ("-u", "-B", "-O", "-OO")
 # A child that cannot import leakbench must still run, and is then measured from outside.
 _IN_SPAWNED_CHILD = f"""\
@@ -57,15 +66,18 @@ class Watcher:
         self.clocks = Clocks(watched, mailbox, board, None if name else options["lines"], name=name)
         self._reruns: set[int] = set()
         self._unsafe: list[str] = []
-        self._asks_at_exit = self._is_child = self._will_follow = False
+        self._is_child = self._will_follow = False
+        self._asked_at = -math.inf
         hooks.AfterImport(lambda: self.clocks.session.guarded(self._hook_torch))
-        termination.report_on_sigterm(lambda: self.clocks.close("signal"))
+        if not name:  # a child that hangs in native code must still die of terminate()
+            termination.report_on_sigterm(lambda: self.clocks.close("signal"))
         # At exit, since the program's threads and its own exit handlers may still take steps.
         atexit.register(self._at_exit)
         os.register_at_fork(before=self._before_fork, after_in_child=self._in_forked_child)
         # Each process of multiprocessing's gets a copy of this, and a spawned one by pickle.
         multiprocessing.current_process()._config["leakbench"] = self  # type: ignore[attr-defined]
         workers.self_watching.append(self._children)
+        self._ask_before_terminating()
         if name:
             self._become_child()
 
@@ -98,22 +110,35 @@ class Watcher:
         os._exit = report_and_exit
 
     def _at_exit(self) -> None:
-        if self._asks_at_exit:  # Python would wait for multiprocessing's children only afterwards
+        if self.clocks.mailbox.path:  # Python would wait for these children only afterwards
             multiprocessing.util._exit_function()  # type: ignore[attr-defined]
         self.clocks.close("finished")
 
+    def _ask_before_terminating(self) -> None:
+        """Pools and loaders end their workers by a signal, which leaves no time for a report."""
+        plain_terminate = multiprocessing.popen_fork.Popen.terminate
+
+        @functools.wraps(plain_terminate)
+        def terminate(popen: Any) -> None:
+            if time.monotonic() > self._asked_at + POLL_SECONDS:  # once for a whole pool
+                self.clocks.session.guarded(self.clocks.mailbox.ask)
+                self._asked_at = time.monotonic()
+            plain_terminate(popen)
+
+        multiprocessing.popen_fork.Popen.terminate = terminate  # type: ignore[method-assign, assignment]
+
     def _expect_child(self) -> WatchOptions:
-        if not self._asks_at_exit:  # before multiprocessing ends its daemons, as it first does
-            self._asks_at_exit = True
-            ask = functools.partial(self.clocks.session.guarded, self.clocks.mailbox.ask)
-            multiprocessing.util.Finalize(None, ask, exitpriority=100)
         return self._options | {"mailbox": self.clocks.mailbox.open()}
 
     def _children(self) -> Collection[int]:
         """A spawned child has its file only once it has imported the script."""
         started = list(multiprocessing.process._children)  # type: ignore[attr-defined]
         pids = [child._popen.pid for child in started if child._popen]
-        return [*self.clocks.mailbox.pids(), *pids, *self._reruns]
+        for module, helper, pid in _HELPERS:
+            pids.append(
+                getattr(loaded_namespace(f"multiprocessing.{module}").get(helper), pid, None)
+            )
+        return [*self.clocks.mailbox.pids(), *filter(None, pids), *self._reruns]
 
     def __reduce__(self) -> tuple[Callable[..., Any], tuple[Any, ...]]:
         names = {"code": _IN_SPAWNED_CHILD, "options": self._expect_child(), "job": self._job}
@@ -131,9 +156,8 @@ class Watcher:
         if self._will_follow:
             job, mailbox = self.clocks.session.job, Mailbox(self.clocks.mailbox.path)
             self.clocks = Clocks(job, mailbox, name="a forked process", unsafe=self._unsafe)
-            self._asks_at_exit, self._reruns = False, set()
+            self._reruns = set()
             self._become_child()
-            termination.report_on_sigterm(lambda: self.clocks.close("signal"))
 
     def follow_reruns(self, program: list[str]) -> None:
         """Lightning starts its other ranks by running the script, or `-m` and the module, again."""

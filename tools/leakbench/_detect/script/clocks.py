@@ -15,13 +15,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from ..._base.collector import collector_paused
-from ..._base.units import STEP, Unit
+from ..._base.units import MIB, STEP, Unit
 from ..._holders import tracing
 from ..._holders.moments import COMPILER_MODULES, MainThreadCall, is_recording, start_thread
 from ..._holders.origin import is_user_file
 from ..._judge.ending import Ending
 from ..._judge.limits import FEWEST_STEPS
 from ..._judge.verdict import Verdict
+from ..._meters.process import HAS_PROC
 from ..._records.scalars import ScalarLog
 from ..lines import OneCall
 from ..monitor import Monitor
@@ -36,6 +37,8 @@ _TICK_SECONDS = 0.02
 _SILENCE_SECONDS = 0.5  # without a step, before the timer takes over; more if steps are slow
 # Loading a data set grows steadily too, so the timer is slow to search and slower to warn.
 _SEARCH_TICKS = round(2 / _TICK_SECONDS)
+_SEARCH_BYTES, _IN_USE = 32 * MIB, ("heap", "cuda_allocated")
+_IDLE_BYTES = 1024
 _WARN_TICKS = round(120 / _TICK_SECONDS)
 _LINES_AT_STEP = 3  # past the first step's set-up, and long before the steps that are judged
 
@@ -91,6 +94,8 @@ class Clocks:
         self._rounds = Rounds()
         self._stepped_at = 0.0
         self._timer_from = 0.0
+        self._activity = (0.0, 0)  # the main thread's processor time, and the bytes in use
+        self._main_clock = time.pthread_getcpuclockid(threading.get_ident()) if HAS_PROC else 0
         self._on_main_thread = MainThreadCall(self._catch_up)
         start_thread(self._run_timer)
 
@@ -132,12 +137,9 @@ class Clocks:
     def _advance(self, unit: Unit, now: float, sensors: Sensors | None) -> Monitor:
         if unit not in self._clocks:
             job = self.session.job
-            monitor = job.monitor(
-                sensors or job.sensors(self.unsafe),
-                job_roots,
-                unit,
-                is_main=unit in (STEP, _FORWARD),
-            )
+            sensors = sensors or job.sensors(self.unsafe)
+            roots = partial(job_roots, at_any_moment=unit is _TIME)
+            monitor = job.monitor(sensors, roots, unit, is_main=unit in (STEP, _FORWARD))
             monitor.notes += filter(None, [_NOTES[unit]])
             self._clocks[unit] = _Clock(monitor, now, now)
             if self._name:
@@ -156,27 +158,48 @@ class Clocks:
         counted_to, session = time.monotonic(), self.session
         while session.is_active:
             if isinstance(session, ChildSession):  # there may be dozens, so each wakes seldom
-                time.sleep(POLL_SECONDS)
+                time.sleep(_TICK_SECONDS if self._grows_fast() else POLL_SECONDS)
                 with collector_paused():
-                    session.answer_requests()
+                    session.answer_requests(self._read_now)
             else:
                 time.sleep(min(max(_TICK_SECONDS, self._timer_from - time.monotonic()), 1))
             counted_to = max(counted_to, self._timer_from)
             count = int((time.monotonic() - counted_to) / _TICK_SECONDS)
-            if count > 0 and _BATCH not in self._clocks:
+            if count > 0 and _BATCH not in self._clocks and not self._is_waiting():
                 counted_to += count * _TICK_SECONDS
                 session.guarded(partial(self._tick, count))
                 if (timer := self._clocks.get(_TIME)) and timer.monitor.needs_the_job:
                     self._on_main_thread.ask()
+
+    def _is_waiting(self) -> bool:
+        """A child that has no work has not stopped leaking. Its time counts once it goes on."""
+        if not (self._name and HAS_PROC and (timer := self._clocks.get(_TIME))):
+            return False
+        before = self._activity
+        self._activity = (
+            time.clock_gettime(self._main_clock),
+            timer.monitor.sampler.sensors.read_quickly(),
+        )
+        return self._activity[0] == before[0] and abs(self._activity[1] - before[1]) < _IDLE_BYTES
+
+    def _read_now(self) -> None:
+        """A task that has just ended may have given its memory back."""
+        if timer := self._clocks.get(_TIME):
+            timer.monitor.step()
+            timer.monitor.sampler.sample(timer.monitor.steps, force=True)
 
     def _catch_up(self) -> None:
         """The timer's thread only reads meters. The main thread searches and traces for it."""
         if not self.session.is_busy:  # it may hold a lock that the other thread is waiting for
             self.session.guarded(lambda: self._step_timer(0))
 
+    def _grows_fast(self) -> bool:
+        timer = self._clocks.get(_TIME)
+        return bool(timer and max(map(timer.monitor.sampler.rise, _IN_USE)) >= _SEARCH_BYTES)
+
     def _step_timer(self, count: int) -> None:
         if timer := self._clocks.get(_TIME):
-            has_lasted = timer.monitor.steps >= _SEARCH_TICKS
+            has_lasted = timer.monitor.steps >= _SEARCH_TICKS or self._grows_fast()
             logs = has_lasted and timer.monitor is self._logged()
             self.session.step(
                 timer.monitor, count, logs=logs, searches=has_lasted, warns_from=_WARN_TICKS
@@ -205,7 +228,7 @@ class Clocks:
                         stretch.result, verdict=Verdict.INCONCLUSIVE, reason=_LOADED_OR_LEAKED
                     )
                     self._unexplained = replace(stretch, result=doubt)
-            timer.monitor.search.stop_tracing()
+            timer.monitor.search.traced.stop()
 
     def _conclude(self, ending: Ending) -> Result:
         if clocks := self._in_order():

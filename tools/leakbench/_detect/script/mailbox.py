@@ -6,6 +6,7 @@ import shutil
 import tempfile
 import time
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,7 +21,7 @@ from ..session import Session
 from .choice import is_worth_a_row, kind_of
 
 POLL_SECONDS = 0.1
-_SECONDS_TO_ANSWER = 5
+_SECONDS_TO_ANSWER = 3
 _ENDED = 2**20  # more than the number of times that children are asked
 
 
@@ -135,8 +136,9 @@ class ChildSession(Session):
     def _find_rank(self) -> Rank | None:
         return None
 
-    def answer_requests(self) -> None:
+    def answer_requests(self, read: Callable[[], None]) -> None:
         if (requests := self.mailbox.requests) > self._answered:
+            self.guarded(read)
             self.guarded(lambda: self.report("finished", quietly=True))
             self.mailbox.answer(requests)
             self._answered = requests

@@ -1,0 +1,159 @@
+"""All that one loop's searches have found: what grows now, and what grew and is no leak."""
+
+import weakref
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from functools import partial
+
+from .._base.interrupts import suppress
+from .._base.units import STEP, Unit
+from .._holders import Holder, Observer, Searcher, paths, tracing
+from .._holders.cause import cause_of, shortlist
+from .._holders.holder import Exemption
+from .._holders.moments import is_safe
+from .._holders.returns import find_object, follow_variable
+from .._judge import limits
+from .._judge.evidence import Cause
+from .found import Found
+from .sampler import Roots, Sampler
+
+_MOST_HOLDERS = 10
+
+
+class Findings:
+    def __init__(
+        self, sampler: Sampler, roots: Roots, searcher: Searcher, observer: Observer, unit: Unit
+    ) -> None:
+        self.found: Found | None = None
+        self._sampler, self._roots, self._unit = sampler, roots, unit
+        self._searcher, self._observer = searcher, observer
+        self._weights: dict[str, list[tuple[int, int]]] = {}
+        # By owner: those that grew and are no leak, each with what it gained.
+        self._past: dict[str, tuple[Holder, float]] = {}
+
+    def add(self, found: Found, since: int) -> None:
+        """What grew between the step `since` and now."""
+        found.weights = self._weights
+        before = {it.owner: round(it.rank[0] - it.rank[1] * it.steps) for it in found.holders}
+        found.add_weights(since, before)
+        found.add_weights(found.step, {it.owner: it.rank[0] for it in found.holders})
+        self.replace(found)
+
+    def await_return(self, roots: Mapping[str, object]) -> None:
+        """If the first holder is a function's variable, read the meter as that function returns."""
+        found = self.found
+        if found and found.holders and (name := paths.steps(found.holders[0].owner)[0]) in roots:
+            names = {paths.steps(holder.owner)[0] for holder in found.holders[:3]} & roots.keys()
+            ids = {each: (id(roots[each]), id(type(roots[each]))) for each in names}
+            found.scope = follow_variable(roots[name], partial(_on_return, weakref.ref(self), ids))
+
+    def note_return(self, ids: Mapping[str, tuple[int, int]]) -> None:
+        """The function's frame is out of reach by now, so its variables are found by their ids."""
+        found, sampler = self.found, self._sampler
+        if not found or (level := sampler.sensors.read_afresh().get(found.meter)) is None:
+            return
+        found.returned = sampler.step, level
+        if level < sampler.latest[found.meter] - limits.DEFAULT_HEAP.noise:
+            with sampler.sensors.exclude_own_memory():
+                roots = {name: each for name, key in ids.items() for each in find_object(*key)}
+                holders = [it for it in found.holders if paths.steps(it.owner)[0] in roots]
+                found.add_weights(sampler.step, self._searcher.ranks(roots, holders))
+
+    def cause(self, step: int) -> Cause | None:
+        if not (found := self.found):
+            return None
+        holders = self.shortlisted()
+        cause, since = cause_of(holders, found.rate), step - found.step
+        growing = [it for it in holders if found.may_grow(it)]
+        # A graph is no buffer, so one more weighing is enough for it.
+        steady = [it for it in growing if found.still_grows(it, times=2 - it.has_graphs)]
+        graphs = [
+            it
+            for it in growing
+            if it.has_graphs and it.is_steady and found.still_grows(it, times=0)
+        ]
+        rate = sum(map(found.overall_rate, steady or growing))
+        return replace(
+            cause,
+            steps_to_fill=max(cause.steps_to_fill - since, 0),
+            steps_to_limit=cause.steps_to_limit - since,
+            gave_a_result=found.scope == "result" and self._unit != STEP,
+            has_graphs=bool(graphs),
+            is_all_back=found.is_all_back and not cause.unexpected,
+            # By the second, a job's pace says nothing.
+            has_slowed=self._unit.per_step == 1 and any(map(found.has_slowed, holders[:1])),
+            weighed=(found.meter, rate, bool(steady)) if rate else None,
+        )
+
+    def holders(self, bytes_per_step: float) -> list[Holder]:
+        """Together they gain no more than the meters saw."""
+        holders = self.shortlisted()[:_MOST_HOLDERS]
+        seen = sum(holder.bytes_per_step or 0 for holder in holders)
+        share = bytes_per_step / seen if seen > bytes_per_step > 0 else 1
+        return [holder.scaled(share) for holder in holders]
+
+    def shortlisted(self) -> list[Holder]:
+        if not self.found:
+            return []
+        lost = [replace(it, unit=self._unit) for it in self._observer.lost]
+        holders = shortlist([*lost, *self.found.holders], self.found.rate)
+        return list(map(self._observer.completed, holders))
+
+    def harmless(self, *, has_ended: bool) -> list[Holder]:
+        """All that grew and is no leak, largest first. What was last found may have `ended` too."""
+        past = self._past | (self._outcomes(has_ended=has_ended) if self.found else {})
+        if not has_ended:
+            leaking = {it.owner for it in self.shortlisted() if not it.is_expected}
+            past = {owner: entry for owner, entry in past.items() if owner not in leaking}
+        entries = sorted(past.values(), key=lambda entry: -entry[1])[:_MOST_HOLDERS]
+        return [self._observer.completed(holder) for holder, _ in entries]
+
+    def _outcomes(self, *, has_ended: bool) -> dict[str, tuple[Holder, float]]:
+        assert self.found
+        found, holders, outcomes = self.found, self.shortlisted(), {}
+        cause, trace = cause_of(holders, found.rate), self._sampler.trace(found.meter)
+        notes = iter(cause.notes)
+        for holder in holders:
+            gained, note = found.outcome(holder, trace)
+            if holder.is_expected:
+                outcomes[holder.owner] = replace(holder, outcome=next(notes)), gained
+            elif has_ended and cause.is_named and gained >= limits.CLIMB_BYTES / 2:
+                outcomes[holder.owner] = replace(holder, outcome=note), gained
+        return outcomes
+
+    def replace(self, found: Found | None) -> None:
+        for owner, entry in (self._outcomes(has_ended=True) if self.found else {}).items():
+            if entry[0].is_expected or entry[1] > self._past.get(owner, (None, 0))[1]:
+                self._past[owner] = entry
+        self.found = found
+
+    def look_back(self, step: int, *, lasts_the_job: bool) -> None:
+        """After the last step: see whether the holders still hold what they gained."""
+        if not (found := self.found):
+            return
+        trace = self._sampler.trace(found.meter)
+        if all(holder.is_expected and holder.exemption != "emptied" for holder in found.holders):
+            return
+        if not (found.returned and found.returned[0] == step):  # or a name may be another's by now
+            self.weigh(step)
+        level = self._sampler.sensors.read_afresh().get(found.meter, trace["values"][-1])
+        self.set_emptied(found.emptied(step, trace, level, lasts_the_job=lasts_the_job))
+
+    def set_emptied(self, owners: Collection[str]) -> None:
+        if self.found and not owners:
+            self.found.is_all_back = False
+        for index, holder in enumerate(self.found.holders if self.found else ()):
+            if self.found and holder.exemption in ("", "emptied"):
+                exemption: Exemption = "emptied" if holder.owner in owners else ""
+                self.found.holders[index] = replace(holder, exemption=exemption)
+
+    def weigh(self, step: int) -> None:
+        assert self.found
+        with self._sampler.sensors.exclude_own_memory():
+            self.found.add_weights(step, self._searcher.ranks(self._roots(), self.found.holders))
+
+
+def _on_return(findings: "weakref.ref[Findings]", ids: Mapping[str, tuple[int, int]]) -> None:
+    if (alive := findings()) and not tracing.is_paused() and is_safe():
+        with tracing.paused(), suppress(Exception):  # the holder then counts as held
+            alive.note_return(ids)
