@@ -149,7 +149,7 @@ def test_check_stops_at_half_of_the_fullest_gpu_that_grows(on_mock):
     seen = check(lambda: [step() for step in steps])
     """
     seen = on_mock(program, MOCK_GPUS=2)
-    assert "half of the GPU's free memory" in seen["text"]
+    assert seen["text"].startswith("leak after")
     assert seen["steps"] == pytest.approx((FREE_MIB - 15_000) / 16 / 2, abs=2)
 
 

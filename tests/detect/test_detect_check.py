@@ -141,6 +141,7 @@ assert gc.isenabled() == {collects}
     ("loop", "words"),
     [
         ({"kept": 0}, ["clean after"]),
+        ({"size": 2**20, "lives": 0, "churn": 0}, ["clean after", "instances of Knot"]),
         ({"collects": False}, ["leak after", "<unrooted Knot>", "gc.collect() frees it"]),
         ({"kept": 1024}, ["leak after", "heap in use +1.", "holder  kept[*]"]),
         (

@@ -35,7 +35,7 @@ def test_it_warns_and_saves_before_the_loop_ends(tmp_path, capsys):
             assert only_record(tmp_path)["status"] == "unexpected_leak"
             break
         assert step < 20_000
-    assert "leakbench: leak after" in warning
+    assert warning.startswith("\nleakbench: leak after")  # and so not on a progress bar's line
     assert "hoard[*]" in warning
 
 
@@ -205,7 +205,7 @@ def test_a_short_job_leaks_unless_it_lets_go_after_its_last_step(tmp_path, scope
     done = subprocess.run(
         [sys.executable, "job.py"], cwd=tmp_path, env=environ(), capture_output=True, text=True
     )
-    assert done.stderr.startswith(f"\nleakbench: {verdict} after 40 steps"), done.stderr
+    assert done.stderr.startswith(f"leakbench: {verdict} after 40 steps"), done.stderr
     assert "holder  outputs[*]" in done.stderr and "line    job.py:7" in done.stderr
 
 

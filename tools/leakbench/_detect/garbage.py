@@ -10,8 +10,10 @@ from .._holders.instances import count_by_class
 from .._judge.evidence import Garbage
 from .._judge.limits import (
     COLLECTIONS_APART,
+    GARBAGE_SAMPLES,
     GARBAGE_SHARE,
     LAST_COLLECTIONS_APART,
+    NOTABLE_GARBAGE,
     SHARE_OF_GARBAGE_NAMED,
 )
 from .._meters.table import METERS, Noise
@@ -33,7 +35,9 @@ class Collections:
     def __init__(self, sensors: Sensors) -> None:
         self.freed: int | None = None  # by the first collection
         self.frees_much = False  # of what had been gained by then
-        self.commonest = ""  # the class of most of what it freed, the user's classes first
+        self._commonest = ""  # the class of most of what it freed, the user's classes first
+        self._is_notable = False  # it was most of the growth at some time, or is large
+        self._samples = self._sightings = 0
         self._step = 0  # of the last one
         self._sensors = sensors
         self._garbage: Garbage | None = None
@@ -46,6 +50,25 @@ class Collections:
         if garbage and garbage.may_not_fit and not garbage.is_young:
             self._garbage = replace(garbage, may_not_fit=_full_runs() == self._full_runs)
         return self._garbage
+
+    @property
+    def garbage_class(self) -> str:
+        return self._commonest if self._garbage or self._is_notable else ""
+
+    def sample(self, meter: str) -> None:
+        """Where nothing grows: see a few times whether large young garbage awaits the collector."""
+        if self._is_notable or self._samples >= GARBAGE_SAMPLES or not collector_runs():
+            return
+        meter = collected_meter(meter, self._sensors.read())
+        # The first may be from before the loop, and counting is slow.
+        instances = count_by_class() if self._sightings else Counter()
+        freed, _ = self._collect(meter, 1)
+        is_large = freed >= NOTABLE_GARBAGE
+        if is_large and instances:
+            self._commonest, self._is_notable = _commonest(instances - count_by_class()), True
+            self.freed = freed
+        self._sightings += is_large
+        self._samples += not is_large
 
     def is_due(self, step: int, *, hurry: bool = False) -> bool:
         return step >= (LAST_COLLECTIONS_APART if hurry else COLLECTIONS_APART) * self._step
@@ -68,10 +91,9 @@ class Collections:
         instances = Counter() if garbage else count_by_class()
         by_generation = [self._collect(meter, generation) for generation in range(3)]
         freed = sum(size for size, _ in by_generation)
-        if instances and freed > SHARE_OF_GARBAGE_NAMED * gained:
-            instances -= count_by_class()
-            ranked = [(rank, count, name) for (rank, name), count in instances.items()]
-            self.commonest = max(ranked)[2] if ranked else ""
+        if instances and freed > GARBAGE_SHARE * gained:
+            self._is_notable |= freed > SHARE_OF_GARBAGE_NAMED * gained
+            self._commonest = _commonest(instances - count_by_class())
         instances.clear()
         points = [(step, self._sensors.read_afresh()[meter])]
         if garbage:
@@ -94,6 +116,11 @@ class Collections:
         before = self._sensors.read_afresh()[meter]
         objects = gc.collect(generation)
         return max(before - self._sensors.read_afresh()[meter], 0), objects
+
+
+def _commonest(freed: Counter[tuple[int, str]]) -> str:
+    ranked = [(rank, count, name) for (rank, name), count in freed.items()]
+    return max(ranked)[2] if ranked else ""
 
 
 def _full_runs() -> int:

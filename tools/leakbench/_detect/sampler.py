@@ -18,7 +18,7 @@ Roots = Callable[[], Mapping[str, object]]  # gives the names from which a searc
 _CAPACITY = 1024
 _RECENT = 25  # the readings that `climbs` looks at
 _FALL = 16 * KIB  # less than this is one step's small change
-_QUICK_OVERDRAFT = 0.03  # seconds: enough for every step of the first few epochs
+_QUICK_OVERDRAFT = 0.02  # seconds: enough for every step of the first few epochs
 
 
 class _Track:

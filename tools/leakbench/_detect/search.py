@@ -141,6 +141,8 @@ class Search:
             levels[garbage.meter] = garbage.after_collections[-1][1]
         # The search cannot reach into other processes.
         here = [name for name in finding.rising if not METERS[name].in_workers]
+        if self._options.looks_beneath and not (finding.rising or garbage):
+            collections.sample(finding.meter)
         is_early = step < limits.SEARCH_FROM and not finding.growing
         is_hidden = self._options.looks_beneath and (
             (is_early and bool(here)) or (not finding.rising and _may_hide_a_leak(finding))

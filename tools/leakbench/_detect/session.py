@@ -38,9 +38,9 @@ from .search import Options, log_failure
 from .sensors import Sensors
 
 # Shares of the job's time. Workers' readings and the probe for troughs each add half of the first.
-PACE = Pace(share=0.004, overdraft=0.5)
+PACE = Pace(share=0.003, overdraft=0.5)
 BOARD_SHARE = 0.005
-_SAVE_SHARE = 0.0015
+_SAVE_SHARE = 0.001
 _MOST_SECONDS_UNSAVED = 60
 _STOPPED = "It grew for long enough to draw a warning, and then stopped."
 _numbers = itertools.count()
@@ -88,7 +88,7 @@ class Session:
         self._number = next(_numbers)  # the same in every rank, since all run one program
         self._pid = os.getpid()
         self._lock = threading.RLock()
-        self.is_busy = False
+        self.is_busy = self._is_warning = False
         self._saved: Path | None = None
         self._save_at = 0.0
         self._warnings: dict[Unit, set[tuple[object, ...]]] = {}  # those that stand, by unit
@@ -189,7 +189,9 @@ class Session:
     def _announce(self, monitor: Monitor, text: str) -> None:
         result = self.result("running")
         with monitor.sampler.sensors.exclude_own_memory():
+            self._is_warning = True
             self._print(text, self._save(result))
+            self._is_warning = False
 
     def result(self, ending: Ending) -> Result:
         with self._lock:
@@ -264,7 +266,9 @@ class Session:
 
     def say(self, text: str) -> None:
         label = f" ({plain(self.label)})" if self.label else ""
-        write_to_stderr(f"\nleakbench{label}: {text}\n")  # a progress bar may be on this line
+        # A progress bar may be on this line.
+        start = "\n" if self._is_warning or "tqdm" in sys.modules or os.isatty(2) else ""
+        write_to_stderr(f"{start}leakbench{label}: {text}\n")
 
 
 def job_roots(*, at_any_moment: bool = False) -> dict[str, object]:

@@ -16,6 +16,7 @@ from .._base.files import check_writable
 from .._holders import tracing
 from .._holders.moments import is_recording
 from .._judge.ending import Ending
+from .._judge.limits import LEAK_STEPS
 from .._judge.verdict import Verdict
 from . import termination
 from .monitor import Monitor
@@ -71,7 +72,10 @@ class _Loop:
             self._reported_at = self.monitor.steps
             self.session.report("running", quietly=True)
         elif self.monitor.steps > 1.25 * self._reported_at:
-            self._report("finished", unless=self._printed)
+            self.report_so_far()
+
+    def report_so_far(self) -> None:
+        self._report("finished", unless=self._printed)
 
     def _report(self, ending: Ending, unless: list[Verdict | None]) -> None:
         self._reported_at = self.monitor.steps
@@ -131,6 +135,8 @@ class _History:
         for loop in self._loops.values():
             if not loop.awaits_clearing:
                 loop.close()
+            elif loop.monitor.steps >= LEAK_STEPS:  # long enough for a verdict meanwhile
+                loop.session.guarded(loop.report_so_far)
 
 
 def _place(frame: FrameType) -> tuple[CodeType, tuple[tuple[CodeType, int], ...]]:

@@ -143,6 +143,8 @@ CAPTURE_COPIES = 3
 GARBAGE_SHARE = 1 / 10
 # Its class is named from this share. Less may have been there before the loop.
 SHARE_OF_GARBAGE_NAMED = 1 / 2
+# In a level loop it is named from this size, and looked for so many times in vain.
+NOTABLE_GARBAGE, GARBAGE_SAMPLES = 512 * KIB, 8
 # Growth that goes on for this share of the run past a length that the code tests is not trimmed.
 PAST_A_LIMIT = 2 * SHARE_TO_STOP
 
