@@ -56,7 +56,7 @@ def test_a_leak_has_a_rate_a_holder_an_outlook_and_a_record(tmp_path):
     (record,) = read_records(result.save(tmp_path))
     assert (record["origin"], record["status"]) == ("check", "unexpected_leak")
     assert record["variants"]["observed"]["holders"][0]["path"] == "losses[*] -> grad_fn"
-    assert record["variants"]["observed"]["rule"] == "holder_keeps_it"
+    assert record["variants"]["observed"]["rule"] == "graphs_pile_up"
 
 
 def test_a_queue_of_400_is_clean_and_says_what_would_have_shown():
@@ -577,3 +577,15 @@ print(json.dumps([str(it) for it in shell.user_ns["result"].holders]), file=sys.
         text=True,
     )
     assert json.loads(done.stderr.splitlines()[-1])[0] == "Out[*]"
+
+
+@pytest.mark.parametrize("steps", [70, 100, 130])
+def test_graphs_that_are_gathered_and_let_go_of_are_no_leak(steps):
+    net, losses = nn.Linear(64, 64), []
+
+    def step():
+        losses.append(net(torch.ones(64, 64)).square().mean())
+        if len(losses) == 17:
+            losses.clear()
+
+    assert check(step, max_steps=steps).verdict != "leak"

@@ -65,20 +65,17 @@ class Findings:
         holders = self.shortlisted()
         cause, since = cause_of(holders, found.rate), step - found.step
         growing = [it for it in holders if found.may_grow(it)]
-        # A graph is no buffer, so one more weighing is enough for it.
-        steady = [it for it in growing if found.still_grows(it, times=2 - it.has_graphs)]
-        graphs = [
-            it
-            for it in growing
-            if it.has_graphs and it.is_steady and found.still_grows(it, times=0)
-        ]
+        steady = [it for it in growing if found.still_grows(it, times=2)]
+        graphs = [it for it in growing if it.has_graphs and found.has_piled_up(it, times=0)]
         rate = sum(map(found.overall_rate, steady or growing))
         return replace(
             cause,
             steps_to_fill=max(cause.steps_to_fill - since, 0),
             steps_to_limit=cause.steps_to_limit - since,
             gave_a_result=found.scope == "result" and self._unit != STEP,
-            has_graphs=bool(graphs),
+            graphs=sum(it.bytes_per_step or 0 for it in graphs),
+            graphs_are_weighed=any(found.has_piled_up(it, limits.RISES) for it in graphs),
+            graphs_at_most=sum(it.most_bytes_per_step for it in graphs),
             is_all_back=found.is_all_back and not cause.unexpected,
             # By the second, a job's pace says nothing.
             has_slowed=self._unit.per_step == 1 and any(map(found.has_slowed, holders[:1])),

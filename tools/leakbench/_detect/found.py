@@ -69,6 +69,18 @@ class Found:
         _, steps, gained = map(sum, zip(*gains, strict=True))
         return float(self.rate_of(holder) * gained / steps / holder.rank[1])
 
+    def has_piled_up(self, holder: Holder, times: int) -> bool:
+        """Whether it has gained steadily whenever it was weighed, and so many times."""
+        gains = self._gains(holder)
+        steps, gained = sum(n for _, n, _ in gains), sum(gain for *_, gain in gains)
+        # A short stretch may lie in another phase of the job.
+        long = [(n, gain) for step, n, gain in gains if limits.JUDGED_APART * (step - n) <= step]
+        is_even = all(gain * steps >= limits.STILL_GROWING * gained * n for n, gain in long)
+        is_long = (
+            self.weighed_at - min(gains[0][0] - gains[0][1], self.since) >= limits.FEWEST_STEPS
+        )
+        return holder.is_steady and is_long and is_even and len(long) >= times
+
     def has_slowed(self, holder: Holder) -> bool:
         """Whether one that gained at each step has since left many out."""
         gains = self._gains(holder, self.step)

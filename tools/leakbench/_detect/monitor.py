@@ -38,6 +38,7 @@ class Monitor:
         self._search_is_owed = False  # it fell due at a moment that was not safe
         self._climbs_since = 0
         self._judged: tuple[int, Finding] | None = None
+        self._rates: dict[str, float] = {}
         self._leak: Decision | None = None  # once confirmed
 
     @property
@@ -88,6 +89,7 @@ class Monitor:
         self._search_is_owed = search and not is_safe()
         if search and not self._search_is_owed:
             self.search.go_on(self.steps, self._finding(), hurry=hurry)
+        self._rates = self._finding().rising | self._rates | self._finding().growing
         decision = self.confirmed(self.decide())
         if self._climbs_since and not decision.provisional and not decision.is_expected:
             soon = self.steps + max(2, (self.steps - self._climbs_since) // 4)
@@ -151,6 +153,7 @@ class Monitor:
             was_straight=self.search.was_straight,
             in_use=sampler.latest,
             blind=sampler.sensors.blind,
+            earlier_rates=self._rates,
             is_over=is_over,
             unit=self.unit,
         )
@@ -206,7 +209,7 @@ class Monitor:
         """`stopped` says why there are no more steps, and matters only without a verdict."""
         finding, sampler, search = decision.finding, self.sampler, self.search
         is_open = decision.verdict is Verdict.INCONCLUSIVE
-        rises = bool(finding.rising) and not decision.is_expected
+        rises = decision.verdict is Verdict.LEAK or (finding.rising and not decision.is_expected)
         found, cause = search.found if rises else None, search.findings.cause(self.steps)
         outlook = sampler.sensors.headroom.outlook(finding.growing) if rises else None
         step_seconds, smallest = (
@@ -223,7 +226,7 @@ class Monitor:
             bytes_per_step=finding.growth.per_step,
             smallest_leak=smallest,
             holders=search.findings.holders(finding.bytes_per_step) if found else [],
-            harmless=search.findings.harmless(has_ended=not finding.rising),
+            harmless=search.findings.harmless(has_ended=not (rises or finding.rising)),
             kept_at=search.observer.unheld_lines if found and cause and not cause.is_named else (),
             collectable_bytes=search.collections.freed,
             steps_left=outlook.steps if outlook else None,

@@ -11,7 +11,7 @@ from functools import partial
 
 from .._base.interrupts import reraise_if_from_handler
 from .._base.units import STEP, Unit
-from .._holders import Observer, Searcher
+from .._holders import Holder, Observer, Searcher
 from .._holders.cause import cause_of, shortlist, with_exemption
 from .._holders.levels import Level
 from .._judge import limits
@@ -129,6 +129,9 @@ class Search:
         self.findings.set_emptied(())  # the loop has gone on after all
         self.pages.follow(finding)
         finding = self.pages.left_out(finding)
+        if "heap" in finding.growths:  # then it is the gaps between blocks, which are no holder's
+            growths = {name: it for name, it in finding.growths.items() if name != "resident"}
+            finding = replace(finding, growths=growths)
         if is_at_trough := self.is_at_trough(step):
             self._awaited = None
         if (garbage := collections.garbage) and not garbage.may_not_fit:
@@ -169,6 +172,12 @@ class Search:
             growth = replace(finding.growth, trend="flat", lasted=step - baseline.step, rhythm=None)
             found = self._compare(baseline, step, finding.meter, level, growth, rate=0)
             found.rate = sum(holder.bytes_per_step or 0 for holder in found.holders)
+            if graphs := [it for it in found.holders if it.has_graphs and not it.is_expected]:
+                self._trace(graphs, step)
+
+    def _trace(self, holders: list[Holder], step: int) -> None:
+        procedure = partial(self.observer.trace, holders, None, is_named=True)
+        self.traced.plan(procedure, step, is_rare=False)
 
     def _grows_unseen(self, step: int, *, is_hidden: bool) -> bool:
         """Whether a holder goes on growing, though a cycle hides that in the trace."""
@@ -181,8 +190,7 @@ class Search:
             it for it in holders if found.may_grow(it) and (is_hidden or found.still_grows(it))
         ]
         if not self.traced.is_planned and any(found.still_grows(it, times=2) for it in growing):
-            procedure = partial(self.observer.trace, growing, None, is_named=True)
-            self.traced.plan(procedure, step, is_rare=False)
+            self._trace(growing, step)
         return bool(growing)
 
     def _follow(

@@ -163,7 +163,9 @@ def _growth_rows(answer: Answer, measured: Measured) -> Rows:
             f"{shown}, if it comes at least every {unit.span(quiet)} and does not start later",
         )
     elif answer.verdict is Verdict.LEAK and answer.ending != "out_of_memory" and not answer.reason:
-        lasted = max((finding.growths[name].lasted for name in finding.growing), default=0)
+        lasted = max(
+            (finding.growths[name].lasted for name in finding.growing), default=answer.steps
+        )
         yield "limits", f"it has risen for {unit.span(lasted)}; it could yet stop or fall"
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from .._base.units import format_bytes
-from .._meters.table import METERS, label_of
+from .._meters.table import METERS, Noise, label_of
 from . import limits
 from .evidence import Evidence
 from .growth import Growth
@@ -75,14 +75,33 @@ def capacity_does_not_fit(finding: Finding, evidence: Evidence) -> Decision | No
     return None
 
 
+def graphs_pile_up(finding: Finding, evidence: Evidence) -> Decision | None:
+    """Whatever the trace shows. Its swings, and the gaps that graphs leave, can hide their size."""
+    meter = next((it for it in finding.growing if METERS[it].noise is not Noise.PAGES), "heap")
+    cause = evidence.cause
+    if not (evidence.is_over and cause and meter in finding.limits):
+        return None
+    if cause.graphs_at_most <= finding.limits[meter].per_step or cause.length_tested:
+        return None
+    if meter not in finding.growing:
+        if not cause.graphs_are_weighed:  # it may be one of those swings
+            return None
+        rate = max(evidence.earlier_rates.get(meter, 0), cause.graphs)
+        weighed = Growth("growing", rate, lasted=evidence.steps, rule="is_weighed")
+        if rate <= finding.limits[meter].per_step:
+            weighed = replace(weighed, per_step=None, reason="the trace's swings hide the rate")
+        finding = replace(finding, growths={meter: weighed})
+    return Decision(Verdict.LEAK, finding)
+
+
 def holder_grows_beneath_a_cycle(finding: Finding, evidence: Evidence) -> Finding | None:
     """A few troughs cannot show a rise that is small beside their cycle. The holder's size can."""
     meter, rate, is_steady = (evidence.cause and evidence.cause.weighed) or ("", 0, False)
+    meter = "heap" if meter == "resident" else meter  # which is judged only now and then
     if finding.growing or meter not in finding.growths:
         return None
     growth, gained = finding.growths[meter], rate * evidence.steps
     is_hidden = growth.cycle.height > limits.SAME_CYCLE * gained or rate < (growth.smallest or 0)
-    is_hidden |= bool(evidence.cause and evidence.cause.has_graphs) and growth.trend == "unclear"
     if not is_hidden or rate <= finding.limits[meter].per_step:
         return None
     weighed = Growth("growing", rate, growth.smallest, lasted=evidence.steps, rule="is_weighed")
@@ -200,6 +219,7 @@ RULES: list[Rule] = [
     garbage_is_left_out,
     growth_took_the_memory,
     capacity_does_not_fit,
+    graphs_pile_up,
     holder_grows_beneath_a_cycle,
     bursts_have_a_holder,
     bursts_are_set_up,
@@ -248,8 +268,6 @@ def _is_held_to_the_end(finding: Finding, evidence: Evidence) -> bool:
     cause, growth = evidence.cause, finding.growth
     if not (evidence.is_over and cause and cause.unexpected):
         return False
-    if cause.has_graphs and growth.lasted >= limits.FEWEST_STEPS:
-        return True
     # Native memory may go with the objects that a holder gains at each step.
     is_part = cause.steady >= limits.RARE_HOLDER_SHARE * finding.bytes_per_step
     if not (cause.is_named or is_part):
@@ -257,7 +275,7 @@ def _is_held_to_the_end(finding: Finding, evidence: Evidence) -> bool:
     quiet = evidence.steps - growth.last_rise.end if growth.last_rise and not growth.rhythm else 0
     has_paused = quiet > max(limits.SHARE_TO_STOP * evidence.steps, 2 * growth.cycle.length)
     is_unsteady = growth.is_slowing or growth.rule == "is_uneven" or cause.has_slowed or has_paused
-    if is_unsteady or METERS[finding.meter].in_workers:
+    if is_unsteady or METERS[finding.meter].in_workers or finding.meter == "resident":
         return False
     share = min(cause.unexpected / max(finding.bytes_per_step, 1), 1) if cause.notes else 1
     return share * growth.gained >= limits.HELD_BYTES and not cause.gave_a_result

@@ -27,7 +27,10 @@ class Cause:
     length_tested: float = 0
     steps_to_limit: float = 0
     steady: float = 0  # the part of `unexpected` that comes at each step, and is no log
-    has_graphs: bool = False  # an unexpected holder gains autograd nodes at each step
+    # Gained by holders whose graphs have piled up since they were found: at least, and at most.
+    graphs: float = 0
+    graphs_at_most: float = 0
+    graphs_are_weighed: bool = False  # often enough to need no trace
     gave_a_result: bool = False  # it is a variable of a function that predicts or loads something
     is_all_back: bool = False  # the holders were emptied, and the meter is where it began
     has_slowed: bool = False  # the largest, when it was last weighed
@@ -82,5 +85,6 @@ class Evidence:
     was_straight: bool = False  # before it was traced, which allocates a little once
     in_use: Mapping[str, int] = field(default_factory=dict)  # each meter's last reading
     blind: Sequence[str] = ()  # memory that no meter sees
+    earlier_rates: Mapping[str, float] = field(default_factory=dict)  # when each meter last grew
     is_over: bool = False  # there will be no more steps
     unit: Unit = STEP

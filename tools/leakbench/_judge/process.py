@@ -55,7 +55,7 @@ def _with_pages(finding: Finding, traces: Traces, allow: float, epoch: int) -> F
     outside = judge_trace(traces["unexplained"], limits, epoch) if "unexplained" in traces else None
     if outside and outside.trend == "growing" and outside.gained >= lim.UNEXPLAINED_BYTES:
         meter, growth = "unexplained", outside
-    elif maps_more and resident.trend == "growing" and _is_fragmenting(finding, traces, rate):
+    elif maps_more and _is_fragmenting(finding, traces, resident):
         meter, growth = "resident", resident
     else:
         return finding
@@ -63,8 +63,11 @@ def _with_pages(finding: Finding, traces: Traces, allow: float, epoch: int) -> F
     return replace(finding, limits={**finding.limits, meter: limits}, maps_more=maps_more)
 
 
-def _is_fragmenting(finding: Finding, traces: Traces, rate: float) -> bool:
-    if rate <= max(RESIDENT.per_step, lim.RESIDENT_OVER_IN_USE * finding.bytes_per_step):
+def _is_fragmenting(finding: Finding, traces: Traces, resident: Growth) -> bool:
+    """malloc takes a few hundred steps to settle, by a path that differs from run to run."""
+    least = max(RESIDENT.per_step, lim.RESIDENT_OVER_IN_USE * finding.bytes_per_step)
+    has_lasted = resident.trend == "growing" and resident.lasted >= lim.CLEAN_STEPS
+    if finding.growing or not has_lasted or (resident.per_step or 0) <= least:
         return False
     # Pages stay at the heap's high-water mark, which rises while garbage waits ever longer.
     pages, heap = (

@@ -37,6 +37,13 @@ class _HolderExtras(TypedDict, total=False):
     kept_at: list[LineRecord]
 
 
+class HolderRecord(_HolderExtras):
+    path: str
+    bytes_per_step: float | None
+    gain: str
+    evidence: str
+
+
 class HoldingRecord(TypedDict):
     path: str
     bytes: int
@@ -45,7 +52,7 @@ class HoldingRecord(TypedDict):
 
 class _VariantExtras(TypedDict, total=False):
     holdings: list[HoldingRecord]  # what held the memory when it ran out, largest first
-    harmless: list["HolderRecord"]  # they grew too, and are no leak
+    harmless: list[HolderRecord]  # they grew too, and are no leak
     kept_at: list[LineRecord]  # of the memory that no holder explains
     rule: str  # the judge's, that gave the verdict
     trend_rule: str  # and that read the trace of the growth's meter
@@ -54,13 +61,6 @@ class _VariantExtras(TypedDict, total=False):
 class _RecordExtras(TypedDict, total=False):
     ending: Ending  # of a watched job
     scenario_hash: str  # of the file that was run
-
-
-class HolderRecord(_HolderExtras):
-    path: str
-    bytes_per_step: float | None
-    gain: str
-    evidence: str
 
 
 class Count(TypedDict):
