@@ -77,8 +77,7 @@ class Findings:
             graphs_are_weighed=any(found.has_piled_up(it, limits.RISES) for it in graphs),
             graphs_at_most=sum(it.most_bytes_per_step for it in graphs),
             is_all_back=found.is_all_back and not cause.unexpected,
-            # By the second, a job's pace says nothing.
-            has_slowed=self._unit.per_step == 1 and any(map(found.has_slowed, holders[:1])),
+            has_slowed=any(map(found.has_slowed, holders[:1])),
             weighed=(found.meter, rate, bool(steady)) if rate else None,
         )
 

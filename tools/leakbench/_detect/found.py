@@ -100,7 +100,9 @@ class Found:
             if not is_seen:
                 return set()
         start = min(_since(trace, self.since)[:1], default=last)
-        self.is_all_back = is_all_back = level - start <= limits.DEFAULT_HEAP.per_step * step
+        has_fallen = last - level >= limits.EMPTIED_SHARE * max(gained, self.holders[0].bytes)
+        is_all_back = has_fallen and level - start <= limits.DEFAULT_HEAP.per_step * step
+        self.is_all_back = is_all_back
         fall, owners = float(last - level), set()
         for holder in self.holders:
             weighed_at, rank = self.weights.get(holder.owner, [(0, 0)])[-1]
@@ -109,7 +111,7 @@ class Found:
                 holder.length[1] > 0 or not self.returned or not lasts_the_job
             )
             is_gone = rank < holder.rank[0] / 2 if weighed_at == step else is_missing
-            gain = self.rate_of(holder) * (step - self.since)
+            gain = max(self.rate_of(holder) * (step - self.since), holder.bytes)
             if is_gone and fall > 0 and (is_all_back or fall >= limits.EMPTIED_SHARE * gain):
                 owners.add(holder.owner)
                 fall -= 0 if is_all_back else gain

@@ -277,9 +277,11 @@ def job_roots(*, at_any_moment: bool = False) -> dict[str, object]:
     frames = [it for it in frames if not is_own_file(it.f_code.co_filename)]
     users = [it for it in frames if at_any_moment and is_user_file(it.f_code.co_filename)]
     frame = next(iter(users or frames), None)
-    if frame and (roots := roots_of(frame)):
-        return roots
-    return dict(global_variables(vars(sys.modules["__main__"])))  # the script has returned
+    roots = roots_of(frame) if frame else {}
+    # The script may have returned, and left only the frames that started it.
+    if not frame or frame.f_code.co_filename == "<string>" or not roots:
+        roots.update(global_variables(vars(sys.modules["__main__"])))
+    return roots
 
 
 def _shortest(path: Path) -> Path:

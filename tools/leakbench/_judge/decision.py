@@ -275,6 +275,7 @@ def _is_held_to_the_end(finding: Finding, evidence: Evidence) -> bool:
     quiet = evidence.steps - growth.last_rise.end if growth.last_rise and not growth.rhythm else 0
     has_paused = quiet > max(limits.SHARE_TO_STOP * evidence.steps, 2 * growth.cycle.length)
     is_unsteady = growth.is_slowing or growth.rule == "is_uneven" or cause.has_slowed or has_paused
+    is_unsteady &= evidence.unit.per_step == 1  # by the second, a job's pace says nothing
     if is_unsteady or METERS[finding.meter].in_workers or finding.meter == "resident":
         return False
     share = min(cause.unexpected / max(finding.bytes_per_step, 1), 1) if cause.notes else 1
