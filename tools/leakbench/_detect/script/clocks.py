@@ -191,7 +191,13 @@ class Clocks:
     def _catch_up(self) -> None:
         """The timer's thread only reads meters. The main thread searches and traces for it."""
         if not self.session.is_busy:  # it may hold a lock that the other thread is waiting for
-            self.session.guarded(lambda: self._step_timer(0))
+            self.session.guarded(self._search_for_timer)
+
+    def _search_for_timer(self) -> None:
+        started = time.monotonic()
+        self._step_timer(0)
+        if time.monotonic() - started > 2 * _TICK_SECONDS:  # the job stood still meanwhile
+            self._timer_from = max(self._timer_from, time.monotonic())
 
     def _grows_fast(self) -> bool:
         timer = self._clocks.get(_TIME)
