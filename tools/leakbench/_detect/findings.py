@@ -136,12 +136,13 @@ class Findings:
         self.set_emptied(found.emptied(step, trace, level, lasts_the_job=lasts_the_job))
 
     def set_emptied(self, owners: Collection[str]) -> None:
-        if self.found and not owners:
-            self.found.is_all_back = False
-        for index, holder in enumerate(self.found.holders if self.found else ()):
-            if self.found and holder.exemption in ("", "emptied"):
+        if not (found := self.found):
+            return
+        found.is_all_back &= bool(owners)
+        for index, holder in enumerate(found.holders):
+            if holder.exemption in ("", "emptied"):
                 exemption: Exemption = "emptied" if holder.owner in owners else ""
-                self.found.holders[index] = replace(holder, exemption=exemption)
+                found.holders[index] = replace(holder, exemption=exemption)
 
     def weigh(self, step: int) -> None:
         assert self.found

@@ -69,11 +69,11 @@ class Mailbox:
 
     def ask(self) -> None:
         """Have the children that are still running hand over what they have, and wait for that."""
-        if not self.path:
+        waiting = set(self.pids()) & set(process.children())
+        if not waiting:  # a request is seen by every process of the job
             return
         self._set_length("requests", requests := self.requests + 1)
         deadline = time.monotonic() + _SECONDS_TO_ANSWER
-        waiting = set(self.pids()) & set(process.children())
         while waiting and time.monotonic() < deadline:
             time.sleep(POLL_SECONDS / 10)
             late = [pid for pid in waiting if self._length(f"{pid}.child") < requests]
