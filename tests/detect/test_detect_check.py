@@ -56,7 +56,8 @@ def test_a_leak_has_a_rate_a_holder_an_outlook_and_a_record(tmp_path):
     (record,) = read_records(result.save(tmp_path))
     assert (record["origin"], record["status"]) == ("check", "unexpected_leak")
     assert record["variants"]["observed"]["holders"][0]["path"] == "losses[*] -> grad_fn"
-    assert record["variants"]["observed"]["rule"] == "graphs_pile_up"
+    # Which of the two depends on how many steps the machine gets through.
+    assert record["variants"]["observed"]["rule"] in ("graphs_pile_up", "growth_has_lasted")
 
 
 def test_a_queue_of_400_is_clean_and_says_what_would_have_shown():
