@@ -209,7 +209,8 @@ class Search:
             return
         if not is_at_trough and self._awaits_trough(step, meter, growth):
             # Garbage has no trough for as long as the collector stays away, so ask it now.
-            if is_sure and self.collections.is_due(step):
+            is_far = limits.RISES * growth.cycle.length > step
+            if is_sure and is_far and self.collections.is_due(step):
                 self.collections.collect(step, meter, growth.gained)
             return
         self._awaited, baseline = None, self._baseline
