@@ -1,6 +1,7 @@
 """A container that fills to a capacity that it states has a bound, and no other has."""
 
 import functools
+import gc
 import itertools
 import queue
 from collections import OrderedDict, deque
@@ -174,3 +175,15 @@ def test_a_bounded_holder_does_not_hide_a_far_smaller_leak(search):
         ("recent[*]", True),
         ("log[*]", False),
     ]
+
+
+def test_tracing_begins_again_after_a_full_collection(search):
+    push, steps = pushing(Ring), itertools.count()
+
+    def step():
+        if next(steps) == 19:  # the first that is traced
+            gc.collect()
+        push()
+
+    holder = search(step, traces=True)[0]
+    assert holder.kept_at and holder.limit.capacity == 500

@@ -56,6 +56,7 @@ class HolderProbe:
     """It refers to the job's objects, and so lets go of each as soon as the job has."""
 
     def __init__(self, walk: Walk, roots: Mapping[str, object], places: list[Place]) -> None:
+        self.was_cut_short = False  # by a full collection
         self._layouts = Layouts()
         self._homes: dict[int, Any] = {}
         self.watched: list[tuple[Place, list[_Mark], LengthTests]] = []
@@ -152,6 +153,7 @@ class HolderProbe:
         """What the job has dropped may be in a cycle, and then its references do not show that."""
         if facts["generation"] == 2:
             self._homes.clear()
+            self.was_cut_short = True
 
     def release(self) -> None:
         self._homes.clear()

@@ -103,6 +103,10 @@ class Observer:
                 is_enough = len(stacks) == len(probe.watched) or steps >= _STEADY_STEPS
                 if steps >= _FEWEST_STEPS and stacks and is_enough:
                     return
+                if probe.was_cut_short and not stacks:
+                    break
+        if probe.was_cut_short and not stacks and self._is_wanted(holders[0].owner):
+            yield from self._trace_holders(holders, every)
 
     def _trace_level(self, probe: LevelProbe, owner: str, every: int) -> Tracing:
         with Tracer(probe) as tracer:
