@@ -198,3 +198,10 @@ def test_other_kinds_need_both_the_ratio_and_the_noise():
 
 def test_a_creep_that_dies_away_is_not_two_jumps():
     assert judge(lambda step: 30_000 * math.log(step), 48, DEFAULT_HEAP).trend == "flat"
+
+
+@seeded
+@given(rate=st.integers(300, 400))
+def test_steady_growth_just_above_the_limit_is_no_rhythm(rate):
+    growth = judge(lambda step: rate * step, length=2000, limits=DEFAULT_HEAP)
+    assert (growth.trend, growth.rhythm) == ("growing", None)

@@ -73,7 +73,8 @@ class _Trace:
 
     def _rhythm(self) -> Rhythm | None:
         """Noise or a cycle cuts a steady rise into jumps too, and those are no rhythm."""
-        jumps = [rise for rise in self.rises if rise.size > lim.JUMP_OVER_NOISE * self.floor.noise]
+        least = lim.JUMP_OVER_NOISE * self.floor.noise
+        jumps = [rise for rise in self.rises if rise.is_sudden and rise.size > least]
         jumped = sum(jump.size for jump in jumps)
         if len(jumps) < 2 or jumped < lim.SHARE_IN_JUMPS * sum(rise.size for rise in self.rises):
             return None
