@@ -63,7 +63,7 @@ class SimulatedSensors:
     def read_quickly(self) -> int:
         return 2**28 + self._loop.bytes + self._noise[self._loop.step % len(self._noise)]
 
-    def read(self, *, slow: bool = False) -> dict[str, int]:
+    def read(self, only: object = ()) -> dict[str, int]:
         return {"heap": self.read_quickly(), "resident": 0, "mapped": 0}
 
     read_afresh = read

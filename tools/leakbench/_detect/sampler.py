@@ -71,7 +71,8 @@ class Sampler:
         # Costs are in processor time: a wait for the scheduler is no reason to read less.
         cpu_started = time.thread_time()
         workers = self._worker_pacer.is_due(step, started) or force
-        readings = self.sensors.read_afresh() if force else self.sensors.read(slow=workers)
+        read = self.sensors.read_afresh if force else self.sensors.read
+        readings = read(METERS) if workers else read()
         self._store(step, readings)
         seconds = time.thread_time() - cpu_started
         has_workers = any(METERS[name].in_workers for name in readings)

@@ -18,6 +18,7 @@ _BLOCKS_MOVED = 24
 _BLOCKS_MOVED_FAR = 384
 _DEVICE_METERS = [name for name, meter in METERS.items() if meter.is_device]
 _QUICK_METERS = [name for name, meter in METERS.items() if not meter.is_slow]
+_OWN_METERS = [name for name, meter in METERS.items() if not meter.in_workers]
 
 
 class Sensors:
@@ -55,13 +56,12 @@ class Sensors:
     def blind(self) -> list[str]:
         return self._panel.blind
 
-    def read(self, *, slow: bool = False) -> Readings:
-        """With `slow`, the slow meters are read too."""
+    def read(self, only: Collection[str] = _QUICK_METERS) -> Readings:
         if "python_heap" in self._panel.add_new_meters():
             # torch has been imported since, and keeps its tensors outside the heap.
             self._panel.readers.pop("heap", None)
             self._panel.readers["python_blocks"] = sys.getallocatedblocks
-        readings = self._panel.read(only=METERS if slow else _QUICK_METERS)
+        readings = self._panel.read(only)
         if "heap" in readings:
             readings["unexplained"] = (
                 process.anonymous_bytes() - readings["heap"] - malloc.free_space()
@@ -73,9 +73,9 @@ class Sensors:
         used = malloc.malloc_bytes() if malloc.allocator() else 0
         return used + sum(self._panel.read(only=_DEVICE_METERS).values())
 
-    def read_afresh(self) -> Readings:
+    def read_afresh(self, only: Collection[str] = _OWN_METERS) -> Readings:
         self._blocks_when_added = 0
-        return self.read(slow=True)
+        return self.read(only)
 
     @contextlib.contextmanager
     def exclude_own_memory(self) -> Iterator[None]:

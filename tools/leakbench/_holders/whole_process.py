@@ -12,6 +12,7 @@ from itertools import chain, compress, islice, starmap
 from typing import Any
 
 from . import paths
+from .large_data import MOST_CENSUS_BLOCKS
 from .objects import Shape, is_definition
 from .origin import is_own_class, is_own_file, is_user_file, is_user_namespace
 from .paths import UNROOTED_PREFIX
@@ -53,7 +54,8 @@ def explore_process(walk: Walk) -> None:
     walk.skips_definitions = True
     walk.explore(_library_roots(walk, namespaces))
     walk.explore(_stack_roots(stacks, users=False))
-    walk.explore(_cache_roots())
+    if sys.getallocatedblocks() <= MOST_CENSUS_BLOCKS:
+        walk.explore(_cache_roots())
 
 
 def _cache_roots() -> Roots:

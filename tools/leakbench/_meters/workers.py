@@ -28,6 +28,8 @@ SECONDS_TO_ANSWER = 0.02  # Python hands the GIL over within 5 ms
 _WANDERING = 8 * MIB  # of free space, malloc was seen to touch up to 6 MiB in a worker
 # With that, what a new worker copies of torch's own objects. It was seen to come to 16 MiB.
 _FIRST_COPIES = 32 * MIB
+_READ_AT_ONCE = 4
+_last_private: dict[int, int] = {}
 _libc = ctypes.CDLL(None)  # which releases the GIL, unlike the heap meter's
 
 
@@ -131,10 +133,22 @@ def page_bytes() -> int | None:
     slots = [slot for slot in map(_slot_of, watched) if slot]
     if not (slots or any(map(_slot_of, pids))):
         return None
-    copied = [(slot, process.private_bytes(slot.pid) - _FIRST_COPIES) for slot in slots]
+    pages = _private_bytes_in_turn([slot.pid for slot in slots])
+    copied = [(slot, pages[slot.pid] - _FIRST_COPIES) for slot in slots]
     _ask([slot for slot, pages in copied if pages > 0])
     beyond_heap = sum(max(pages - max(int(slot.heap_gained), 0), 0) for slot, pages in copied)
     return beyond_heap + sum(process.private_bytes(pid) - _free_space_touched(pid) for pid in pids)
+
+
+def _private_bytes_in_turn(pids: list[int]) -> dict[int, int]:
+    """A reading takes 10 ms, so of dozens of workers most are taken at their last one."""
+    known = {pid: _last_private[pid] for pid in _last_private if pid in pids}  # stalest first
+    for pid in [*(pid for pid in pids if pid not in known), *known][:_READ_AT_ONCE]:
+        known.pop(pid, None)
+        known[pid] = process.private_bytes(pid)
+    _last_private.clear()
+    _last_private.update(known)
+    return dict.fromkeys(pids, 0) | known
 
 
 def gpu_bytes() -> int | None:
