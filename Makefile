@@ -60,8 +60,7 @@ $(XLA_STAMP):
 
 # Jittor compiles itself with g++, which takes minutes, into the environment's own home folder.
 .venv-jittor/.installed:
-	$(PYTHON) -m venv .venv-jittor
-	.venv-jittor/bin/python -m pip install jittor==1.3.11 "numpy<2" psutil
+	$(PYTHON) tools/install.py jittor
 	mkdir -p .venv-jittor/home
 	.venv-jittor/bin/python tools/leakbench/_worker/boot.py frameworks.jittor
 	touch $@

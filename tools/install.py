@@ -1,4 +1,4 @@
-"""What `make` runs to fill .venv or .venv-xla with a torch that suits this machine."""
+"""What `make` runs to fill its environments, with a torch that suits this machine."""
 
 from __future__ import annotations  # so that an old Python gets as far as being refused
 
@@ -17,6 +17,7 @@ if sys.version_info < (3, 10):  # noqa: UP036
 
 from leakbench._base import wheels
 from leakbench._base.units import MIB, format_bytes
+from leakbench._envs.builder import Builder, installed_versions, offered_torch
 
 LARGE_DOWNLOAD = 100 * MIB
 # While this file is there, .venv also sees the packages of the Python that ran `make`.
@@ -28,19 +29,17 @@ def say(text: str) -> None:
     print(text, flush=True)
 
 
-def make_venv(folder: str) -> str:
-    python = f"{folder}/bin/python"
-    if not Path(folder, "bin", "pip").exists():
-        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-    # An older pip downloads every wheel even in a dry run.
-    subprocess.run([python, "-m", "pip", "install", "--quiet", "pip>=25.3"], check=True)
-    return python
+def make_venv(folder: str) -> Builder:
+    builder = Builder(Path(folder), shows_output=True)
+    if not builder.has_pip:
+        builder.create()
+    builder.install("--quiet", "pip>=25.3")  # an older one downloads every wheel in a dry run too
+    return builder
 
 
 def installed_torch(python: str) -> str | None:
     """Its version, if leakbench supports it."""
-    code = "import importlib.metadata as it; print(it.version('torch'))"
-    version = subprocess.run([python, "-c", code], capture_output=True, text=True).stdout.strip()
+    version = installed_versions(python, "torch").get("torch", "")
     return version if wheels.numbers(version) >= wheels.OLDEST_TORCH else None
 
 
@@ -56,11 +55,11 @@ def choose_torch(python: str, given: str, pinned: bool) -> str:
         BORROWED.write_text("".join(f"import site; site.addsitedir({it!a})\n" for it in folders))
         say(f"Using the torch {theirs} of {sys.executable}, whose packages stay as they are.")
         return theirs
-    return given or nearest_to_pin(python)
+    return given or nearest_to_pin()
 
 
-def nearest_to_pin(python: str) -> str:
-    offered = wheels.offered_torch(python)
+def nearest_to_pin() -> str:
+    offered = offered_torch()
     if not offered:
         return wheels.TORCH  # pip will name the cause
     here = f"this Python on {platform.system()} {platform.machine()}"
@@ -103,31 +102,32 @@ def announce_download(python: str, requirements: list[str], advice: str = "") ->
 
 
 def install_leakbench(extras: str, given: str, pinned: bool) -> None:
-    python = make_venv(".venv")
-    torch = f"torch=={choose_torch(python, given, pinned)}"
+    builder = make_venv(".venv")
+    torch = f"torch=={choose_torch(builder.python, given, pinned)}"
     advice = "\nTo use a torch that you have, or a CPU-only one, press Ctrl-C and see the README."
-    announce_download(python, [torch], "" if pinned else advice)
-    subprocess.run([python, "-m", "pip", "install", torch, "-e", f".[{extras}]"], check=True)
+    announce_download(builder.python, [torch], "" if pinned else advice)
+    builder.install(torch, "-e", f".[{extras}]")
 
 
 def install_xla() -> None:
-    python = make_venv(".venv-xla")
+    builder = make_venv(".venv-xla")
     extra = "[tpu]" if wheels.wants_tpu() else ""
     pair = [f"torch=={wheels.XLA}", f"torch_xla{extra}=={wheels.XLA}"]
-    announce_download(python, pair)
-    command = [python, "-m", "pip", "install", "--no-compile", *pair, "numpy", "psutil"]
-    subprocess.run(command, check=True)
+    announce_download(builder.python, pair)
+    builder.install("--no-compile", *pair, "numpy", "psutil")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["leakbench", "xla", "check-xla"])
+    parser.add_argument("what", choices=["leakbench", "xla", "check-xla", "jittor"])
     parser.add_argument("--extras", default="asv")
     parser.add_argument("--torch", default="", help="a release, in place of the pin")
     parser.add_argument("--pinned", action="store_true", help="pass over a torch that is here")
     given = parser.parse_args()
     if given.what == "leakbench":
         install_leakbench(given.extras, given.torch.removeprefix("torch=="), given.pinned)
+    elif given.what == "jittor":
+        make_venv(".venv-jittor").install("jittor==1.3.11", "numpy<2", "psutil")
     elif reason := wheels.why_no_xla():
         sys.exit(reason)
     elif given.what == "xla":

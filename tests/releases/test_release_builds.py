@@ -8,13 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
-from packaging.version import Version
-
 from leakbench._releases.build import Recipe
 from leakbench._releases.cache import cached_environments
 from leakbench._releases.commands import BuildError
 from leakbench._releases.index import PackageIndex, parse_index
 from leakbench._releases.pythons import python_for
+from packaging.version import Version
+
 from releases.stand_in_index import offline_variables, stand_in_index, write_stand_in
 from support import COMMAND, environ, leakbench
 

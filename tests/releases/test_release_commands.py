@@ -4,9 +4,9 @@ import importlib.metadata
 import json
 
 import pytest
-
 from leakbench._releases.cache import CachedEnvironment, Stamp, try_lock
 from leakbench._releases.index import parse_index
+
 from releases.stand_in_index import offline_variables
 from support import leakbench, write_scenario
 

@@ -79,6 +79,13 @@ def run_guarded(
     return child.returncode, output.decode(errors="replace")
 
 
+def describe_exit(code: int) -> str:
+    if code >= 0:
+        return f"exited with code {code}"
+    names = {int(member): member.name for member in signal.Signals}
+    return f"crashed with {names.get(-code, f'signal {-code}')}"
+
+
 def die_with_parent() -> None:
     """Have Linux kill this process when its parent ends. Does nothing on other systems."""
     _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)

@@ -17,6 +17,11 @@ def plain(text: object) -> str:
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], one_line)
 
 
+def say(message: object) -> None:
+    """A line of progress. It goes to stderr, so that the output is the result alone."""
+    print(plain(message), file=sys.stderr, flush=True)
+
+
 def format_table(rows: Sequence[Sequence[str]]) -> str:
     cells = [list(map(plain, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import platform
 import re
-import subprocess
 import sys
 import sysconfig
 from collections.abc import Iterable
@@ -38,25 +37,6 @@ def why_no_xla(python: str = THIS_PYTHON) -> str | None:
     else:
         return None
     return f"torch_xla {XLA} has no wheel for {here}; it needs x86-64 Linux and Python 3.10 to 3.13"
-
-
-def listed_versions(output: str) -> list[str]:
-    """The versions in what `pip index versions` printed."""
-    lines = re.findall(r"^Available versions: (.*)", output, re.MULTILINE)
-    return [version.strip() for line in lines for version in line.split(",")]
-
-
-def offered_torch(interpreter: str, python: str = THIS_PYTHON) -> list[str]:
-    """The releases with a wheel for this machine and that Python. Empty if pip cannot tell."""
-    query = ["index", "versions", "torch", "--only-binary=:all:", f"--python-version={python}"]
-    done = subprocess.run(
-        [interpreter, "-m", "pip", *query, "--retries=1"],
-        env={**os.environ, "PIP_QUIET": "0"},
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-    )
-    listed = listed_versions(done.stdout.decode(errors="replace"))
-    return [version.partition("+")[0] for version in listed]
 
 
 def nearest_torch(offered: Iterable[str], wanted: str = TORCH) -> str | None:

@@ -82,7 +82,7 @@ IndexUrl = Annotated[
     Option(
         "--index-url",
         metavar="URL|DIR",
-        help="Install --torch from this package index, or folder of wheels, and no other.",
+        help="Install releases from this package index, or folder of wheels, and no other.",
     ),
 ]
 Resident = Annotated[
@@ -101,6 +101,15 @@ Releases = Annotated[
         metavar="RELEASE",
         help="Run on this release of torch, or latest, installing it if need be. Repeat it to "
         "see releases side by side.",
+    ),
+]
+Packages = Annotated[
+    list[str] | None,
+    Option(
+        "--package",
+        metavar="NAME==RELEASE",
+        help="Run on this release of a package, or latest, installing it beside torch if need be. "
+        "Repeat it to see releases side by side.",
     ),
 ]
 TensorBoard = Annotated[

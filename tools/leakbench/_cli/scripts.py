@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from .._base.errors import UsageError
 from .._base.files import source_hash
+from .._base.pins import parse_pin
 from .._export.script import export_script, neighbours
 from .._records.environment import suite_commit
 from .._records.privacy import scrub
@@ -62,6 +64,8 @@ def _plan(record: Record, scenario: Scenario) -> Plan:
         settings={name: str(value) for name, value in settings["given"].items()},
     )
     (plan,) = make_plans([scenario], options)
+    if chosen := record.get("chosen_package"):
+        plan = replace(plan, release=parse_pin(chosen))
     is_scrubbed = re.search("<secret>|<user>|<host>|~/", str(settings["given"]))
     if is_scrubbed or plan.settings["values"] != settings["values"]:
         raise UsageError("the record's settings cannot be restored")

@@ -23,7 +23,7 @@ from .._records.build import (
     new_record,
     zero_of,
 )
-from .._records.environment import machine_environment
+from .._records.environment import library_of, machine_environment
 from .._records.privacy import scrub_records, scrubber, without_arguments
 from .._records.record import (
     HolderRecord,
@@ -67,6 +67,9 @@ def make_record(answer: Answer, file: str | None = None, **values: Any) -> Recor
         variants={"observed": _variant(answer)},
         ending=answer.ending,
     )
+    lines = [*answer.kept_at, *(line for holder in answer.holders for line in holder.kept_at)]
+    if libraries := {name: it for line in lines for name, it in library_of(line.file).items()}:
+        record["packages"] = {"observed": libraries}
     return scrub_records([record])[0]
 
 

@@ -3,6 +3,7 @@
 import ast
 import builtins
 import functools
+import json
 import sys
 import textwrap
 from pathlib import Path
@@ -12,6 +13,7 @@ import jinja2
 from .._base.errors import UsageError
 from .._base.text import plain
 from .._base.version import __version__
+from .._base.wheels import OLDEST_TORCH
 from .._judge.limits import RATIO
 from .._runner.plan import Plan
 from .readers import compared_for, readers_for
@@ -63,10 +65,29 @@ def export_script(plan: Plan) -> str:
         backend=plan.backend,
         version=__version__,
     )
+    header += _requirements(plan)
     preamble = _PREAMBLE.format(run=_DATACLASS_RUN if source.needs_real_run else _NAMESPACE_RUN)
     preamble += _XLA_DEVICE * (plan.backend == "xla") + "\n"
     harness = _with_imports(_harness(plan, source), source)
     return f"{header}{source.code(preamble)}\n\n{_DIVIDER}{harness}"
+
+
+def _requirements(plan: Plan) -> str:
+    """Inline script metadata. One script has one environment, so it is the leaky variant's."""
+    if not (pins := plan.pins):
+        return ""
+    own = next(iter(pins.values()))
+    others = {"torch": "torch>={}.{}".format(*OLDEST_TORCH), "numpy": "numpy"}
+    needs = {pin.name: str(pin) for pin in own}
+    needs |= {name: it for name, it in others.items() if name not in needs}
+    lines = ["`uv run` installs what it needs."]
+    if pins.get("fixed", own) != own:
+        lines.append(
+            f"For the fixed release, pin these instead: {' '.join(map(str, pins['fixed']))}"
+        )
+    lines += ["/// script", 'requires-python = ">=3.10"']
+    lines += [f"dependencies = {json.dumps(list(needs.values()))}", "///"]
+    return "".join(f"# {line}\n" for line in lines)
 
 
 def neighbours(plan: Plan) -> list[str]:
@@ -79,6 +100,8 @@ def neighbours(plan: Plan) -> list[str]:
 def _why_not(plan: Plan) -> str | None:
     if (framework := plan.scenario.facts.framework) != "torch":
         return f"it uses {framework}, and an exported script measures torch"
+    if plan.scenario.has_workload and plan.scenario.facts.kind != "growth":
+        return "it compares figures from two releases, and a script runs on one"
     if not plan.in_one_process:
         return "it runs in several ranks, which only leakbench's worker starts and drives in step"
     if "still-filling" in plan.scenario.facts.tags:
@@ -112,7 +135,9 @@ def _harness(plan: Plan, source: Source) -> str:
             name: _literal(it) for name, it in seldom_read.items() if calls_others or name in words
         },
         settings=_dict_code(plan.settings["values"]),
-        variants=str(scenario.variants).replace("'", '"'),
+        variants=str(("workload",) if scenario.has_workload else scenario.variants).replace(
+            "'", '"'
+        ),
         seeded=[module for module, is_used in seeded.items() if is_used],
         prepares=source.own_names & {"prepare", *(f"prepare_{it}" for it in scenario.variants)},
         ends_steps=not scenario.facts.own_sync,

@@ -11,6 +11,7 @@ from typing import Any
 
 from .._base.git import GitError, git
 from .._base.interrupts import suppress
+from .._base.pins import normal_name
 from .._base.version import __version__
 from .._meters.capacity import memory_limit
 from .._scenario.catalogue import CHECKOUT
@@ -91,6 +92,17 @@ def project_environment(file: Path) -> dict[str, Any]:
     except GitError:
         return {}
     return {"project_commit": commit, "project_dirty": bool(edits) or not tracked}
+
+
+@functools.cache
+def library_of(file: str) -> dict[str, str]:
+    """The name and version of the package that installed a file. torch has a field of its own."""
+    match = re.fullmatch(r"(.*/(?:site|dist)-packages)/(?!torch/)(.*)", file)
+    with suppress(OSError, ValueError):
+        for found in importlib.metadata.distributions(path=[match[1]]) if match else ():
+            if match and f"\n{match[2]}," in f"\n{found.read_text('RECORD')}":
+                return {normal_name(found.name): found.version}
+    return {}
 
 
 def _installed_commit() -> str | None:

@@ -1,1 +1,1 @@
-"""Torch as the axis: an environment for each release, runs across them, and bisection."""
+"""A package's releases as the axis: runs across them, and bisection."""

@@ -12,34 +12,35 @@ from rich.table import Table
 from rich.text import Text
 
 from .._base.errors import UsageError
-from .._base.text import plain
+from .._base.text import plain, say
+from .._envs.index import PackageIndex
 from .._judge.status import Status
 from .._records.record import Record
 from .._runner.options import Options
 from .._runner.plan import Plan
-from .index import PackageIndex
-from .runs import run_release, say
+from .runs import run_release
 from .search import DECISIVE, Bisection, agreed_status, find_change
-from .versions import releases_between, split_range
+from .versions import Release, offered, releases_between, resolve, split_range
 from .views import describe_search, print_side_by_side
 
 
-def releases_in(text: str, index: PackageIndex) -> list[Version]:
-    first, last = sorted(map(index.resolve, split_range(text)))
+def releases_in(package: str, text: str, index: PackageIndex) -> list[Release]:
+    ends = [resolve(package, end, index).version for end in split_range(text, package)]
+    first, last = sorted(ends)
     if first.public == last.public:
-        raise UsageError(f"--torch {text}: both ends are {first.public}, and a search needs two")
+        raise UsageError(f"{package} {text}: both ends are {first.public}, and a search needs two")
+    versions = offered(package, index)
     for end in (first, last):
-        if Version(end.public) not in index.releases:
-            oldest, newest = index.releases[0], index.releases[-1]
+        if Version(end.public) not in versions:
             raise UsageError(
-                f"{index.label} has no torch {end} for this Python; "
-                f"its releases run from {oldest} to {newest}"
+                f"{index.label} has no {package} {end} for this Python; "
+                f"its releases run from {versions[0]} to {versions[-1]}"
             )
-    return releases_between(first, last, index.releases)
+    return [Release(package, it) for it in releases_between(first, last, versions)]
 
 
 def bisect(
-    releases: Sequence[Version],
+    releases: Sequence[Release],
     index: PackageIndex,
     plans: Sequence[Plan],
     options: Options,
@@ -47,7 +48,7 @@ def bisect(
     as_json: bool,
 ) -> int:
     """The command's exit code: 0 for an answer, be it that nothing changes."""
-    records: dict[Version, list[Record]] = {}
+    records: dict[Release, list[Record]] = {}
 
     def status_of(position: int) -> Status:
         release = releases[position]
@@ -55,7 +56,7 @@ def bisect(
             records[release] = list(done)
         return agreed_status(record["status"] for record in records[release])
 
-    say(f"{len(releases)} releases from torch {releases[0]} to {releases[-1]}")
+    say(f"{len(releases)} releases from {releases[0]} to {releases[-1].version}")
     search = find_change(len(releases), status_of)
     entries = _entries(search, releases, records)
     answer = describe_search(search, releases)
@@ -73,11 +74,13 @@ def bisect(
 
 
 def _entries(
-    search: Bisection, releases: Sequence[Version], records: Mapping[Version, Sequence[Record]]
+    search: Bisection, releases: Sequence[Release], records: Mapping[Release, Sequence[Record]]
 ) -> list[dict[str, Any]]:
     return [
         {
-            "torch": str(release),
+            "package": release.package,
+            "release": str(release.version),
+            **({"torch": str(release.version)} if release.package == "torch" else {}),
             "status": search.statuses.get(position),
             "reason": _reason(records[release]) if release in records else None,
             "first_changed": search.outcome == "found" and position == search.after,
@@ -100,7 +103,7 @@ def _print_reasons(console: Console, entries: Sequence[Mapping[str, Any]]) -> No
     table.add_column(overflow="fold")
     for entry in entries:
         if entry["status"] not in (None, *DECISIVE):
-            table.add_row(f"{entry['torch']} {entry['status']}:", Text(plain(entry["reason"])))
+            table.add_row(f"{entry['release']} {entry['status']}:", Text(plain(entry["reason"])))
     if table.row_count:
         console.print(table)
         console.print()

@@ -1,13 +1,14 @@
-"""Running plans under one release of torch."""
+"""Running plans under one release, of torch or of another package."""
 
-import sys
+import contextlib
 from collections.abc import Generator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from packaging.version import Version
-
-from .._base.text import plain
+from .._base.pins import Pin
+from .._base.text import say
+from .._envs.builder import BuildError
+from .._envs.index import DEFAULT_INDEX, PackageIndex
 from .._judge.status import Status
 from .._records.environment import machine_environment
 from .._records.record import Record
@@ -16,21 +17,37 @@ from .._report.progress import run_with_progress
 from .._runner.assemble import unmeasured_record
 from .._runner.options import Options
 from .._runner.plan import Plan
-from .build import Recipe
-from .commands import BuildError
-from .index import PackageIndex, without_secrets
-from .pythons import python_for
-
-
-def say(message: str) -> None:
-    print(plain(message), file=sys.stderr, flush=True)
+from .._scenario.pins import released
+from .torch_environments import TorchRecipe, python_for
+from .versions import LATEST, Release, resolve
 
 
 def run_release(
-    release: Version, index: PackageIndex, plans: Sequence[Plan], options: Options, folder: Path
+    release: Release, index: PackageIndex, plans: Sequence[Plan], options: Options, folder: Path
 ) -> Generator[Record, None, None]:
     """A record for each plan. A release that cannot be installed costs only its own."""
+    if release.package == "torch":
+        return _run_torch(release, index, plans, options, folder)
+    moved = [_with_release(plan, release) for plan in plans]
+    return run_with_progress(moved, replace(options, index=index), folder)
 
+
+def on_newest(plans: Sequence[Plan]) -> list[Plan]:
+    """Those that are about a release, each with the newest in the leaking one's place."""
+    pins = ((plan, released(plan.scenario.facts, "leaky")) for plan in plans)
+    return [
+        _with_release(plan, resolve(pin.name, LATEST, DEFAULT_INDEX)) for plan, pin in pins if pin
+    ]
+
+
+def _with_release(plan: Plan, release: Release) -> Plan:
+    scenario = replace(plan.scenario, is_asked_for=True)
+    return replace(plan, scenario=scenario, release=Pin(release.package, str(release.version)))
+
+
+def _run_torch(
+    release: Release, index: PackageIndex, plans: Sequence[Plan], options: Options, folder: Path
+) -> Generator[Record, None, None]:
     def not_run(plan: Plan, status: Status, reason: str) -> Record:
         record = unmeasured_record(plan, machine_environment(), status, reason)
         save_record(record, folder)
@@ -38,26 +55,28 @@ def run_release(
 
     by_backend: dict[str, list[Plan]] = {}
     for plan in plans:
-        if reason := why_no_release_applies(plan):
+        if reason := why_no_release_applies(plan, release.package):
             yield not_run(plan, "skipped", reason)
         else:
             by_backend.setdefault(plan.backend, []).append(plan)
     for backend, group in by_backend.items():
         # CUDA that is only run if it is there is no reason to download another build.
         optional = backend in options.optional
-        recipe = Recipe(release, index, "cpu" if optional and backend == "cuda" else backend)
+        build = "cpu" if optional and backend == "cuda" else backend
         try:
-            with python_for(recipe, say) as python:
-                say(f"torch {release}: {python}")
+            with python_for(TorchRecipe(release.version, index, build), say) as python:
+                say(f"{release}: {python}")
                 moved = [replace(plan, python=python) for plan in group]
-                yield from run_with_progress(moved, replace(options, python=python), folder)
+                done = run_with_progress(moved, replace(options, python=python), folder)
+                with contextlib.closing(done):
+                    yield from done
         except BuildError as error:
-            reason = f"torch {release} could not be installed: {without_secrets(str(error))}"
-            say(reason)
+            say(reason := f"{release} could not be installed: {error}")
             for plan in group:
                 yield not_run(plan, "skipped" if optional else "failed", reason)
 
 
-def why_no_release_applies(plan: Plan) -> str | None:
+def why_no_release_applies(plan: Plan, package: str) -> str | None:
     framework = plan.scenario.facts.framework
-    return plan.unsupported or (None if framework == "torch" else f"it uses {framework}, not torch")
+    is_foreign = package == "torch" != framework
+    return plan.unsupported or (f"it uses {framework}, not torch" if is_foreign else None)

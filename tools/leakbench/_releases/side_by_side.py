@@ -1,33 +1,33 @@
-"""`leakbench run --torch`: the same plans on each release in turn."""
+"""`leakbench run --torch` and `--package`: the same plans on each release in turn."""
 
 import contextlib
 import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from packaging.version import Version
 from rich.console import Console
 
+from .._base.text import say
+from .._envs.index import PackageIndex
 from .._records.record import Record, is_as_expected
 from .._report.terminal import print_record
 from .._runner.options import Options
 from .._runner.plan import Plan
-from .index import parse_index
-from .runs import run_release, say
+from .runs import run_release
+from .versions import Release
 from .views import print_side_by_side
 
 
 def run_side_by_side(
-    wanted: Sequence[str],
-    index_url: str | None,
+    releases: Sequence[Release],
+    index: PackageIndex,
     plans: Sequence[Plan],
     options: Options,
     folder: Path,
     as_json: bool,
 ) -> int:
     """The command's exit code."""
-    index = parse_index(index_url)
-    by_release: dict[Version, list[Record]] = {index.resolve(text): [] for text in wanted}
+    by_release: dict[Release, list[Record]] = {release: [] for release in releases}
     order = [(plan.backend, plan.scenario.name) for plan in plans]
     try:
         for release, records in by_release.items():
@@ -43,7 +43,8 @@ def run_side_by_side(
             console = Console()
             console.print()
             for record in every:
-                print_record(console, record, release=bool(record["environment"]["torch"]))
+                has_torch = releases[0].package == "torch" and record["environment"]["torch"]
+                print_record(console, record, release=bool(has_torch))
             if len(by_release) > 1:
                 print_side_by_side(console, by_release)
         if every:

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 
-from packaging.version import Version
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
@@ -11,14 +10,15 @@ from .._base.text import plain
 from .._meters.table import label_of
 from .._records.record import Record, figure_text, is_as_expected
 from .search import DECISIVE, Bisection
+from .versions import Release
 
-Column = tuple[Version, Record]
+Column = tuple[Release, Record]
 
 _FIGURES = {"peak_bytes": "peak", "growth_bytes_per_step": "growth/step", "kept_bytes": "kept"}
 _GAP = 2
 
 
-def print_side_by_side(console: Console, by_release: Mapping[Version, Sequence[Record]]) -> None:
+def print_side_by_side(console: Console, by_release: Mapping[Release, Sequence[Record]]) -> None:
     """A table for each scenario and backend, with a column for each record."""
     groups: dict[str, list[Column]] = {}
     for release, records in by_release.items():
@@ -55,8 +55,9 @@ def _label(variant: str, figure: str, meter: str) -> str:
 def _cells(column: Column, rows: Sequence[tuple[str, str, str]]) -> list[Text]:
     release, record = column
     style = "dim" if record["status"] == "skipped" else "green" if is_as_expected(record) else "red"
-    imported = record["environment"].get("torch") or release
-    cells = [Text(plain(f"torch {imported}"), "bold"), Text(record["status"], style)]
+    imported = record["environment"].get(release.package) if release.package == "torch" else None
+    title = f"{release.package} {imported or release.version}"
+    cells = [Text(plain(title), "bold"), Text(record["status"], style)]
     for name, figure, meter in rows:
         variant = record["variants"][name]
         other_meter = variant["meters"].get(figure, meter) != meter
@@ -78,26 +79,30 @@ def _table(labels: Sequence[Text], columns: Sequence[Sequence[Text]]) -> Table:
     return table
 
 
-def describe_search(search: Bisection, releases: Sequence[Version]) -> str:
+def describe_search(search: Bisection, releases: Sequence[Release]) -> str:
     """The answer, which claims nothing of a release that gave none."""
     before, after, statuses = search.before, search.after, search.statuses
     if search.outcome == "undecided_end":
         end = next(it for it, status in statuses.items() if status not in DECISIVE)
         return (
-            f"No answer: the status on torch {releases[end]} is {statuses[end]}, and a search "
+            f"No answer: the status on {releases[end]} is {statuses[end]}, and a search "
             "needs a verdict at both ends."
         )
     if search.outcome == "unchanged":
         between = " Releases between them were not run." if after - before > 1 else ""
         return (
-            f"No change: the status is {statuses[before]} on both torch {releases[before]} and "
-            f"{releases[after]}.{between}"
+            f"No change: the status is {statuses[before]} on both {releases[before]} and "
+            f"{releases[after].version}.{between}"
         )
     change = f"The status changes from {statuses[before]} to {statuses[after]}"
     if search.outcome == "found":
-        return f"{change} in torch {releases[after]}; the release before it is {releases[before]}."
-    unknown = ", ".join(f"{releases[it]} ({statuses[it]})" for it in range(before + 1, after))
+        return (
+            f"{change} in {releases[after]}; the release before it is {releases[before].version}."
+        )
+    unknown = ", ".join(
+        f"{releases[it].version} ({statuses[it]})" for it in range(before + 1, after)
+    )
     return (
-        f"{change} after torch {releases[before]} and no later than {releases[after]}. "
+        f"{change} after {releases[before]} and no later than {releases[after].version}. "
         f"No release can be named, as these gave no verdict: {unknown}."
     )

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from .._base.errors import UsageError
 from .._base.files import check_writable, write_atomically
-from .._base.text import plain
+from .._base.text import say
 
 
 def is_stream(output: Path | None) -> bool:
@@ -36,7 +36,3 @@ def deliver(content: str | bytes, output: Path | None) -> None:
     else:
         write_atomically(output.resolve() if output.is_symlink() else output, data)
         say(f"Wrote {output}")
-
-
-def say(message: object) -> None:
-    print(plain(message), file=sys.stderr)

@@ -13,7 +13,7 @@ from .._meters.table import label_of
 from .._records.changes import is_measured
 from .._records.record import FIGURES, Record, VariantRecord, backend_label, get_figure
 from .._records.series import commits_of, series_of
-from .text import status_text
+from .text import packages_text, status_text
 
 # The parts of an environment that name the code, and not what it ran on.
 _CODE = ("leakbench", "commit", "dirty", "project_commit", "project_dirty")
@@ -80,6 +80,8 @@ class Group:
         marks |= {"size": f"size {settings['size']}", "seed": f"seed {settings['seed']}"}
         if self.record["origin"] == "run":  # elsewhere, the steps are a result
             marks["steps"] = f"{settings['steps']} steps"
+        if packages := packages_text(self.record):
+            marks["packages"] = packages
         marks["version"] = f"version {self.record['scenario_version']}"
         if (commit := commits_of(self.record)[0]).hash:
             marks["commit"] = f"commit {commit}"
@@ -102,7 +104,8 @@ class Case:
         )
 
     def label(self, group: Group) -> str:
-        return ", ".join([group.backend, f"torch {group.torch}", *self.marks(group)])
+        parts = group.backend, f"torch {group.torch}", packages_text(group.record)
+        return ", ".join(filter(None, dict.fromkeys([*parts, *self.marks(group)])))
 
     def marks(self, group: Group) -> list[str]:
         """What tells a group from the others on its backend and torch release."""
@@ -211,7 +214,8 @@ def _set_up(record: Record) -> Hashable:
     machine = {key: it for key, it in record["environment"].items() if key not in _CODE}
     # Nothing says that a script that was watched twice ran the same code.
     alone = None if record["origin"] == "run" else id(record)
-    return series_of(record), alone, json.dumps([record["settings"], machine], sort_keys=True)
+    set_up = [record["settings"], machine, record.get("packages")]
+    return series_of(record), alone, json.dumps(set_up, sort_keys=True)
 
 
 def _measurement(record: Record) -> Hashable:

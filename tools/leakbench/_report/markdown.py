@@ -106,6 +106,8 @@ def _details(case: Case, without: Collection[str]) -> list[str]:
         blocks.append(markdown_code(clip(record["diff"], LONGEST_DIFF), "diff"))
     if record["source"] and _REMARKS not in without:
         blocks.append(f"**Source:** {markdown_text(clip(record['source']))}")
+    if "upstream_fix" in record and _REMARKS not in without:
+        blocks.append(f"**Upstream fix:** {markdown_text(clip(record['upstream_fix']))}")
     blocks += ["**To repeat it:**", markdown_code("\n".join(repeat_commands(case)), "sh")]
     return [block for block in blocks if block]
 

@@ -15,7 +15,7 @@ from .._lines.table import format_lines
 from .._meters.table import label_of
 from .._records.record import Record, VariantRecord, backend_label, figure_text, is_as_expected
 from .groups import as_shown
-from .text import ending_text, growing_counts, holder_remarks, status_text
+from .text import ending_text, growing_counts, holder_remarks, packages_text, status_text
 
 CURVE_WIDTH = 15
 _COLUMNS = {
@@ -31,9 +31,10 @@ def print_record(console: Console, record: Record, *, release: bool = False) -> 
     record, where = as_shown(record), backend_label(record)
     if release:
         where += f", torch {record['environment'].get('torch')}"
+    where += f", {packages}" if (packages := packages_text(record)) else ""
     style = "dim" if record["status"] == "skipped" else "green" if is_as_expected(record) else "red"
     heading = (plain(record["scenario"]), "bold"), plain(f" on {where}: ")
-    console.print(Text.assemble(*heading, (status_text(record), f"bold {style}")))
+    console.print(Text.assemble(*heading, (status_text(record), f"bold {style}")), soft_wrap=True)
     measured = {name: it for name, it in record["variants"].items() if it["verdict"]}
     for table in _figures(measured, console.options.ascii_only):
         console.print(Padding(table, (0, 0, 0, 2), expand=False))

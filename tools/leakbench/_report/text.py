@@ -43,6 +43,15 @@ def status_text(record: Record) -> str:
     return f"{status} (expected {expected})" if expected else f"{status} (no expectation here)"
 
 
+def packages_text(record: Record) -> str:
+    """Such as `tensordict 0.6.2 → 0.7.0, orjson 3.11.3`, from leaky to fixed."""
+    versions: dict[str, dict[str, None]] = {}
+    for _, own in sorted(record.get("packages", {}).items(), key=lambda it: it[0] != "leaky"):
+        for name, version in own.items():
+            versions.setdefault(name, {})[version] = None
+    return clip(", ".join(f"{name} {' → '.join(it)}" for name, it in versions.items()), 200)
+
+
 def ending_text(record: Record) -> str:
     """Empty for a job that finished, and for a scenario."""
     return _ENDINGS.get(record.get("ending", ""), "")
@@ -78,4 +87,5 @@ def _line_remarks(lines: list[LineRecord]) -> Iterator[Remark]:
 
 def progress_line(record: Record, done: int, total: int) -> str:
     where = f"{record['scenario']} on {backend_label(record)}"
+    where += f", {record['chosen_package']}" if "chosen_package" in record else ""
     return f"[{done}/{total}] {where}: {status_text(record)}"

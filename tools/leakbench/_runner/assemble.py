@@ -25,8 +25,8 @@ def unmeasured_record(
     plan: Plan, environment: dict[str, Any], status: Status, reason: str | None
 ) -> Record:
     scenario, facts = plan.scenario, plan.scenario.facts
-    expected = expected_status(scenario, plan.backend, environment)
-    return new_record(
+    expected = expected_status(scenario, plan.backend, environment, plan.release)
+    record = new_record(
         origin="run",
         scenario=scenario.name,
         scenario_version=facts.version,
@@ -46,6 +46,14 @@ def unmeasured_record(
         baseline=_BASELINE if plan.in_one_process else _RANKS_BASELINE,
         variants={name: unmeasured_variant(reason or "") for name in scenario.variants},
     )
+    if plan.pins:
+        asked = {name: dict(pins) for name, pins in plan.pins.items()}
+        record["packages"] = asked | {name: {**it.versions} for name, it in plan.installed.items()}
+    if plan.release:
+        record["chosen_package"] = str(plan.release)
+    if facts.upstream_fix:
+        record["upstream_fix"] = facts.upstream_fix
+    return record
 
 
 def measured_record(

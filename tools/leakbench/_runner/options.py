@@ -3,12 +3,15 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from .._envs.index import DEFAULT_INDEX, PackageIndex
+
 
 @dataclass(frozen=True)
 class Options:
     backends: Sequence[str] = ("cpu",)
     optional: Sequence[str] = ()  # backends whose absence is a skip, not a failure
     python: str | None = None
+    index: PackageIndex = DEFAULT_INDEX  # for pinned packages
     size: str = "small"
     steps: int | None = None
     seed: int = 0

@@ -1,8 +1,13 @@
 """One record to be made: which passes it takes, and which meters decide it."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
+from .._base.pins import Pin
+from .._envs.pinned import Installed
+from .._judge.status import Status
 from .._scenario.catalogue import Scenario
+from .._scenario.pins import Pins, pins_of
 from .._scenario.settings import Settings
 
 
@@ -17,6 +22,14 @@ class Plan:
     backend: str
     python: str
     settings: Settings
+    release: Pin | None = None  # from --package
+    # `with_packages` sets one of these: by variant, or why the packages are missing.
+    installed: Mapping[str, Installed] = field(default_factory=dict)
+    not_run: tuple[Status, str] | None = None
+
+    @property
+    def pins(self) -> Pins:
+        return pins_of(self.scenario, self.release)
 
     @property
     def framework(self) -> str:

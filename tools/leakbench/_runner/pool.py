@@ -9,9 +9,8 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-from .._base.children import start_child
+from .._base.children import describe_exit, start_child
 from .._records.privacy import scrub
-from .._worker.failures import describe_exit
 from .._worker.protocol import BOOT, Job, Outcome
 
 # Without the per-thread cache, a freed block counts as free at once. With a fixed threshold,
@@ -28,6 +27,12 @@ def worker_environ(*, tuned: bool) -> dict[str, str]:
     for name, (separator, ours) in _TUNING.items() if tuned else ():
         environ[name] = separator.join(filter(None, (environ.get(name), ours)))
     return environ
+
+
+def _with_packages(environ: dict[str, str], folder: str) -> dict[str, str]:
+    """From the interpreter's start, since torch itself may import one of them."""
+    paths = filter(None, (folder, environ.get("PYTHONPATH")))
+    return environ | {"PYTHONPATH": os.pathsep.join(paths)} if folder else environ
 
 
 class _Supervisor:
@@ -81,19 +86,23 @@ class Pool:
         self._environ = environ  # that of the supervisors, and so of forked workers
         self._lock = threading.Lock()
         self._all: list[_Supervisor] = []
-        self._idle: dict[str, list[_Supervisor]] = {}
+        self._idle: dict[tuple[str, str], list[_Supervisor]] = {}  # by interpreter and packages
         self._stopped = False
 
     def run(
         self, python: str, job: Job, on_step: Callable[[int], None] = lambda _: None
     ) -> Outcome:
+        packages = job["packages"]
+        job = job.copy()
+        job["environ"] = job["environ"] and _with_packages(job["environ"], packages)
         with self._lock:
             if self._stopped:
                 return {"error": "the run was stopped"}
-            idle = self._idle.setdefault(python, [])
+            idle = self._idle.setdefault((python, packages), [])
             if not idle:
+                self._stop_those_with_packages()
                 try:
-                    idle.append(_Supervisor(python, self._environ))
+                    idle.append(_Supervisor(python, _with_packages(self._environ, packages)))
                 except OSError as error:
                     return {"error": f"{python} cannot be started: {error.strerror}"}
                 self._all.append(idle[0])
@@ -107,6 +116,12 @@ class Pool:
         if "unavailable" in outcome:
             outcome["unavailable"] = _shortened(outcome["unavailable"])
         return outcome
+
+    def _stop_those_with_packages(self) -> None:
+        """Each holds a torch, and has served its one variant."""
+        for (_, packages), idle in self._idle.items():
+            while packages and idle:
+                idle.pop().stop()
 
     def stop(self) -> None:
         """Running jobs return with an error, and no more start."""

@@ -20,6 +20,7 @@ from .figures import Passes, judge_pass
 from .interpreters import find_python, how_to_install
 from .jobs import default_jobs, make_job
 from .options import Options
+from .packages import with_packages
 from .plan import Plan, framework_on
 from .pool import Pool, open_pool, worker_environ
 
@@ -52,7 +53,10 @@ def run_plans(
     plans: Sequence[Plan], options: Options, on_progress: OnProgress = lambda *_: None
 ) -> Generator[Record, None, None]:
     """Yield each record as soon as it is whole. Closing the generator stops every worker."""
-    with open_pool(worker_environ(tuned=True), default_jobs(plans, options)) as (pool, executor):
+    with (
+        with_packages(plans, options.index) as plans,
+        open_pool(worker_environ(tuned=True), default_jobs(plans, options)) as (pool, executor),
+    ):
         runner = _Runner(pool, options, on_progress)
         probes: dict[tuple[str, str, str], Future[Outcome]] = {}
         work = []
@@ -97,6 +101,8 @@ def _record(plan: Plan, options: Options, probe: Outcome, passes: dict[str, Pass
     plan, framework = _fitted(plan, probe), plan.framework
     if plan.unsupported and "value" in probe:
         return unmeasured_record(plan, environment, "skipped", plan.unsupported)
+    if plan.not_run and "value" in probe:
+        return unmeasured_record(plan, environment, *plan.not_run)
     if absent := next((it.absent for it in passes.values() if it.absent), None):
         reason = f"it needs {absent}, which this environment does not have"
         return unmeasured_record(plan, environment, "skipped", reason)
@@ -120,7 +126,8 @@ class _Runner:
     def run_variant(self, plan: Plan, variant: str, probe: Future[Outcome]) -> Passes:
         passes = Passes()
         # The CPU is always there, and waiting would leave a core idle while torch is imported.
-        if plan.unsupported or not (plan.is_plain_torch or "value" in probe.result()):
+        is_there = plan.is_plain_torch or "value" in probe.result()
+        if plan.unsupported or plan.not_run or not is_there:
             return passes
         if plan.backend == "xla":
             plan = _fitted(plan, probe.result())
@@ -145,7 +152,7 @@ class _Runner:
         if tuned and "tree" not in tuned["traces"] and _has_exact_heap(probe.result()):
             passes.main = tuned
             passes.heap_peak = run("peak", optional="The peak inside a step")
-            if self._options.resident and not plan.scenario.may_optimize:
+            if self._options.resident and not (plan.scenario.may_optimize or plan.pins):
                 environ = worker_environ(tuned=False) | {WITHOUT_DYNAMO: "1"}
                 passes.fresh = run("fresh", read_heap=False, environ=environ)
             # Had the variant imported it after all, that would be in its figures.

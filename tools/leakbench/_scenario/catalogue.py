@@ -4,7 +4,7 @@ import ast
 import difflib
 import importlib.util
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from .._base.errors import UsageError, unknown
@@ -16,6 +16,7 @@ PACKAGE = Path(__file__).resolve().parents[1]
 CHECKOUT = None if (PACKAGE / "scenarios").is_dir() else PACKAGE.parents[1]
 FOLDER = (CHECKOUT or PACKAGE) / "scenarios"
 MAX_FILE_BYTES = 1 * MIB
+RELEASED = "released"  # the tag of a leak in a released package
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,8 @@ class Scenario:
     diff: str  # from leaky to fixed
     facts: Facts
     may_optimize: bool = True  # whether it names torch.optim
+    has_workload: bool = False  # one function for both variants, which differ by their releases
+    is_asked_for: bool = False  # then what it pins may be installed
 
     @property
     def built_in(self) -> bool:
@@ -59,15 +62,22 @@ def _parse(path: Path) -> Scenario:
     module = ast.parse(source)
     functions = {node.name: node for node in module.body if isinstance(node, ast.FunctionDef)}
     variants = tuple(name for name in ("leaky", "fixed", "healthy") if name in functions)
+    if has_workload := not variants and "workload" in functions:
+        variants = ("leaky", "fixed")
     if variants not in (("leaky", "fixed"), ("healthy",)):
         raise UsageError("a scenario defines leaky(run) and fixed(run), or else healthy(run)")
     facts = check_facts(_literal(module))
+    if has_workload and "fixed" not in facts.releases:
+        raise UsageError(
+            "workload(run) needs a leaky and a fixed entry in SCENARIO's releases; "
+            "to look for a release that leaks, name it healthy(run)"
+        )
     if variants == ("healthy",) and facts.kind not in ("growth", "peak"):
         raise UsageError(
             f"the {facts.kind} kind compares leaky with fixed; a lone variant is growth or peak"
         )
     summary, _, description = (ast.get_docstring(module) or "").partition("\n\n")
-    diff = _diff(source, functions) if "leaky" in variants else ""
+    diff = _diff(source, functions, facts) if "leaky" in variants else ""
     return Scenario(
         path.stem,
         path,
@@ -77,6 +87,7 @@ def _parse(path: Path) -> Scenario:
         diff,
         facts,
         ".optim" in source,
+        has_workload,
     )
 
 
@@ -94,12 +105,12 @@ def _literal(module: ast.Module) -> object:
     raise UsageError('it has no SCENARIO, such as SCENARIO = {"kind": "growth"}')
 
 
-def _diff(source: str, functions: dict[str, ast.FunctionDef]) -> str:
+def _diff(source: str, functions: dict[str, ast.FunctionDef], facts: Facts) -> str:
     lines = source.split("\n")
 
     def text(variant: str) -> list[str]:
         nodes = [functions[name] for name in (f"prepare_{variant}", variant) if name in functions]
-        found = []
+        found = [*facts.releases.get(variant, ())] if "fixed" in facts.releases else []
         for node in nodes:
             first = min([node.lineno, *(part.lineno for part in node.decorator_list)])
             found += lines[first - 1 : node.end_lineno]
@@ -121,12 +132,10 @@ def catalogue() -> list[Scenario]:
 
 def find_scenario(name_or_file: str) -> Scenario:
     paths = _built_in_paths()
-    if name_or_file in paths:
-        return read_scenario(paths[name_or_file])
-    path = Path(name_or_file)
-    if path.suffix == ".py" or len(path.parts) > 1:
-        return read_scenario(path)
-    raise unknown("scenario", name_or_file, paths)
+    path = paths.get(name_or_file, Path(name_or_file))
+    if path.suffix != ".py" and len(path.parts) <= 1:
+        raise unknown("scenario", name_or_file, paths)
+    return replace(read_scenario(path), is_asked_for=True)
 
 
 def select_scenarios(
@@ -143,7 +152,7 @@ def select_scenarios(
         matching = _matching(tags, kinds)
         if not matching:
             raise UsageError("no scenario has both that tag and that kind")
-        chosen += matching
+        chosen += [replace(it, is_asked_for=RELEASED in tags) for it in matching]
     by_name: dict[str, Scenario] = {}
     for scenario in chosen:
         if by_name.setdefault(scenario.name, scenario).path != scenario.path:

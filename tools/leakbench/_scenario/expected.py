@@ -3,23 +3,41 @@
 from collections.abc import Mapping
 from typing import Any, Literal
 
+from .._base.pins import Pin
+from .._base.wheels import numbers
 from .catalogue import Scenario
+from .pins import released
 
 
 def expected_status(
-    scenario: Scenario, backend: str, environment: Mapping[str, Any]
+    scenario: Scenario, backend: str, environment: Mapping[str, Any], chosen: Pin | None = None
 ) -> Literal["reproduced", "clean"] | None:
-    """None where nobody knows. `environment` is a record's."""
+    """None where nobody knows. `environment` is a record's; `chosen` is from --package."""
     facts = scenario.facts
     if backend in facts.untried:
         return None
+    leaking, fixed = released(facts, "leaky"), released(facts, "fixed")
+    if chosen and leaking and chosen.name == leaking.name and not chosen.is_met_by(leaking.version):
+        is_later = fixed and numbers(chosen.version) >= numbers(fixed.version) > numbers(
+            leaking.version
+        )
+        return "clean" if is_later else None
     if not facts.seen:
         return "clean" if scenario.is_control else "reproduced"
     here = _conditions(backend, environment)
     for sighting in facts.seen:
-        if all(here.get(key) == value for key, value in sighting.items() if key != "status"):
+        if all(_matches(here.get(key), it) for key, it in sighting.items() if key != "status"):
             return "reproduced" if sighting["status"] == "reproduced" else "clean"
     return None
+
+
+def _matches(found: str | None, wanted: str) -> bool:
+    """`2.9..2.12` takes in 2.12.1 and the nightlies of both, and `2.13..` all that is to come."""
+    first, is_range, last = wanted.partition("..")
+    if not (is_range and found):
+        return found == wanted
+    low, high = numbers(first), numbers(last)
+    return low <= numbers(found) and numbers(found)[: len(high)] <= high
 
 
 def _conditions(backend: str, environment: Mapping[str, Any]) -> dict[str, Any]:

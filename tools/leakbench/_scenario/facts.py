@@ -1,10 +1,12 @@
 """The `SCENARIO` literal of a scenario file, checked."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from .._base.errors import UsageError, unknown
+from .._base.pins import parse_pin
 
 KINDS = ("growth", "retention", "duplication", "peak")
 BACKENDS = ("cpu", "cuda", "xla")
@@ -26,12 +28,15 @@ class Facts:
     mocked: Sequence[str] = ()
     framework: str = "torch"
     needs: Sequence[str] = ()
+    releases: Mapping[str, Sequence[str]] = field(default_factory=dict)
     cuda_allocator: str = ""
     memory: str = "tensors"
     every: str = "step"
     symptom: str = ""
     fix: str = ""
     source: str = ""
+    upstream_fix: str = ""
+    pattern: str = ""
     holder: str | None = None
     evidence: str | None = None
     tags: Sequence[str] = ()
@@ -42,6 +47,14 @@ class Facts:
     intended_growth: float = 0
     seen: Sequence[Mapping[str, str]] = ()
     version: int = 1
+
+    @property
+    def needed_names(self) -> list[str]:
+        return [it for it in self.needs if it not in self.shared_pins]
+
+    @property
+    def shared_pins(self) -> list[str]:
+        return [it for it in self.needs if re.search("[<=>]", it)]
 
 
 # A list stands for any number of its item, a dict for any number of its entry,
@@ -54,12 +67,15 @@ _SHAPES: dict[str, Any] = {
     "mocked": [BACKENDS],
     "framework": FRAMEWORKS,
     "needs": [str],
+    "releases": {("leaky", "fixed"): [str]},
     "cuda_allocator": ("native", "cudaMallocAsync"),
     "memory": MEMORIES,
     "every": str,
     "symptom": str,
     "fix": str,
     "source": str,
+    "upstream_fix": str,
+    "pattern": str,
     "holder": str | None,
     "evidence": str | None,
     "tags": [str],
@@ -88,7 +104,19 @@ def check_facts(literal: object) -> Facts:
             raise UsageError(f"SCENARIO's {key} names {strays[0]}, which is not among its backends")
     if any(sighting.get("status") not in ("reproduced", "clean") for sighting in facts.seen):
         raise UsageError("each entry of SCENARIO's seen needs a status: reproduced or clean")
+    _check_pins(facts)
     return facts
+
+
+def _check_pins(facts: Facts) -> None:
+    if facts.releases and not ("leaky" in facts.releases and all(facts.releases.values())):
+        raise UsageError('SCENARIO\'s releases needs pins, as in {"leaky": ["tensordict==0.6.2"]}')
+    for own in facts.releases.values() or [()]:
+        names = [parse_pin(it).name for it in (*own, *facts.shared_pins)]
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise UsageError(f"SCENARIO pins {twice[0]} twice for one variant")
+    if len({parse_pin(own[0]).name for own in facts.releases.values()}) > 1:
+        raise UsageError("the lists in SCENARIO's releases must begin with the same package")
 
 
 def _check(value: Any, shape: Any, key: str) -> None:

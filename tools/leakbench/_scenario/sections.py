@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from enum import Enum
 
-from .catalogue import Scenario
+from .catalogue import RELEASED, Scenario
 
 
 class Section(Enum):
@@ -20,11 +20,14 @@ class Section(Enum):
     HANDLES = "Threads or open files pile up"
     LEVEL = "Nothing grows, but too much is used"
     ELSEWHERE = "On XLA only, or in another framework"
+    RELEASED = "In a released package"
     CONTROLS = "It looks like a leak, and is none"
 
 
 def section_of(scenario: Scenario) -> Section:
     facts = scenario.facts
+    if RELEASED in facts.tags:
+        return Section.RELEASED
     if facts.kind != "growth":
         return Section.LEVEL
     if scenario.is_control:

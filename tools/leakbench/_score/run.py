@@ -39,6 +39,7 @@ class Reply:
     variant: str
     truth: bool  # whether it leaks
     holder: str | None  # as the scenario declares it
+    is_released: bool = False  # and not an imitation, or a bug in torch
     leaks: bool | None = None
     blamed: Sequence[str] = ()
     seconds: float | None = None
@@ -99,11 +100,11 @@ def _truths(plan: Plan, expected: str | None) -> dict[str, bool]:
 def run_detector(
     detector: Detector, plans: Sequence[Plan], options: Options
 ) -> Generator[Reply, None, None]:
-    """An answer for each variant whose truth is known."""
+    """An answer for each variant whose truth is known. The plans have their packages."""
 
     def ask(pool: Pool, plan: Plan, variant: str, truth: bool) -> Reply | None:
         holder = plan.scenario.facts.holder if truth else None
-        answer = Reply(detector.name, plan.scenario.name, variant, truth, holder)
+        answer = Reply(detector.name, plan.scenario.name, variant, truth, holder, bool(plan.pins))
         job = make_job(plan, options, variant, "detect")
         job["detector"] = detector.function
         outcome = pool.run(plan.python, job)

@@ -9,6 +9,16 @@ _HEADER = ("Detector", "Leaks found", "False alarms", "No verdict", "Holders nam
 
 
 def score_table(detectors: Sequence[Detector], answers: Sequence[Reply]) -> str:
+    """The leaks in released packages are counted apart."""
+    patterns = [it for it in answers if not it.is_released]
+    released = [it for it in answers if it.is_released]
+    if not (patterns and released):
+        return _table(detectors, answers)
+    parts = ("Patterns and torch's own bugs", patterns), ("Leaks in released packages", released)
+    return "\n\n".join(f"**{title}**\n\n{_table(detectors, own)}" for title, own in parts)
+
+
+def _table(detectors: Sequence[Detector], answers: Sequence[Reply]) -> str:
     rows, details = [], []
     for detector in detectors:
         own = [answer for answer in answers if answer.detector == detector.name]

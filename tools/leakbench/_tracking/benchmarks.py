@@ -12,7 +12,7 @@ import os
 import re
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -123,7 +123,7 @@ class _Module:
         exit_code = Path(f"{self.name}.{class_name(scenario.name)}.{backend}")
         if not exit_code.exists():
             others = self._unmeasured(current.patterns, backend, folder)
-            exit_code.write_text(str(_measure([scenario, *others], backend, folder)))
+            exit_code.write_text(str(_measure([scenario, *others], backend, folder, current)))
         record = saved_record(scenario.name, backend, folder)
         if record is None and (code := int(exit_code.read_text())):
             raise SystemExit(f"{scenario.name} on {backend}: leakbench exited with {code}")
@@ -156,10 +156,12 @@ def _backends_here(scenario: Scenario) -> set[str]:
     return set(backends) & set(scenario.facts.backends)
 
 
-def _measure(scenarios: Sequence[Scenario], backend: str, folder: Path) -> int:
+def _measure(scenarios: Sequence[Scenario], backend: str, folder: Path, current: _Pass) -> int:
     die_with_parent()
     names = list(dict.fromkeys(scenario.name for scenario in scenarios))
     request = Request(str(folder), names, [backend], optional=["cuda"], files=files_of(scenarios))
+    named = {word for pattern in current.patterns for word in re.findall(r"\w+", pattern)}
+    request = replace(request, asked_for=[name for name in names if class_name(name) in named])
     # A file may read others by relative paths, as it does under `leakbench run`.
     path = scenarios[0].path
     root = repository_of(path) or CHECKOUT or path.parent

@@ -11,6 +11,7 @@ from asv.environment import EnvironmentUnavailable
 from asv.plugins.virtualenv import Virtualenv
 
 from .._base import wheels
+from .._envs.builder import offered_torch
 
 
 class FittedVirtualenv(Virtualenv):  # type: ignore[misc]
@@ -39,7 +40,7 @@ def fit(python: str, requirements: dict[str, str]) -> dict[str, str]:
 def _torch_for(python: str) -> str:
     if sys.platform == "linux" and wheels.numbers(python)[:2] <= (3, 14):
         return wheels.TORCH  # it has these wheels, so the index need not be asked on every run
-    release = wheels.nearest_torch(wheels.offered_torch(sys.executable, python)) or wheels.TORCH
+    release = wheels.nearest_torch(offered_torch(python)) or wheels.TORCH
     if release != wheels.TORCH:
         note = f"leakbench: torch {wheels.TORCH} has no wheel here, so asv takes torch {release}"
         print(note, file=sys.stderr, flush=True)

@@ -41,6 +41,7 @@ class Request:
     backends: Sequence[str] = ()
     optional: Sequence[str] = ()  # backends whose absence is a skip
     files: Mapping[str, str] = field(default_factory=dict)  # the user's own scenarios, by name
+    asked_for: Sequence[str] = ()  # the scenarios whose pinned packages may be installed
     python: str | None = None
     settings: Mapping[str, str] = field(default_factory=dict)
     resident: bool = False
@@ -93,7 +94,7 @@ def _scenarios(request: Request) -> Iterator[Scenario]:
         path = Path(request.files.get(name, FOLDER / f"{name}.py"))
         try:
             if path.exists():
-                yield read_scenario(path)
+                yield replace(read_scenario(path), is_asked_for=name in request.asked_for)
         except UsageError:
             if name == request.scenarios[0]:
                 raise

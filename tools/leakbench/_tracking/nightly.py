@@ -9,6 +9,7 @@ from pathlib import Path
 from .._base.errors import UsageError
 from .._base.files import check_writable, make_ignored_folder, write_atomically
 from .._base.git import find_commit, git, repository_of
+from .._base.text import say
 from .._base.wheels import why_no_xla
 from .._judge.status import Status
 from .._records.environment import machine_environment
@@ -23,7 +24,7 @@ from .._scenario.catalogue import CHECKOUT
 from .asv_driver import LOG, Asv, Environment, is_leakbench_clone
 from .damage import set_aside_asv_files, set_aside_records
 from .measure import Request, files_of, measure, saved_record
-from .nights import SUMMARY, finished_nights, locked, open_night, say
+from .nights import SUMMARY, finished_nights, locked, open_night
 from .pairing import pair_with_earlier
 from .summary import Summary
 
@@ -95,6 +96,7 @@ def _request(
         # An environment that was built for XLA and cannot run it is broken.
         optional=[name for name in options.optional if name != "xla" or not environment.python],
         files=files_of([plan.scenario for plan in plans]),
+        asked_for=[plan.scenario.name for plan in plans if plan.scenario.is_asked_for],
         python=options.python,
         settings=options.settings,
         resident=options.resident,

@@ -6,7 +6,6 @@ No name is used twice and no record is rewritten, so machines' folders merge by 
 import contextlib
 import fcntl
 import secrets
-import sys
 import time
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta, timezone
@@ -15,7 +14,6 @@ from pathlib import Path
 from .._base.errors import UsageError
 from .._base.files import write_atomically
 from .._base.git import repository_of
-from .._base.text import plain
 from .._records.store import HOME, NIGHTS
 from .._scenario.catalogue import CHECKOUT
 
@@ -24,11 +22,6 @@ _PURPOSE = ".purpose"
 _STAMP = "%Y%m%dT%H%M%SZ"
 _RESUMABLE = timedelta(hours=18)  # so that tomorrow's run does not take up tonight's figures
 _LOCK_PATIENCE = 5  # seconds, in which the processes of a nightly that was just killed are gone
-
-
-def say(text: str) -> None:
-    """Progress goes to stderr, so that the output is the summary alone."""
-    print(plain(text), file=sys.stderr, flush=True)
 
 
 def record_stores(given: Sequence[Path]) -> list[Path]:

@@ -1,6 +1,5 @@
 """The cause of a failure, in one line. The runner shortens it, once it has removed secrets."""
 
-import signal
 import traceback
 from pathlib import Path
 
@@ -11,13 +10,6 @@ class UnavailableError(Exception):
 
 class WorkerError(Exception):
     """A failure whose message is already the whole story."""
-
-
-def describe_exit(code: int) -> str:
-    if code >= 0:
-        return f"exited with code {code}"
-    names = {int(member): member.name for member in signal.Signals}
-    return f"crashed with {names.get(-code, f'signal {-code}')}"
 
 
 def describe_exception(error: BaseException, scenario: str) -> str:

@@ -18,11 +18,13 @@ class Job(TypedDict):
     pass_name: PassName
     path: str
     variant: str
+    function: str  # of the scenario, that it runs
     framework: str
     backend: str
     settings: Settings
     # The environment of a fresh interpreter, or None to fork one that has imported torch.
     environ: dict[str, str] | None
+    packages: str  # a folder that goes first on PYTHONPATH, or nothing
     read_heap: bool
     needs: list[str]
     own_sync: bool

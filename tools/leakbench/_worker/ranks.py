@@ -8,9 +8,10 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from .._base.children import describe_exit
 from .._meters.panel import Readings
 from .._scenario.contract import Run
-from .failures import WorkerError, describe_exception, describe_exit
+from .failures import WorkerError, describe_exception
 from .protocol import Job
 from .subject import Subject
 from .variant import Variant

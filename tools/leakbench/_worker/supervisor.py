@@ -16,10 +16,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NoReturn
 
-from .._base.children import adopt_orphans, die_with_parent
+from .._base.children import adopt_orphans, describe_exit, die_with_parent
 from .._meters import process
 from . import passes
-from .failures import describe_exit
 from .frameworks import load_framework
 from .guard import Guard
 from .protocol import BOOT, Job, Outcome, Slots

@@ -43,7 +43,7 @@ class Variant:
 
     def begin(self, run: Run) -> None:
         self._framework.seed(self._job["backend"], run.seed)
-        function = getattr(self._module, self._job["variant"])
+        function = getattr(self._module, self._job["function"])
         self.generator: Generator[Any, None, None] = function(
             replace(run, device=self.device.handle, rank=self._rank)
         )

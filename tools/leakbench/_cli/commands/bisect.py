@@ -7,14 +7,28 @@ from typer import Argument, Option
 
 from ..._base.errors import UsageError
 from ..._base.files import check_writable
+from ..._envs.index import parse_index
 from ..._records.store import new_run_folder
+from ..._releases.bisection import bisect, releases_in
+from ..._releases.runs import why_no_release_applies
 from ..._runner.run import make_plans
-from ..._scenario.catalogue import find_scenario
+from ..._scenario.catalogue import Scenario, find_scenario
+from ..._scenario.pins import released
 from .. import flags
+from ..releases import named_releases
 
 Name = Annotated[str, Argument(metavar="NAME|FILE", help="A scenario, or a file of your own.")]
 Range = Annotated[
-    str, Option("--torch", metavar="A..B", help="The releases to search; B may be latest.")
+    str | None,
+    Option("--torch", metavar="A..B", help="The releases of torch to search; B may be latest."),
+]
+PackageRange = Annotated[
+    str | None,
+    Option(
+        "--package",
+        metavar="NAME==A..B",
+        help="Those of another package.  [default: from a scenario's leaking to its fixed release]",
+    ),
 ]
 Backend = Annotated[str, Option("--backend", metavar="BACKEND", help="cpu, cuda or xla.")]
 Repeat = Annotated[
@@ -31,9 +45,11 @@ Repeat = Annotated[
 
 def command(
     name: Name,
-    torch_range: Range,
+    torch_range: Range = None,
+    package_range: PackageRange = None,
     index_url: flags.IndexUrl = None,
     backend: Backend = "cpu",
+    python: flags.Python = None,
     size: flags.Size = "small",
     steps: flags.Steps = None,
     seed: flags.Seed = 0,
@@ -45,27 +61,35 @@ def command(
     output: flags.RecordFolder = None,
     as_json: flags.Json = False,
 ) -> int:
-    """Find the first release of torch in which a leak appears or goes away.
+    """Find the first release of torch, or of any package, in which a leak appears or goes away.
 
-    Each release that it tries is installed once, and can take several GiB: see `leakbench envs`.
+    Each release that it tries is installed once, a torch in several GiB: see `leakbench envs`.
 
-    Example: leakbench bisect mark_dirty_view --torch 2.9.0..2.13.0
+    Example: leakbench bisect my_loop.py --package tensordict==0.6.0..latest
     """
-    from ..._releases.bisection import bisect, releases_in
-    from ..._releases.index import parse_index
-    from ..._releases.runs import why_no_release_applies
-
     if backend == "all":
         raise UsageError("bisect follows one backend: cpu, cuda or xla")
     scenario = find_scenario(name)
+    torch, packages = [torch_range] if torch_range else [], [package_range] if package_range else []
+    ranges = packages if torch or packages else [_own_range(scenario)]
+    package, (text, *more) = named_releases(torch, ranges, python, index_url)
+    if more:
+        raise UsageError("bisect searches one range: give --torch or --package")
     options = flags.make_options(
-        [backend], None, size, steps, seed, sets, repeat, jobs, timeout, memory_cap
+        [backend], python, size, steps, seed, sets, repeat, jobs, timeout, memory_cap
     )
     options = replace(options, resident=False, holders=False)  # neither bears on the status
     plans = make_plans([scenario], options)
-    if reason := why_no_release_applies(plans[0]):
+    if reason := why_no_release_applies(plans[0], package):
         raise UsageError(f"{scenario.name} cannot be bisected on {backend}: {reason}")
     index = parse_index(index_url)
     folder = output or new_run_folder()
     check_writable(folder)
-    return bisect(releases_in(torch_range, index), index, plans, options, folder, as_json)
+    return bisect(releases_in(package, text, index), index, plans, options, folder, as_json)
+
+
+def _own_range(scenario: Scenario) -> str:
+    leaking, fixed = (released(scenario.facts, variant) for variant in ("leaky", "fixed"))
+    if not (leaking and fixed) or leaking == fixed:
+        raise UsageError("bisect needs a range: --torch A..B, or --package NAME==A..B")
+    return f"{leaking}..{fixed.version}"

@@ -5,8 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from ..._base.text import say
 from ..._records.index import RecordIndex
-from ..._report.destination import say
 
 Before = Annotated[str, Argument(metavar="A", help="Before: a record file, a folder or a commit.")]
 After = Annotated[str, Argument(metavar="B", help="After: a record file, a folder or a commit.")]

@@ -1,6 +1,7 @@
 """`leakbench envs`"""
 
 import json
+import re
 from typing import Annotated, Any
 
 from rich.console import Console
@@ -9,9 +10,10 @@ from rich.text import Text
 from typer import Argument, Option, Typer
 
 from ..._base.errors import UsageError, unknown
+from ..._base.pins import normal_name
 from ..._base.text import plain
 from ..._base.units import format_bytes
-from ..._releases.cache import PREFIX, CachedEnvironment, cache_folder, cached_environments
+from ..._envs.cache import CachedEnvironment, cache_folder, cached_environments
 from .. import flags
 
 command = Typer(rich_markup_mode=None)
@@ -19,8 +21,9 @@ command = Typer(rich_markup_mode=None)
 Names = Annotated[
     list[str] | None,
     Argument(
-        metavar="[NAME|RELEASE]...",
-        help="An environment's name, or a release for all that have it.",
+        metavar="[NAME|PACKAGE|RELEASE]...",
+        help="An environment's name; or, for all that have it, a package, NAME==RELEASE, or a "
+        "release of torch.",
         show_default=False,
     ),
 ]
@@ -28,7 +31,7 @@ Names = Annotated[
 
 @command.callback()
 def _about() -> None:
-    """List or remove the environments that --torch has built.
+    """List or remove the environments that hold releases of torch and of other packages.
 
     Example: leakbench envs list
     """
@@ -48,10 +51,11 @@ def list_environments(as_json: flags.Json = False) -> None:
         print(plain(f"No environments in {cache_folder()}"))
         return
     table = Table(box=None, pad_edge=False)
-    for title in ("name", "torch", "state", "size", "from"):
+    for title in ("name", "holds", "state", "size", "from"):
         table.add_column(title, overflow="fold", justify="right" if title == "size" else "left")
     for it in entries:
-        cells = it["name"], it["torch"], it["state"], format_bytes(it["size_bytes"]), it["index"]
+        holds = ", ".join(map(" ".join, it["packages"].items()))
+        cells = it["name"], holds, it["state"], format_bytes(it["size_bytes"]), it["index"]
         table.add_row(*(Text(plain(cell or "")) for cell in cells))
     Console().print(table)
     print(plain(f"{format_bytes(sum(it['size_bytes'] for it in entries))} in {cache_folder()}"))
@@ -61,7 +65,8 @@ def _entry(environment: CachedEnvironment) -> dict[str, Any]:
     state, stamp = environment.state(), environment.read_stamp()
     return {
         "name": environment.name,
-        "torch": stamp and stamp.torch,
+        "torch": stamp and stamp.packages.get("torch"),
+        "packages": stamp.packages if stamp else {},
         "state": state,
         "size_bytes": stamp.size_bytes if stamp else environment.measure_size(),
         "index": stamp and stamp.index,
@@ -93,8 +98,10 @@ def remove_environments(
 
 
 def _named(name: str, cached: list[CachedEnvironment]) -> list[CachedEnvironment]:
-    starts = tuple(f"{PREFIX}{release}{end}" for release in (name, f"{name}.0") for end in "-+")
-    found = [it for it in cached if it.name == name or it.name.startswith(starts)]
+    package, _, release = ("torch", "", name) if name[:1].isdigit() else name.partition("==")
+    version = rf"{re.escape(release)}(\.0)?[-+]" if release else r"\d"
+    pattern = re.compile(f"{re.escape(normal_name(package))}-{version}")
+    found = [it for it in cached if it.name == name or pattern.match(it.name)]
     if not found:
         raise unknown("environment", name, [it.name for it in cached])
     return found

@@ -6,8 +6,9 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ..._base.errors import unknown
+from ..._base.text import say
 from ..._records.privacy import scrub
-from ..._report.destination import check_destination, deliver, say
+from ..._report.destination import check_destination, deliver
 from ..._runner.run import make_plans
 from ..._scenario.catalogue import find_scenario
 from ..._scenario.facts import BACKENDS

@@ -8,9 +8,9 @@ from typer import Argument, Option
 
 from ..._base.errors import UsageError, unknown
 from ..._base.files import check_writable, make_ignored_folder, write_atomically
+from ..._base.text import say
 from ..._records.index import RecordIndex
 from ..._records.store import HOME, file_prefix
-from ..._report.destination import say
 from ..._scenario.facts import BACKENDS
 
 Name = Annotated[str, Argument(metavar="NAME|FILE", help="A scenario, or a file of your own.")]

@@ -10,7 +10,8 @@ from rich.text import Text
 
 from ..._base.text import plain
 from ..._report.catalogue_page import backends_text, sightings_text
-from ..._scenario.catalogue import Scenario, select_scenarios
+from ..._scenario.catalogue import Scenario, catalogue, select_scenarios
+from ..._scenario.pins import pins_of
 from ..._scenario.sections import in_sections
 from .. import flags
 
@@ -54,8 +55,12 @@ def _details(scenario: Scenario) -> list[tuple[str, str]]:
         **{f"not on {backend}": why for backend, why in facts.unsupported.items()},
         "leaks with": sightings_text(facts, "reproduced"),
         "not with": sightings_text(facts, "clean"),
+        **{f"{name} on": " ".join(map(str, pins)) for name, pins in pins_of(scenario).items()},
+        "pattern": facts.pattern,
+        "seen in": ", ".join(it.name for it in catalogue() if it.facts.pattern == scenario.name),
         "tags": ", ".join(facts.tags),
         "source": facts.source,
+        "upstream fix": facts.upstream_fix,
         "file": str(scenario.path),
     }
     return [(label, text) for label, text in rows.items() if text]

@@ -11,17 +11,22 @@ from typer import Argument, Option
 
 from ..._base.errors import UsageError, unknown
 from ..._base.files import check_writable
+from ..._base.text import say
+from ..._envs.index import PackageIndex
 from ..._records.index import RecordIndex
 from ..._records.record import Record, is_as_expected
 from ..._records.store import latest_run_folder, load_records, new_run_folder, record_files
 from ..._records.validation import NewerFormatError
-from ..._report.destination import check_destination, deliver, is_stream, say
+from ..._releases.runs import run_release
+from ..._releases.versions import Release
+from ..._report.destination import check_destination, deliver, is_stream
 from ..._report.groups import split
 from ..._report.progress import run_with_progress
 from ..._runner.options import Options
 from ..._runner.run import make_plans
 from ..._scenario.catalogue import FOLDER, select_scenarios
 from .. import flags
+from ..releases import chosen_releases
 
 FORMATS = ("markdown", "csv", "json", "html", "png", "svg")
 HISTORY_RECORDS = 200  # of each scenario
@@ -53,7 +58,8 @@ def command(
     output: Output = None,
     backends: flags.Backends = None,
     python: flags.Python = None,
-    releases: flags.Releases = None,
+    torch: flags.Releases = None,
+    packages: flags.Packages = None,
     index_url: flags.IndexUrl = None,
     size: flags.Size = "small",
     steps: flags.Steps = None,
@@ -76,17 +82,14 @@ def command(
     )
     names = [it for it in sources or () if _is_scenario(it)]
     paths = [Path(it) for it in sources or () if it not in names]
-    if not names and (releases or options != flags.make_options()):
+    if not names and (torch or packages or options != flags.make_options()):
         raise UsageError("flags such as --backend and --repeat apply to a run: name a scenario")
-    if releases and python:
-        raise UsageError("--torch and --python each choose the interpreter: give one of them")
-    if index_url is not None and not releases:
-        raise UsageError("--index-url says where --torch comes from: give a release with --torch")
+    releases, index = chosen_releases(torch or (), packages or (), python, index_url)
     to_read = paths if sources else [latest_run_folder()]
     files = [Path(file) for path in to_read for file in record_files(path)]
     check_destination(output, [*files, *map(Path, names)])
     records = _read(to_read)
-    fresh = _run(names, options, releases or (), index_url) if names else []
+    fresh = _run(names, options, releases, index) if names else []
     records += fresh
 
     from ..._report.formats import render
@@ -142,18 +145,13 @@ def _read(paths: Sequence[Path]) -> list[Record]:
 
 
 def _run(
-    names: Sequence[str], options: Options, releases: Sequence[str], index_url: str | None
+    names: Sequence[str], options: Options, releases: Sequence[Release], index: PackageIndex
 ) -> list[Record]:
     plans = make_plans(select_scenarios(names), options)
     folder = new_run_folder()
     check_writable(folder)
     if releases:
-        from ..._releases.index import parse_index
-        from ..._releases.runs import run_release
-
-        index = parse_index(index_url)
-        versions = dict.fromkeys(map(index.resolve, releases))
-        runs = [run_release(version, index, plans, options, folder) for version in versions]
+        runs = [run_release(release, index, plans, options, folder) for release in releases]
     else:
         runs = [run_with_progress(plans, options, folder)]
     records: list[Record] = []

@@ -15,13 +15,20 @@ from ..._base.files import check_writable
 from ..._base.text import plain
 from ..._records.record import Record, is_as_expected
 from ..._records.store import new_run_folder
+from ..._releases.runs import on_newest
+from ..._releases.side_by_side import run_side_by_side
 from ..._report.progress import run_with_progress
 from ..._report.terminal import print_record
 from ..._runner.run import make_plans
 from ..._scenario.catalogue import select_scenarios
 from .. import flags
+from ..releases import chosen_releases
 
 Lines = Annotated[bool, Option("--lines", help="Add each source line's peak and kept bytes.")]
+Newest = Annotated[
+    bool,
+    Option("--newest", help="Try each released leak on its package's newest release instead."),
+]
 
 
 def command(
@@ -31,7 +38,9 @@ def command(
     everything: flags.All = False,
     backends: flags.Backends = None,
     python: flags.Python = None,
-    releases: flags.Releases = None,
+    torch: flags.Releases = None,
+    packages: flags.Packages = None,
+    newest: Newest = False,
     index_url: flags.IndexUrl = None,
     size: flags.Size = "small",
     steps: flags.Steps = None,
@@ -52,10 +61,10 @@ def command(
 
     Example: leakbench run hidden_state --steps 200 --set hidden=256
     """
-    if releases and python:
-        raise UsageError("--torch and --python each choose the interpreter: give one of them")
-    if index_url is not None and not releases:
-        raise UsageError("--index-url says where --torch comes from: give a release with --torch")
+    if newest and (torch or packages):
+        raise UsageError(
+            "--newest chooses each scenario's release: leave out --torch and --package"
+        )
     scenarios = select_scenarios(names or (), tags or (), kinds or (), everything)
     options = flags.make_options(
         backends, python, size, steps, seed, sets, repeat, jobs, timeout, memory_cap
@@ -71,10 +80,11 @@ def command(
     plans = make_plans(scenarios, options)
     folder = output or new_run_folder()
     check_writable(folder)
+    releases, index = chosen_releases(torch or (), packages or (), python, index_url)
     if releases:
-        from ..._releases.side_by_side import run_side_by_side
-
-        return run_side_by_side(releases, index_url, plans, options, folder, as_json)
+        return run_side_by_side(releases, index, plans, options, folder, as_json)
+    if newest and not (plans := on_newest(plans)):
+        raise UsageError("--newest is for scenarios that pin a package, as with --tag released")
     order = [(plan.backend, plan.scenario.name) for plan in plans]
     records: list[Record] = []
     try:

@@ -2,14 +2,14 @@
 
 import contextlib
 import json
-import sys
 from dataclasses import asdict
 from typing import Annotated
 
 from typer import Option
 
 from ..._base.errors import UsageError
-from ..._base.text import plain
+from ..._base.text import say
+from ..._runner.packages import with_packages
 from ..._scenario.catalogue import select_scenarios
 from .. import flags
 
@@ -50,12 +50,19 @@ def command(
     if not plans:
         raise UsageError("none of these is a growth scenario or a control that runs on the CPU")
     answers, broken = [], False
-    for detector in (it for it in detectors if not it.missing):
-        print(plain(f"scoring {detector.name}"), file=sys.stderr)
-        with contextlib.closing(run_detector(detector, plans, options)) as given:
-            own = list(given)
-        answers += own
-        broken |= all(answer.error for answer in own)
+    with with_packages(plans, options.index) as plans:
+        if left_out := [plan.not_run[1] for plan in plans if plan.not_run]:
+            more = f", and {len(left_out) - 1} more" if left_out[1:] else ""
+            first = next(plan.scenario.name for plan in plans if plan.not_run)
+            say(f"Left out {first}{more}: {left_out[0]}")
+        if not (plans := [plan for plan in plans if not plan.not_run]):
+            return 1
+        for detector in (it for it in detectors if not it.missing):
+            say(f"scoring {detector.name}")
+            with contextlib.closing(run_detector(detector, plans, options)) as given:
+                own = list(given)
+            answers += own
+            broken |= all(answer.error for answer in own)
     if as_json:
         print(json.dumps([asdict(it) | {"names_holder": it.names_holder} for it in answers]))
     else:

@@ -1,0 +1,185 @@
+"""The folder of built environments.
+
+A venv cannot be moved, so each is built in place, and counts only once its stamp is written.
+Whoever builds or removes one holds its lock alone; runs share it.
+"""
+
+import contextlib
+import fcntl
+import json
+import os
+import shutil
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Protocol
+
+from .._base.files import write_atomically
+from .builder import Builder, BuildError
+from .index import PackageIndex
+
+Say = Callable[[str], None]
+
+POLL_SECONDS = 0.2
+
+
+@dataclass(frozen=True)
+class Stamp:
+    packages: Mapping[str, str]  # the versions of those that were asked for
+    index: str
+    size_bytes: int
+
+
+@dataclass(frozen=True)
+class CachedEnvironment:
+    folder: Path
+
+    @property
+    def name(self) -> str:
+        return self.folder.name
+
+    @property
+    def python(self) -> Path:
+        return self.folder / "bin" / "python"
+
+    @property
+    def _stamp_file(self) -> Path:
+        return self.folder / "leakbench.json"
+
+    def read_stamp(self) -> Stamp | None:
+        try:
+            fields = json.loads(self._stamp_file.read_bytes())
+            packages = dict(fields.get("packages") or {"torch": fields["torch"]})
+            return Stamp(packages, str(fields["index"]), int(fields["size_bytes"]))
+        except (OSError, ValueError, TypeError, KeyError, AttributeError):
+            return None
+
+    def write_stamp(self, stamp: Stamp) -> None:
+        write_atomically(self._stamp_file, json.dumps(asdict(stamp)))
+
+    def measure_size(self) -> int:
+        size = 0
+        for folder, _, names in os.walk(self.folder):
+            for name in names:
+                with contextlib.suppress(FileNotFoundError):  # a builder may be at work
+                    size += Path(folder, name).lstat().st_size
+        return size
+
+    def delete(self) -> None:
+        """The stamp goes first, so that what an interruption leaves is only half-built."""
+        self._stamp_file.unlink(missing_ok=True)
+        if self.folder.exists():
+            shutil.rmtree(self.folder)
+
+    @contextlib.contextmanager
+    def open_lock(self) -> Iterator[int]:
+        """The lock file outlives the environment: deleting it would allow two holders."""
+        path = self.folder.parent / ".locks" / self.name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("a+") as file:
+            yield file.fileno()
+
+    def state(self) -> str:
+        with self.open_lock() as lock:
+            if not try_lock(lock, alone=False):
+                return "building"
+            if self.read_stamp() is None:
+                return "half-built"
+            return "ready" if self.python.exists() else "broken"
+
+    def remove(self) -> bool:
+        """False if it is being built or used."""
+        with self.open_lock() as lock:
+            if not try_lock(lock, alone=True):
+                return False
+            self.delete()
+            return True
+
+
+def try_lock(lock: int, *, alone: bool) -> bool:
+    """After a failure nothing is held, so two waiters cannot block each other."""
+    try:
+        fcntl.flock(lock, (fcntl.LOCK_EX if alone else fcntl.LOCK_SH) | fcntl.LOCK_NB)
+    except BlockingIOError:
+        fcntl.flock(lock, fcntl.LOCK_UN)
+        return False
+    return True
+
+
+def cache_folder() -> Path:
+    """One for all of a user's projects, since a torch takes gigabytes."""
+    base = Path(os.environ.get("XDG_CACHE_HOME", ""))
+    return (base if base.is_absolute() else Path.home() / ".cache") / "leakbench" / "envs"
+
+
+def cached_environments() -> list[CachedEnvironment]:
+    folders = [it for it in cache_folder().glob("*-py3.*") if it.is_dir() and not it.is_symlink()]
+    return [CachedEnvironment(folder) for folder in sorted(folders)]
+
+
+class Recipe(Protocol):
+    @property
+    def what(self) -> str: ...
+    @property
+    def index(self) -> PackageIndex: ...
+    @property
+    def environment(self) -> CachedEnvironment: ...
+    def is_whole(self) -> bool: ...
+    def install(self, builder: Builder) -> dict[str, str]:
+        """Fill an empty folder, and give the stamp's packages."""
+
+
+@contextlib.contextmanager
+def held(recipe: Recipe, say: Say | None) -> Iterator[Stamp | None]:
+    """The environment is whole, and stays so meanwhile. Raises BuildError.
+
+    Without `say` it is never built, and so may be None.
+    """
+    environment = recipe.environment
+    if say is None and environment.read_stamp() is None:
+        yield None
+        return
+    with contextlib.ExitStack() as stack:
+        try:
+            is_whole = _lock_whole(recipe, stack.enter_context(environment.open_lock()), say)
+        except OSError as error:
+            raise BuildError(f"{error.filename or environment.folder}: {error.strerror}") from None
+        yield environment.read_stamp() if is_whole else None
+
+
+def _lock_whole(recipe: Recipe, lock: int, say: Say | None) -> bool:
+    built = waited = False
+    while not (try_lock(lock, alone=False) and recipe.is_whole()):
+        if say is None:
+            return False
+        if try_lock(lock, alone=True):
+            if not recipe.is_whole():  # the lock was let go for a moment
+                if built:
+                    raise BuildError("its environment was changed just after it was built")
+                say(f"Installing {recipe.what} from {recipe.index.label}, into leakbench's cache")
+                _build(recipe, lock)
+                built = True
+            continue
+        if not waited:
+            say(f"Waiting for another leakbench, which is building {recipe.environment.name}")
+            waited = True
+        time.sleep(POLL_SECONDS)
+    return True
+
+
+def _build(recipe: Recipe, lock: int) -> None:
+    """From nothing. A failure leaves nothing."""
+    environment = recipe.environment
+    environment.delete()
+    # /tmp is often too small for torch's wheels, and here a killed download is found again.
+    scratch = environment.folder / "tmp"
+    try:
+        scratch.mkdir(parents=True)
+        packages = recipe.install(Builder(environment.folder, [lock], {"TMPDIR": str(scratch)}))
+        shutil.rmtree(scratch)
+        os.sync()  # or after a power cut the stamp could vouch for files that were never written
+        environment.write_stamp(Stamp(packages, recipe.index.label, environment.measure_size()))
+    except BaseException:
+        environment.delete()
+        raise

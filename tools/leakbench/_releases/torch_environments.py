@@ -1,0 +1,104 @@
+"""An interpreter that has a given release of torch: one that is here already, or a cached one."""
+
+import contextlib
+import hashlib
+import os
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from packaging.version import Version
+
+from .._base.wheels import THIS_PYTHON
+from .._envs.builder import Builder, BuildError, installed_versions
+from .._envs.cache import CachedEnvironment, Say, cache_folder, held
+from .._envs.index import PackageIndex
+from .._runner.interpreters import find_python
+from .versions import is_release
+
+# The worker needs psutil and most scenarios numpy, and an index of torch's need have neither.
+COMPANIONS = ("numpy", "psutil")
+# Compiling all of torch to bytecode is slow, and a worker loads only this much of it.
+_FIRST_IMPORT = """
+import contextlib, torch
+with contextlib.suppress(ImportError):
+    import torch._dynamo
+print("\\n" + torch.__version__)
+"""
+
+
+@dataclass(frozen=True)
+class TorchRecipe:
+    release: Version
+    index: PackageIndex
+    backend: str = "cpu"
+
+    @property
+    def what(self) -> str:
+        return f"torch {self.release}"
+
+    @property
+    def with_xla(self) -> bool:
+        return self.backend == "xla"
+
+    @property
+    def environment(self) -> CachedEnvironment:
+        parts = [f"torch-{self.release}", f"py{THIS_PYTHON}"]
+        if self.with_xla:
+            parts.append("xla")
+        if self.index.chosen:
+            parts.append(hashlib.sha256(os.fsencode(self.index.label)).hexdigest()[:8])
+        return CachedEnvironment(cache_folder() / "-".join(parts))
+
+    def is_whole(self) -> bool:
+        """A stamp is not enough: the base Python may have gone, or torch been replaced by hand."""
+        return self.environment.read_stamp() is not None and is_release(
+            _torch_of(str(self.environment.python), isolated=True), self.release
+        )
+
+    def install(self, builder: Builder) -> dict[str, str]:
+        index, release, flags = self.index, self.release, ("--no-compile", "--prefer-binary")
+        companions = *flags, *(["--find-links", index.folder] if index.folder else [])
+        builder.create()
+        if index.url:  # the pip in older Pythons rejects some of the names on torch's own indexes
+            builder.install(*flags, "--upgrade", "pip")
+        if self.with_xla:  # first, as most releases have none and torch is a long download
+            builder.install(*companions, f"torch_xla=={release.major}.{release.minor}.*")
+        builder.install(*flags, "--only-binary=torch", f"torch=={release}", index=index)
+        builder.install(*companions, *COMPANIONS)
+        torch = builder.run(builder.python, "-I", "-c", _FIRST_IMPORT).split()[-1]
+        if not is_release(torch, release):
+            raise BuildError(f"its wheel holds torch {torch}")
+        return {"torch": torch}
+
+
+@contextlib.contextmanager
+def python_for(recipe: TorchRecipe, say: Say) -> Iterator[str]:
+    """The interpreter, which cannot be removed meanwhile. Raises BuildError."""
+    if python := _existing_python(recipe):
+        yield python
+        return
+    with held(recipe, say):
+        python = str(recipe.environment.python)
+        if not is_release(found := _torch_of(python), recipe.release):
+            raise BuildError(f"torch {found} on PYTHONPATH hides it")
+        yield python
+
+
+def _existing_python(recipe: TorchRecipe) -> str | None:
+    """Nobody knows which index these came from, so they serve only where none is chosen."""
+    if recipe.index.chosen:
+        return None
+    for python in dict.fromkeys((sys.executable, find_python("xla", "torch"))):
+        has = installed_versions(python, "torch", "torch_xla")
+        if not is_release(has.get("torch", ""), recipe.release):
+            continue
+        if recipe.backend == "cuda" and has["torch"].endswith("+cpu"):
+            continue
+        if not recipe.with_xla or "torch_xla" in has:
+            return python
+    return None
+
+
+def _torch_of(python: str, *, isolated: bool = False) -> str:
+    return installed_versions(python, "torch", isolated=isolated).get("torch", "")
