@@ -24,6 +24,13 @@ def setup() -> None:
         compare.unroll_result = _with_noise(compare.unroll_result)
     else:
         print("leakbench: this asv may flag the noise of resident figures", file=sys.stderr)
+    # asv shows a skip as n/a, without its reason.
+    if "run" in sys.argv and not any(word.startswith(("-b", "--bench")) for word in sys.argv):
+        print(
+            "leakbench: a leak in a released package is n/a until its releases are installed, "
+            "which `leakbench run --tag released` does",
+            file=sys.stderr,
+        )
 
 
 def _with_noise(unroll: Callable[..., Rows]) -> Callable[..., Rows]:

@@ -6,11 +6,14 @@ import sys
 import pytest
 
 from leakbench._scenario.catalogue import catalogue
+from leakbench._scenario.expected import expected_status
 from leakbench._scenario.facts import BACKENDS
 from support import NOT_COMPARABLE, run_records
 
 SCENARIOS = catalogue()
+RELEASED = [it for it in SCENARIOS if "released" in it.facts.tags]
 ON_CPU = [it for it in SCENARIOS if "cpu" in it.facts.backends and it.facts.framework == "torch"]
+ON_CPU = [it for it in ON_CPU if it not in RELEASED]
 PAIRS = [it for it in ON_CPU if not it.is_control]
 
 
@@ -21,7 +24,10 @@ def each(scenarios):
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("catalogue")
-    return run_records("--all", "--backend", "cpu", cwd=folder, timeout=3600)
+    cache = str(folder / "cache")
+    found = run_records("--all", "--backend", "cpu", cwd=folder, timeout=3600, XDG_CACHE_HOME=cache)
+    assert not (folder / "cache" / "leakbench").exists(), "--all must install nothing"
+    return found
 
 
 @pytest.fixture
@@ -41,7 +47,7 @@ def test_the_status_is_the_expected_one(scenario, record):
     assert status != "failed", record["reason"]
     if status == "skipped":
         assert record["reason"]
-        assert scenario not in ON_CPU or (scenario.facts.needs and expected is None)
+        assert scenario not in ON_CPU or scenario.facts.needs
     elif expected is None:
         pytest.skip(f"nothing is expected in this environment, and it is {status}")
     else:
@@ -81,18 +87,26 @@ def test_the_facts_are_complete(scenario):
     assert scenario.summary and scenario.description and facts.source and facts.tags
     assert facts.symptom.endswith(".")
     assert facts.fix.endswith(".") or (scenario.is_control and not facts.fix)
-    assert sorted([*facts.backends, *facts.unsupported]) == sorted(BACKENDS)
+    assert scenario in RELEASED or sorted([*facts.backends, *facts.unsupported]) == sorted(BACKENDS)
     assert all(why and "not been run" not in why for why in facts.unsupported.values())
     assert "steps" in facts.sizes["small"]
     assert ("control" in facts.tags) == scenario.is_control
     assert bool(scenario.diff) != scenario.is_control
 
 
-@each([it for it in SCENARIOS if "torch-bug" in it.facts.tags or it.facts.resident])
-def test_another_release_has_no_expectation(scenario):
-    """Or the day that torch fixes its bug, a user's tests would fail."""
-    assert any(sighting["status"] == "reproduced" for sighting in scenario.facts.seen)
-    assert all("torch" in sighting for sighting in scenario.facts.seen)
+@each(RELEASED)
+def test_a_released_leak_has_a_report_and_says_how_to_get_it(scenario, record):
+    facts = scenario.facts
+    assert facts.releases and facts.source.startswith("https://")
+    assert facts.pattern in ("", *(it.name for it in SCENARIOS if it not in RELEASED))
+    assert record["status"] != "skipped" or f"leakbench run {scenario.name}" in record["reason"]
+
+
+@each([it for it in SCENARIOS if "torch-bug" in it.facts.tags])
+def test_a_torch_that_we_have_not_met_expects_what_the_newest_gave(scenario):
+    """So that a night alarms when a bug is fixed, or comes back."""
+    here = {"system": "Linux x86_64", "libc": "glibc 2.36", "allocator": None}
+    assert expected_status(scenario, "cpu", here | {"torch": "99.0.0"})
 
 
 @each(SCENARIOS)
@@ -105,5 +119,6 @@ def test_the_file_stands_alone_and_runs_as_a_script(scenario):
         elif isinstance(node, ast.ImportFrom):
             imported.add(node.module)
     allowed = {*sys.stdlib_module_names, "torch", "torch_xla", "jittor", "numpy"}
-    assert {name for name in imported if name.partition(".")[0] not in allowed} == {"leakbench"}
+    others = {name for name in imported if name.partition(".")[0] not in allowed}
+    assert others == {"leakbench"} or scenario in RELEASED
     assert ast.unparse(module.body[-1]) == "if __name__ == '__main__':\n    main(__file__)"

@@ -3,8 +3,11 @@ import re
 import pytest
 from markdown_it import MarkdownIt
 
+from leakbench._records.store import load_records
 from leakbench._report.catalogue_page import SIGNPOSTS, render_page
+from leakbench._report.release_tables import pages
 from leakbench._scenario.catalogue import catalogue, read_scenario
+from leakbench._scenario.expected import expected_status
 from leakbench._scenario.sections import Section, section_of
 from support import ROOT, leakbench, write_scenario
 
@@ -22,15 +25,30 @@ def test_the_page_is_up_to_date():
     assert is_current, "run `python -m leakbench._report.catalogue_page`"
 
 
+def test_the_tables_by_release_are_up_to_date():
+    for path, text in pages(ROOT / "results").items():
+        is_current = path.read_text(encoding="utf-8") == text
+        assert is_current, "run `python -m leakbench._report.release_tables`"
+
+
+def test_each_scenario_expects_what_its_records_by_release_show():
+    records, _ = load_records([ROOT / "results" / "torch", ROOT / "results" / "released"])
+    by_name = {it.name: it for it in SCENARIOS if {"torch-bug", "released"} & {*it.facts.tags}}
+    assert {it["scenario"] for it in records} == set(by_name)
+    for record in (it for it in records if it["status"] != "skipped"):
+        expected = expected_status(by_name[record["scenario"]], "cpu", record["environment"])
+        assert record["status"] == expected, (record["scenario"], record["environment"]["torch"])
+
+
 def test_every_scenario_has_one_row_that_leads_to_its_file():
-    files = re.findall(r'href="(\.\./[^"]+)"', html(SCENARIOS))
+    files = re.findall(r'href="(\.\./scenarios/[^"]+)"', html(SCENARIOS))
     assert sorted((PAGE.parent / file).resolve() for file in files) == [it.path for it in SCENARIOS]
 
 
 def test_the_first_table_leads_to_every_section():
     assert [it for labels in SIGNPOSTS.values() for it in labels] == list(Section)
     page = html(SCENARIOS)
-    *headings, _releases = re.findall(r"<h2>(.*)</h2>", page)
+    headings = re.findall(r"<h2>(.*)</h2>", page)
     as_github_names_them = ["-".join(re.findall(r"\w+", it.lower())) for it in headings]
     assert re.findall(r'href="#([^"]+)"', page) == as_github_names_them
 
@@ -50,6 +68,7 @@ def test_the_first_table_leads_to_every_section():
         ({"memory": "host", "kind": "retention"}, Section.LEVEL),
         ({"backends": ["xla"], "memory": "handles"}, Section.ELSEWHERE),
         ({"framework": "jittor"}, Section.ELSEWHERE),
+        ({"tags": ["released"], "needs": ["a==1"], "kind": "peak"}, Section.RELEASED),
     ],
 )
 def test_a_new_file_finds_its_section(tmp_path, facts, section):
@@ -67,12 +86,10 @@ def test_a_row_is_plain_text_and_says_where_the_file_has_run(tmp_path):
         backends=["cpu", "cuda", "xla"],
         untried=["cuda", "xla"],
         mocked=["cuda"],
-        seen=[{"torch": "2.9.0", "status": "reproduced"}, {"torch": "2.13.0", "status": "clean"}],
     )
     page = html([read_scenario(path)])
     assert "<td>a | b, &lt;b&gt; and __init__ grow with x*y*z</td>" in page
     assert "<td>cpu, cuda (mock); never run on xla</td>" in page
-    assert "<td>torch 2.9.0</td>\n<td>torch 2.13.0</td>" in page
 
 
 def test_list_shows_every_scenario_once_and_explains_a_named_one(tmp_path):

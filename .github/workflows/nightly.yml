@@ -45,7 +45,7 @@ jobs:
       fail-fast: false
       matrix:
         # Set the repository variable GPU_RUNNER to the label of a self-hosted runner with a GPU.
-        job: ${{ fromJSON(vars.GPU_RUNNER && '["cpu", "xla", "newest-torch", "cuda"]' || '["cpu", "xla", "newest-torch"]') }}
+        job: ${{ fromJSON(vars.GPU_RUNNER && '["cpu", "xla", "newest-torch", "released", "cuda"]' || '["cpu", "xla", "newest-torch", "released"]') }}
     runs-on: ${{ matrix.job == 'cuda' && vars.GPU_RUNNER || 'ubuntu-24.04' }}
     timeout-minutes: 180
     env:
@@ -77,7 +77,7 @@ jobs:
           .venv/bin/pip install --requirement "$RUNNER_TEMP/requirements.txt"
           .venv/bin/pip install --no-deps --editable .
       - name: Run the catalogue on the pinned torch
-        if: matrix.job != 'newest-torch'
+        if: matrix.job != 'newest-torch' && matrix.job != 'released'
         run: |
           .venv/bin/leakbench nightly --all --backend "$JOB" --machine "github-$JOB" \
             | tee -a "$GITHUB_STEP_SUMMARY"
@@ -88,6 +88,19 @@ jobs:
           .venv-newest/bin/pip install torch numpy psutil
           .venv/bin/leakbench nightly --all --backend cpu --python .venv-newest \
             --machine "github-$JOB" | tee -a "$GITHUB_STEP_SUMMARY"
+      - name: Run the leaks in released packages
+        if: matrix.job == 'released'
+        run: |
+          .venv/bin/leakbench nightly --tag released --no-resident --backend cpu \
+            --machine "github-$JOB" | tee -a "$GITHUB_STEP_SUMMARY"
+      - name: Run them on each package's newest release, where a leak that returns is an alarm
+        if: ${{ !cancelled() && matrix.job == 'released' }}
+        run: |
+          .venv/bin/pip install torch
+          status=0
+          .venv/bin/leakbench run --tag released --newest --no-resident -o newest || status=$?
+          .venv/bin/leakbench report newest >> "$GITHUB_STEP_SUMMARY"
+          exit "$status"
       # The artifact has a folder of its own inside, so that it unpacks to the same place
       # whether or not it is the only one.
       - name: Keep this machine's folders, after an alarm too

@@ -69,7 +69,7 @@ def script_of(scenario, backend="cpu"):
 
 
 def exportable(backend):
-    for scenario in catalogue():
+    for scenario in (it for it in catalogue() if not it.facts.releases):
         with contextlib.suppress(UsageError):
             script_of(scenario, backend)
             yield scenario

@@ -61,12 +61,13 @@ def test_every_scenario_exports_short_and_tidy_or_says_why_not(tmp_path):
         facts = scenario.facts
         for backend in facts.backends:
             in_ranks = "ranks" in facts.sizes["small"]
-            if facts.framework != "torch" or in_ranks or "still-filling" in facts.tags:
+            needs_two = scenario.has_workload and facts.kind != "growth"
+            if facts.framework != "torch" or in_ranks or needs_two or "still-filling" in facts.tags:
                 with pytest.raises(UsageError, match="cannot be exported: it "):
                     export(scenario, backend)
                 continue
-            script = export(scenario, backend)
-            assert added_lines(scenario, script) <= (100 if facts.kind == "growth" else 150)
+            script, most = export(scenario, backend), 100 if facts.kind == "growth" else 150
+            assert added_lines(scenario, script) <= most + 20 * bool(facts.releases)
             assert "SCENARIO" not in script
             tree = ast.parse(script)
             assert ast.get_docstring(tree).startswith(scenario.summary[:40])

@@ -3,13 +3,13 @@
 import zipfile
 
 
-def write_stand_in(folder, name, version, source=None):
+def write_stand_in(folder, name, version, source=None, requires=()):
     folder.mkdir(parents=True, exist_ok=True)
     info = f"{name}-{version}.dist-info"
     files = {
         f"{name}/__init__.py": source or f"__version__ = {version!r}\n",
         f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
-        "Summary: A stand-in for tests\n",
+        "Summary: A stand-in for tests\n" + "".join(f"Requires-Dist: {it}\n" for it in requires),
         f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
     }
     files[f"{info}/RECORD"] = "".join(f"{path},,\n" for path in (*files, f"{info}/RECORD"))

@@ -8,13 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
-from leakbench._releases.build import Recipe
-from leakbench._releases.cache import cached_environments
-from leakbench._releases.commands import BuildError
-from leakbench._releases.index import PackageIndex, parse_index
-from leakbench._releases.pythons import python_for
 from packaging.version import Version
 
+from leakbench._envs.builder import BuildError
+from leakbench._envs.cache import cached_environments
+from leakbench._envs.index import PackageIndex, parse_index
+from leakbench._releases.torch_environments import TorchRecipe, python_for
+from leakbench._releases.versions import resolve
 from releases.stand_in_index import offline_variables, stand_in_index, write_stand_in
 from support import COMMAND, environ, leakbench
 
@@ -42,7 +42,7 @@ def wait_until(condition):
 
 
 def test_two_builders_at_once_build_once_and_it_is_kept(tmp_path, monkeypatch):
-    recipe, said = Recipe(Version("1.0.0"), PackageIndex()), []
+    recipe, said = TorchRecipe(Version("1.0.0"), PackageIndex()), []
     with ThreadPoolExecutor(2) as pool:
         assert list(pool.map(imported_torch, [recipe] * 2, [said] * 2)) == ["1.0.0"] * 2
     assert imported_torch(recipe, said) == "1.0.0"
@@ -83,7 +83,7 @@ def test_a_killed_build_leaves_no_process_and_is_never_used(tmp_path):
     (environment,) = cached_environments()
     assert environment.state() == "half-built"
     (environment.folder / "left-over").touch()
-    assert imported_torch(Recipe(Version("1.1.0"), parse_index(str(wheels))), []) == "1.1.0"
+    assert imported_torch(TorchRecipe(Version("1.1.0"), parse_index(str(wheels))), []) == "1.1.0"
     assert environment.state() == "ready"
     assert not (environment.folder / "left-over").exists()
 
@@ -98,9 +98,9 @@ def test_a_chosen_index_is_the_only_source_and_may_hold_nightlies(tmp_path, monk
     config.write_text(f"[global]\nfind-links = {(tmp_path / 'default-stand-ins').as_uri()}\n")
     monkeypatch.setenv("PIP_CONFIG_FILE", str(config))
     index = parse_index(project.parent.as_uri())
-    recipe = Recipe(index.resolve("latest"), index)
+    recipe = TorchRecipe(resolve("torch", "latest", index).version, index)
     assert imported_torch(recipe, []) == nightlies[-1]
-    assert recipe.environment != Recipe(recipe.release, PackageIndex()).environment
+    assert recipe.environment != TorchRecipe(recipe.release, PackageIndex()).environment
 
 
 def test_a_failed_build_names_its_cause_and_leaves_nothing(tmp_path):

@@ -4,9 +4,9 @@ import importlib.metadata
 import json
 
 import pytest
-from leakbench._releases.cache import CachedEnvironment, Stamp, try_lock
-from leakbench._releases.index import parse_index
 
+from leakbench._envs.cache import CachedEnvironment, Stamp, try_lock
+from leakbench._envs.index import parse_index
 from releases.stand_in_index import offline_variables
 from support import leakbench, write_scenario
 
@@ -24,7 +24,7 @@ def made_up_environment(tmp_path, name, *, whole=True):
     environment.python.parent.mkdir(parents=True)
     environment.python.write_text("stand-in")
     if whole:
-        environment.write_stamp(Stamp(name.split("-")[1], "[bold]stand-ins", 2048))
+        environment.write_stamp(Stamp(dict([name.split("-")[:2]]), "[bold]stand-ins", 2048))
     return environment
 
 
@@ -42,6 +42,13 @@ def made_up_environment(tmp_path, name, *, whole=True):
         ("bisect mark_dirty_view --torch 2.9.0..2.31.0", "no torch 2.31.0"),
         ("bisect jittor_global_lr --torch 2.9.0..2.13.0", "uses jittor"),
         ("bisect xla_missing_sync --torch 2.9.0..2.13.0", "cannot be bisected on cpu"),
+        ("run --package tensordict", "needs NAME==RELEASE"),
+        ("run --package=--pre==1.0", "needs NAME==RELEASE"),
+        ("run --package a==1.0 --torch 2.9.0", "one package"),
+        ("run --package a==1.0 --newest", "leave out --torch and --package"),
+        ("run hidden_state --newest", "scenarios that pin a package"),
+        ("bisect hidden_state", "needs a range"),
+        ("bisect hidden_state --package absent==1..2", "cannot list absent's releases"),
         ("envs remove", "--all"),
         ("envs remove ..", "unknown environment"),
     ],

@@ -8,6 +8,7 @@ from packaging.version import Version
 from leakbench._base.errors import UsageError
 from leakbench._releases.search import DECISIVE, agreed_status, find_change
 from leakbench._releases.versions import (
+    Release,
     is_release,
     newest,
     parse_release,
@@ -27,7 +28,7 @@ def search(statuses):
         return statuses[position]
 
     found = find_change(len(statuses), status_of)
-    releases = [Version(f"3.{minor}.0") for minor in range(len(statuses))]
+    releases = [Release("torch", Version(f"3.{minor}.0")) for minor in range(len(statuses))]
     return found, asked, describe_search(found, releases)
 
 

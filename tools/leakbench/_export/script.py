@@ -3,7 +3,6 @@
 import ast
 import builtins
 import functools
-import json
 import sys
 import textwrap
 from pathlib import Path
@@ -86,7 +85,7 @@ def _requirements(plan: Plan) -> str:
             f"For the fixed release, pin these instead: {' '.join(map(str, pins['fixed']))}"
         )
     lines += ["/// script", 'requires-python = ">=3.10"']
-    lines += [f"dependencies = {json.dumps(list(needs.values()))}", "///"]
+    lines += ["dependencies = [", *(f'    "{it}",' for it in needs.values()), "]", "///"]
     return "".join(f"# {line}\n" for line in lines)
 
 

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from .._base.files import write_atomically
 from .._scenario.catalogue import CHECKOUT, Scenario, catalogue
 from .._scenario.facts import Facts
+from .._scenario.pins import released
 from .._scenario.sections import Section, in_sections
 from .escape import markdown_text
 
@@ -23,10 +24,9 @@ ON_CUDA = """\
 Beside `cuda`, a row says where the file has run: on a **GPU**, or on the tests' **mock** of one,
 which has torch's real allocators and runs no kernel."""
 
-SEEN = """\
-## What depends on the release
-
-These expect a status only where they were measured."""
+RELEASES = """\
+For the bugs in torch, see [which release has which](../results/torch.md). Leaks in other packages
+have [a table of figures](../results/released.md) too."""
 
 # What the user sees, and the words that lead from there to each section.
 SIGNPOSTS = {
@@ -45,6 +45,9 @@ SIGNPOSTS = {
     "Too many open files, or threads": {Section.HANDLES: "files and threads"},
     "Memory is level, but too high": {Section.LEVEL: "peaks and copies"},
     "It happens only on XLA, or in Jittor": {Section.ELSEWHERE: "XLA and Jittor"},
+    "It began with an upgrade, or a library may be at fault": {
+        Section.RELEASED: "released packages"
+    },
     "It levels off, or comes back down": {Section.CONTROLS: "no leak"},
 }
 _WITH_RHYTHM = (Section.TENSORS_AT_TIMES, Section.HOST_AT_TIMES, Section.RESERVED, Section.DRIVER)
@@ -56,12 +59,12 @@ def render_page(scenarios: Sequence[Scenario]) -> str:
     blocks = [
         INTRODUCTION.format(leaks=len(scenarios) - controls, controls=controls),
         _signposts(sections),
+        RELEASES,
         ON_CUDA,
     ]
     for section, members in sections.items():
-        blocks += [f"## {section.value}", _table([_row(it, section) for it in members])]
-    if seen := [_seen_row(it) for it in scenarios if it.facts.seen]:
-        blocks += [SEEN, _table(seen)]
+        rows = [_row(it, section, scenarios) for it in members]
+        blocks += [f"## {section.value}", linked_table(rows)]
     return "\n\n".join(blocks) + "\n"
 
 
@@ -98,34 +101,34 @@ def _signposts(sections: Collection[Section]) -> str:
         links = [f"[{label}](#{_anchor(it)})" for it, label in labels.items() if it in sections]
         if links:
             rows.append({"What you see": sight, "Go to": " · ".join(links)})
-    return _table(rows)
+    return linked_table(rows)
 
 
 def _anchor(section: Section) -> str:
     return re.sub(r"[^\w -]", "", section.value.lower()).replace(" ", "-")
 
 
-def _row(scenario: Scenario, section: Section) -> dict[str, str]:
+def _row(scenario: Scenario, section: Section, scenarios: Sequence[Scenario]) -> dict[str, str]:
     facts = scenario.facts
-    bug = " (a bug in torch)" if "torch-bug" in facts.tags else ""
+    remark = " (a bug in torch)" if "torch-bug" in facts.tags else ""
+    real = [f"`{it.name}`" for it in scenarios if it.facts.pattern == scenario.name]
+    remark += f" (seen in {', '.join(real)})" if real else ""
+    remark += f" (the pattern of `{facts.pattern}`)" if facts.pattern else ""
+    leaking, fixed = (released(facts, variant) for variant in ("leaky", "fixed"))
+    releases = {
+        "Leaks in": f"`{leaking}`",
+        "Fixed in": fixed.version if fixed != leaking and fixed else "",
+    }
     return {
         **({"With every": markdown_text(facts.every)} if section in _WITH_RHYTHM else {}),
         "When": markdown_text(facts.symptom or scenario.summary),
-        "Scenario": f"[`{scenario.name}`](../scenarios/{scenario.name}.py){bug}",
+        "Scenario": f"[`{scenario.name}`](../scenarios/{scenario.name}.py){remark}",
         "Advice" if section is Section.CONTROLS else "Fix": markdown_text(facts.fix),
-        "Backends": backends_text(scenario),
+        **(releases if section is Section.RELEASED else {"Backends": backends_text(scenario)}),
     }
 
 
-def _seen_row(scenario: Scenario) -> dict[str, str]:
-    return {
-        "Scenario": f"`{scenario.name}`",
-        "Leaks with": markdown_text(sightings_text(scenario.facts, "reproduced")),
-        "Does not leak with": markdown_text(sightings_text(scenario.facts, "clean")),
-    }
-
-
-def _table(rows: Sequence[Mapping[str, str]]) -> str:
+def linked_table(rows: Sequence[Mapping[str, str]]) -> str:
     """The cells are Markdown already, and the first row's keys are the titles."""
 
     def line(cells: Iterable[str]) -> str:
