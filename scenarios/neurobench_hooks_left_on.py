@@ -4,6 +4,8 @@ To count spikes and operations, Benchmark.run() hooks the network's layers, and 
 what it sees to a list. The run empties those lists after each batch, but in neurobench 1.0.2 it
 leaves the hooks on when it returns. When training goes on, they keep every batch's activations,
 and nothing empties them. The fix removes the hooks at the end of the run.
+
+The leak is back in 2.3.0, which removes them only when the Benchmark is deleted.
 """
 
 from collections.abc import Iterator
@@ -21,7 +23,7 @@ SCENARIO = {
     "releases": {"leaky": ["neurobench==1.0.2"], "fixed": ["neurobench==1.0.3"]},
     "tags": ["released", "hooks"],
     "symptom": "Training goes on after a benchmark of the same network.",
-    "fix": "Upgrade neurobench.",
+    "fix": "Upgrade neurobench to 1.0.3. In 2.3.0, delete the Benchmark after its run.",
     "holder": "activation_",
     "pattern": "hook_not_removed",
     "source": "https://github.com/NeuroBench/neurobench/issues/184",
@@ -32,7 +34,8 @@ SCENARIO = {
 def workload(run: Run) -> Iterator[float]:
     net = nn.Sequential(nn.Linear(16, 64), nn.ReLU(), nn.Linear(64, 1))
     held_out = DataLoader(TensorDataset(torch.randn(32, 16), torch.randn(32, 1)), batch_size=32)
-    Benchmark(TorchModel(net), held_out, [], [], [[], ["activation_sparsity"]]).run(quiet=True)
+    benchmark = Benchmark(TorchModel(net), held_out, [], [], [[], ["activation_sparsity"]])
+    benchmark.run(quiet=True)
 
     optimizer = torch.optim.SGD(net.train().parameters(), lr=0.01)
     for _ in range(run.steps):

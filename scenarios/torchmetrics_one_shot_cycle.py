@@ -18,7 +18,7 @@ SCENARIO = {
     "releases": {"leaky": ["torchmetrics==1.9.0"]},
     "tags": ["released", "cycle", "logging"],
     "symptom": "A new metric is made for each evaluation, and dropped without reset().",
-    "fix": "Call reset() when done with a metric, or use torchmetrics.functional.",
+    "fix": "Call reset() when done with a metric.",
     "holder": None,
     "pattern": "cyclic_garbage",
     "source": "https://github.com/Lightning-AI/torchmetrics/issues/1949",
