@@ -18,16 +18,13 @@ SCENARIO = {
         "cuda": "the bug is in the CPU's kernel",
         "xla": "XLA has no sparse layouts",
     },
-    "tags": ["torch-bug", "sparse", "native"],
+    "tags": ["torch-bug", "sparse", "native", "by-release"],
     "memory": "host",
     "symptom": "A parameter is a sparse CSR matrix.",
     "fix": "Keep the parameter in the COO layout.",
     "source": "https://github.com/pytorch/pytorch/issues/109445",
     "sizes": {"small": {"steps": 120, "nodes": 64}},
-    "seen": [
-        {"torch": "2.13.0", "system": "Linux x86_64", "status": "reproduced"},
-        {"torch": "2.9.0", "system": "Linux x86_64", "status": "reproduced"},
-    ],
+    "seen": [{"torch": "2.9..", "system": "Linux x86_64", "status": "reproduced"}],
 }
 
 

@@ -19,16 +19,13 @@ SCENARIO = {
         "cuda": "the bug is in the CPU's kernel",
         "xla": "XLA has no sparse layouts",
     },
-    "tags": ["torch-bug", "sparse", "native"],
+    "tags": ["torch-bug", "sparse", "native", "by-release"],
     "memory": "host",
     "symptom": "Two sparse CSR matrices are multiplied.",
     "fix": "Multiply in the COO layout.",
     "source": "Found by this project; we know of no report",
     "sizes": {"small": {"steps": 120, "nodes": 64}},
-    "seen": [
-        {"torch": "2.13.0", "system": "Linux x86_64", "status": "reproduced"},
-        {"torch": "2.9.0", "system": "Linux x86_64", "status": "reproduced"},
-    ],
+    "seen": [{"torch": "2.9..", "system": "Linux x86_64", "status": "reproduced"}],
 }
 
 

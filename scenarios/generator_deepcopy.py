@@ -19,16 +19,13 @@ SCENARIO = {
         "cuda": "it has been seen only with the CPU's generator",
         "xla": "XLA does not draw from a torch.Generator",
     },
-    "tags": ["torch-bug", "native"],
+    "tags": ["torch-bug", "native", "by-release"],
     "memory": "host",
     "symptom": "The loop deep-copies a torch.Generator, or its owner.",
     "fix": "Copy a generator with clone_state().",
     "source": "Found by this project; we know of no report",
     "sizes": {"small": {"steps": 120}},
-    "seen": [
-        {"torch": "2.13.0", "status": "reproduced"},
-        {"torch": "2.9.0", "status": "reproduced"},
-    ],
+    "seen": [{"torch": "2.9..", "status": "reproduced"}],
 }
 
 

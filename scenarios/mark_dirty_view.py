@@ -20,19 +20,16 @@ SCENARIO = {
     "kind": "growth",
     "backends": ["cpu", "cuda", "xla"],
     "mocked": ["cuda"],
-    "tags": ["torch-bug", "autograd", "custom-function"],
+    "tags": ["torch-bug", "autograd", "custom-function", "by-release"],
     "symptom": "A custom Function changes a view in place.",
     "fix": "Upgrade torch, or hand the Function a clone of the view.",
     "holder": None,
     "source": "https://github.com/pytorch/pytorch/issues/160317",
     "sizes": {"small": {"steps": 200, "batch": 16, "features": 64}},
     "seen": [
-        {"torch": "2.9.0", "backend": "cpu", "status": "reproduced"},
-        {"torch": "2.9.0", "backend": "xla", "status": "reproduced"},
-        {"torch": "2.9.1", "backend": "cpu", "status": "reproduced"},
-        {"torch": "2.10.0", "backend": "cpu", "status": "clean"},
-        {"torch": "2.11.0", "backend": "cpu", "status": "clean"},
-        {"torch": "2.13.0", "backend": "cpu", "status": "clean"},
+        {"torch": "2.9..2.9", "backend": "cpu", "status": "reproduced"},
+        {"torch": "2.9..2.9", "backend": "xla", "status": "reproduced"},
+        {"torch": "2.10..", "backend": "cpu", "status": "clean"},
     ],
 }
 

@@ -22,7 +22,7 @@ SCENARIO = {
         "cuda": "oneDNN runs only the CPU's convolutions",
         "xla": "XLA compiles for itself: see xla_recompilation",
     },
-    "tags": ["native", "cache", "inference"],
+    "tags": ["native", "cache", "inference", "by-release"],
     "memory": "host",
     "every": "new shape",
     "symptom": "Convolutions run on the CPU, and inputs vary in size.",
@@ -30,10 +30,7 @@ SCENARIO = {
     "evidence": "native-shapes",
     "source": "https://github.com/pytorch/pytorch/issues/27971",
     "sizes": {"small": {"steps": 96, "channels": 8, "longest": 2048}},
-    "seen": [
-        {"torch": "2.13.0", "system": "Linux x86_64", "status": "reproduced"},
-        {"torch": "2.9.0", "system": "Linux x86_64", "status": "reproduced"},
-    ],
+    "seen": [{"torch": "2.9..", "system": "Linux x86_64", "status": "reproduced"}],
 }
 
 

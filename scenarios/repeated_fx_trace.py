@@ -22,7 +22,7 @@ SCENARIO = {
         "cuda": "only source text is kept, and no device takes part",
         "xla": "only source text is kept, and no device takes part",
     },
-    "tags": ["torch-bug", "cache", "inference"],
+    "tags": ["torch-bug", "cache", "inference", "by-release"],
     "memory": "host",
     "every": "trace",
     "symptom": "A model is traced with torch.fx again and again.",
@@ -30,10 +30,7 @@ SCENARIO = {
     "holder": "cache",
     "source": "_EvalCacheLoader, in torch/fx/graph_module.py",
     "sizes": {"small": {"steps": 120, "width": 16}},
-    "seen": [
-        {"torch": "2.13.0", "status": "reproduced"},
-        {"torch": "2.9.0", "status": "reproduced"},
-    ],
+    "seen": [{"torch": "2.9..", "status": "reproduced"}],
 }
 
 

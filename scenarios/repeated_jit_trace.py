@@ -20,17 +20,14 @@ SCENARIO = {
         "xla": "XLA traces by itself, and does not use TorchScript",
     },
     "needs": ["torch.jit.trace"],  # torch 2.16 no longer has it
-    "tags": ["torch-bug", "native", "inference"],
+    "tags": ["torch-bug", "native", "inference", "by-release"],
     "memory": "host",
     "every": "trace",
     "symptom": "A model is traced or exported with TorchScript again and again.",
     "fix": "Trace once and reuse the result, or trace in a process that then ends.",
     "source": "https://github.com/pytorch/pytorch/issues/35600",
     "sizes": {"small": {"steps": 48, "width": 16}},
-    "seen": [
-        {"torch": "2.13.0", "status": "reproduced"},
-        {"torch": "2.9.0", "status": "reproduced"},
-    ],
+    "seen": [{"torch": "2.9..", "status": "reproduced"}],
 }
 
 

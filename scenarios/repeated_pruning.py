@@ -21,17 +21,14 @@ SCENARIO = {
     "backends": ["cpu", "cuda", "xla"],
     "untried": ["cuda"],
     "mocked": ["cuda"],
-    "tags": ["hooks"],
+    "tags": ["hooks", "by-release"],
     "every": "pruning",
     "symptom": "A model is pruned in rounds with torch.nn.utils.prune.",
     "fix": "Call prune.remove() before you prune the same weight again.",
     "holder": "_pruning_methods",
     "source": "PruningContainer, in torch/nn/utils/prune.py",
     "sizes": {"small": {"steps": 128, "every": 4, "batch": 16, "width": 64}},
-    "seen": [
-        {"torch": "2.13.0", "status": "reproduced"},
-        {"torch": "2.9.0", "status": "reproduced"},
-    ],
+    "seen": [{"torch": "2.9..", "status": "reproduced"}],
 }
 
 SMALL = 0.01

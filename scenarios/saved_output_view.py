@@ -18,15 +18,14 @@ from leakbench import Run, main
 SCENARIO = {
     "kind": "growth",
     "backends": ["cpu", "cuda", "xla"],
-    "tags": ["torch-bug", "autograd", "cycle", "custom-function", "views"],
+    "tags": ["torch-bug", "autograd", "cycle", "custom-function", "views", "by-release"],
     "symptom": "A custom Function leaks when no backward() follows.",
     "fix": "Save view.detach(), or save the whole output and take the view in backward().",
     "source": "https://github.com/pytorch/pytorch/issues/94990",
     "sizes": {"small": {"steps": 120, "batch": 32, "width": 64}},
     "seen": [
-        {"torch": "2.13.0", "backend": "cpu", "status": "reproduced"},
-        {"torch": "2.9.0", "backend": "cpu", "status": "reproduced"},
-        {"torch": "2.9.0", "backend": "xla", "status": "reproduced"},
+        {"torch": "2.9..", "backend": "cpu", "status": "reproduced"},
+        {"torch": "2.9..", "backend": "xla", "status": "reproduced"},
     ],
 }
 

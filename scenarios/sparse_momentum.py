@@ -20,16 +20,13 @@ SCENARIO = {
     "untried": ["cuda"],
     "mocked": ["cuda"],
     "unsupported": {"xla": "XLA has no sparse layouts"},
-    "tags": ["torch-bug", "optimizer", "sparse"],
+    "tags": ["torch-bug", "optimizer", "sparse", "by-release"],
     "symptom": "SGD with momentum trains an embedding that has sparse=True, ever more slowly.",
     "fix": "With momentum, make the embedding dense; with sparse=True, use no momentum.",
     "holder": "momentum_buffer",
     "source": "https://github.com/pytorch/pytorch/issues/3129",
     "sizes": {"small": {"steps": 120, "words": 200, "width": 32, "batch": 48}},
-    "seen": [
-        {"torch": "2.13.0", "backend": "cpu", "status": "reproduced"},
-        {"torch": "2.9.0", "backend": "cpu", "status": "reproduced"},
-    ],
+    "seen": [{"torch": "2.9..", "backend": "cpu", "status": "reproduced"}],
 }
 
 

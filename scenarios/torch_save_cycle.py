@@ -4,7 +4,7 @@ It defines a class for each call, and that class refers to the table of saved st
 always part of a cycle, so the storages outlive the call. The collector counts objects and not
 bytes: many snapshots pile up before it runs, and with the collector off they all do.
 
-Later releases empty the table, and leave only the class itself for the collector.
+From 2.10.0 on, torch empties the table, and leaves only the class itself for the collector.
 """
 
 import gc
@@ -24,15 +24,12 @@ SCENARIO = {
     "unsupported": {
         "xla": "XLA's tensors are copied to the host before they are saved",
     },
-    "tags": ["torch-bug", "cycle", "checkpoints"],
+    "tags": ["torch-bug", "cycle", "checkpoints", "by-release"],
     "symptom": "Tensors that went through torch.save() stay after they are deleted.",
     "fix": "Call gc.collect() after torch.save(), or move to a newer torch.",
     "source": "The comment on the fix, in `_save` in torch 2.13.0's serialization.py",
     "sizes": {"small": {"steps": 48, "width": 512}},
-    "seen": [
-        {"torch": "2.13.0", "status": "clean"},
-        {"torch": "2.9.0", "status": "reproduced"},
-    ],
+    "seen": [{"torch": "2.9..2.9", "status": "reproduced"}, {"torch": "2.10..", "status": "clean"}],
 }
 
 

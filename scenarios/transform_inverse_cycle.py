@@ -1,6 +1,6 @@
 """A distribution's Transform and its inverse refer to each other, and wait for the collector.
 
-log_prob() asks for `transform.inv`, which the transform then keeps. Older releases kept it through
+log_prob() asks for `transform.inv`, which the transform then keeps. Up to 2.12, torch kept it by
 a weak reference; now the two form a cycle. With cache_size=1 the transform also holds its last
 input and output, and their graph. So a policy that builds a new transform at every step leaves its
 tensors to Python's collector, and where that is switched off for speed, as here, they pile up.
@@ -20,15 +20,15 @@ SCENARIO = {
     "backends": ["cpu", "cuda"],
     "mocked": ["cuda"],
     "unsupported": {"xla": "it is clean there: torch_xla needs torch 2.9, which has no such cycle"},
-    "tags": ["torch-bug", "cycle"],
+    "tags": ["torch-bug", "cycle", "by-release"],
     "symptom": "The collector is off, and a TransformedDistribution is made at each step.",
     "fix": "Make the transform once and reuse it, or call gc.collect() now and then.",
     "holder": "_cached_x_y",
     "source": "Found by this project, in `Transform.inv` in torch's distributions/transforms.py",
     "sizes": {"small": {"steps": 120, "batch": 64, "actions": 16}},
     "seen": [
-        {"torch": "2.13.0", "backend": "cpu", "status": "reproduced"},
-        {"torch": "2.9.0", "backend": "cpu", "status": "clean"},
+        {"torch": "2.9..2.12", "backend": "cpu", "status": "clean"},
+        {"torch": "2.13..", "backend": "cpu", "status": "reproduced"},
     ],
 }
 

@@ -102,7 +102,7 @@ def test_a_released_leak_has_a_report_and_says_how_to_get_it(scenario, record):
     assert record["status"] != "skipped" or f"leakbench run {scenario.name}" in record["reason"]
 
 
-@each([it for it in SCENARIOS if "torch-bug" in it.facts.tags])
+@each([it for it in SCENARIOS if {"torch-bug", "by-release"} & {*it.facts.tags}])
 def test_a_torch_that_we_have_not_met_expects_what_the_newest_gave(scenario):
     """So that a night alarms when a bug is fixed, or comes back."""
     here = {"system": "Linux x86_64", "libc": "glibc 2.36", "allocator": None}

@@ -33,7 +33,7 @@ def test_the_tables_by_release_are_up_to_date():
 
 def test_each_scenario_expects_what_its_records_by_release_show():
     records, _ = load_records([ROOT / "results" / "torch", ROOT / "results" / "released"])
-    by_name = {it.name: it for it in SCENARIOS if {"torch-bug", "released"} & {*it.facts.tags}}
+    by_name = {it.name: it for it in SCENARIOS if {"by-release", "released"} & {*it.facts.tags}}
     assert {it["scenario"] for it in records} == set(by_name)
     for record in (it for it in records if it["status"] != "skipped"):
         expected = expected_status(by_name[record["scenario"]], "cpu", record["environment"])

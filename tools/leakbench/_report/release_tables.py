@@ -24,7 +24,7 @@ Each cell is a run of that scenario on the CPU ({system}, Python {python}), and 
 leaky against fixed on the newest release that leaks. To make the records again:
 
 ```sh
-leakbench run --tag torch-bug --backend cpu --no-resident -o results/torch {flags}
+leakbench run --tag by-release --backend cpu --no-resident -o results/torch {flags}
 ```"""
 _RELEASED = """\
 # Leaks in released packages
