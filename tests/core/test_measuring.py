@@ -62,6 +62,24 @@ def leaky(run):
         cycle.append(cycle)
         yield
 """,
+    "beneath_old_garbage": """
+import gc
+def leaky(run):
+    cycle, kept = [bytes(2**20)], []
+    cycle.append(cycle)
+    gc.collect()  # it is old now, and waits for the collection at the end
+    del cycle
+    while True:
+        kept.append(bytes(300))
+        yield
+""",
+    "only_garbage": """
+def leaky(run):
+    while True:
+        cycle = [torch.ones(1024)]
+        cycle.append(cycle)
+        yield
+""",
     "broken_fix": """
 def leaky(run):
     kept = []
@@ -120,6 +138,11 @@ def test_cycles_count_and_the_record_says_that_a_collection_frees_them(known):
     leaky = known["cycles"]["variants"]["leaky"]
     assert known["cycles"]["status"] == "reproduced"
     assert leaky["collectable_bytes"] == pytest.approx(200 * 4096 * 4, rel=0.1)
+
+
+def test_garbage_from_the_set_up_hides_no_leak_and_the_loops_own_is_none(known):
+    assert known["beneath_old_garbage"]["status"] == "reproduced"
+    assert known["only_garbage"]["status"] == "clean"
 
 
 def test_kept_memory_is_read_before_and_after_the_variant_closes(known):

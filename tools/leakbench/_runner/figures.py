@@ -36,6 +36,7 @@ class Passes:
 
     main: Measurement | None = None
     fresh: Measurement | None = None
+    halfway: Measurement | None = None  # the same with half the steps, if it may be garbage
     heap_peak: int | None = None
     holders: list[HolderRecord] | None = None
     kept_at: list[LineRecord] = field(default_factory=list)
@@ -62,23 +63,34 @@ def _decide(plan: Plan, passes: Passes, main: Measurement) -> Decision:
     evidence = Evidence(
         main["steps"],
         cause=passes.cause,
-        garbage=_garbage(finding, main),
+        garbage=_garbage(finding, main, passes.halfway),
         steps_left=memory_limit() / max(finding.bytes_per_step, 1),
         blind=main["blind"],
     )
     return decide(finding, evidence)
 
 
-def _garbage(finding: Finding, main: Measurement) -> Garbage | None:
-    """Where the collector ran, and the collection at the end freed all the growth."""
+def may_be_garbage(finding: Finding, main: Measurement) -> bool:
+    """Whether the collector ran, and the collection at the end freed as much as had grown."""
     meter = finding.meter
     if not (main["collector_on"] and main["collected"] and meter in finding.rising):
-        return None
-    trace, left = main["traces"][meter], main["collected"][meter]
+        return False
+    trace = main["traces"][meter]
     warm = round(WARM_UP * len(trace["steps"]))
-    start = trace["steps"][warm], min(trace["values"][warm], left)
-    garbage = Garbage(meter, [start, (main["steps"], left)])
-    return garbage if garbage.beneath(finding).growths[meter].trend == "flat" else None
+    start = trace["steps"][warm], min(trace["values"][warm], main["collected"][meter])
+    return _garbage_since(start, finding, main) is not None
+
+
+def _garbage(finding: Finding, main: Measurement, halfway: Measurement | None) -> Garbage | None:
+    """One collection may have freed what the set-up left, so it takes two to show no growth."""
+    if not (halfway and finding.meter in halfway["collected"]):
+        return None
+    return _garbage_since((halfway["steps"], halfway["collected"][finding.meter]), finding, main)
+
+
+def _garbage_since(start: tuple[int, int], finding: Finding, main: Measurement) -> Garbage | None:
+    garbage = Garbage(finding.meter, [start, (main["steps"], main["collected"][finding.meter])])
+    return garbage if garbage.beneath(finding).growths[finding.meter].trend == "flat" else None
 
 
 def variant_record(plan: Plan, passes: Passes) -> VariantRecord:

@@ -16,7 +16,7 @@ from .._scenario.settings import declared_settings, resolve_settings
 from .._worker.frameworks import WITHOUT_DYNAMO
 from .._worker.protocol import Job, Outcome, PassName
 from .assemble import measured_record, unmeasured_record
-from .figures import Passes, judge_pass
+from .figures import Passes, judge_pass, may_be_garbage
 from .interpreters import find_python, how_to_install
 from .jobs import default_jobs, make_job
 from .options import Options
@@ -160,11 +160,16 @@ class _Runner:
                 passes.fresh = run("fresh", read_heap=False)
         else:
             passes.main = passes.fresh = run("fresh")
-        if passes.main is None or plan.framework != "torch":
+        if passes.main is None:
             return passes
         # A variant that ran out has dropped its locals by the end, so these stop where it did.
         plan = replace(plan, settings={**plan.settings, "steps": passes.main["steps"]})
         finding = judge_pass(plan, passes)
+        if may_be_garbage(finding, passes.main):
+            half = {**plan.settings, "steps": passes.main["steps"] // 2}
+            passes.halfway = run("heap" if passes.main is tuned else "fresh", settings=half)
+        if plan.framework != "torch":
+            return passes
         is_compared = variant == "leaky" and plan.scenario.facts.kind != "growth"
         # A healthy variant's verdict may rest on its holder, which can be a queue that will fill.
         is_wanted = self._options.holders or variant != "leaky"
