@@ -31,7 +31,7 @@ SCENARIO = {
 }
 
 
-class Process(gpytorch.models.ExactGP):
+class Process(gpytorch.models.ExactGP):  # type: ignore[misc]
     def __init__(self, x: Tensor, y: Tensor) -> None:
         super().__init__(x, y, gpytorch.likelihoods.GaussianLikelihood())
         self.mean = gpytorch.means.ConstantMean()

@@ -33,7 +33,7 @@ SCENARIO = {
 }
 
 
-class Scorer(LightningModule):
+class Scorer(LightningModule):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
         self.scores: Queue[float] = Queue()

@@ -27,6 +27,7 @@ SCENARIO = {
     "holder": "activation_",
     "pattern": "hook_not_removed",
     "source": "https://github.com/NeuroBench/neurobench/issues/184",
+    "leaks_again": "2.3.0",
     "sizes": {"small": {"steps": 120}},
 }
 

@@ -31,7 +31,7 @@ SCENARIO = {
 def mean_logit(model: NNsight, tokens: Tensor) -> float:
     with model.trace(tokens):
         logits = model[1].output.save()
-    return logits.mean().item()
+    return float(logits.mean().item())
 
 
 def workload(run: Run) -> Iterator[float]:

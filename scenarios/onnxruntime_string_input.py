@@ -38,7 +38,7 @@ def make_model() -> bytes:
         [helper.make_tensor_value_info("matches", TensorProto.BOOL, [None])],
     )
     model = helper.make_model(graph, ir_version=9, opset_imports=[helper.make_opsetid("", 20)])
-    return model.SerializeToString()
+    return bytes(model.SerializeToString())
 
 
 def workload(run: Run) -> Iterator[float]:

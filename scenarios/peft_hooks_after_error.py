@@ -37,12 +37,14 @@ class Net(nn.Module):
         self.layers = nn.Sequential(*(nn.Linear(16, 16) for _ in range(depth)))
 
     def forward(self, rows: Tensor) -> Tensor:
-        return self.layers(rows)
+        scores: Tensor = self.layers(rows)
+        return scores
 
 
 def make_model(run: Run) -> nn.Module:
     config = LoraConfig(target_modules=r"layers\.\d+")
-    return get_peft_model(Net(run.settings["layers"]), config).eval().requires_grad_(False)
+    model: nn.Module = get_peft_model(Net(run.settings["layers"]), config)
+    return model.eval().requires_grad_(False)
 
 
 def requests(run: Run) -> Iterator[Tensor]:

@@ -29,13 +29,14 @@ SCENARIO = {
 }
 
 
-class CooGraphUNet(GraphUNet):
+class CooGraphUNet(GraphUNet):  # type: ignore[misc]
     def augment_adj(self, edges: Tensor, weights: Tensor, nodes: int) -> tuple[Tensor, Tensor]:
         edges, weights = remove_self_loops(edges, weights)
         edges, weights = add_self_loops(edges, weights, num_nodes=nodes)
         adjacency = to_torch_coo_tensor(edges, weights, size=nodes)
         squared = torch.sparse.mm(adjacency, adjacency).coalesce()
-        return remove_self_loops(squared.indices(), squared.values())
+        edges, weights = remove_self_loops(squared.indices(), squared.values())
+        return edges, weights
 
 
 def rings(run: Run) -> Iterator[tuple[Tensor, Tensor]]:

@@ -71,11 +71,13 @@ def test_facts_that_do_not_fit_are_refused(tmp_path, body, facts, words):
         ("a==1.5", "a==1.5 c==1", None),
         ("a==2.0", "a==2.0 b==2 c==1", "clean"),
         ("a==10.0", "a==10.0 c==1", "clean"),
+        ("a==12.0", "a==12.0 c==1", "reproduced"),
     ],
 )
 def test_a_chosen_release_takes_the_leaking_ones_place(tmp_path, chosen, leaky, status):
     releases = {"leaky": ["a==1.0", "b==1"], "fixed": ["a==2.0", "b==2"]}
-    path = write_scenario(tmp_path, "new", WORKLOAD, releases=releases, needs=["c==1", "os.path"])
+    facts = {"releases": releases, "needs": ["c==1", "os.path"], "leaks_again": "11.1"}
+    path = write_scenario(tmp_path, "new", WORKLOAD, **facts)
     scenario, chosen = read_scenario(path), chosen and parse_pin(chosen)
     pins = {name: " ".join(map(str, it)) for name, it in pins_of(scenario, chosen).items()}
     assert pins == {"leaky": leaky, "fixed": "a==2.0 b==2 c==1"}

@@ -91,14 +91,14 @@ jobs:
       - name: Run the leaks in released packages
         if: matrix.job == 'released'
         run: |
-          .venv/bin/leakbench nightly --tag released --no-resident --backend cpu \
+          .venv/bin/leakbench nightly --tag released --backend cpu \
             --machine "github-$JOB" | tee -a "$GITHUB_STEP_SUMMARY"
       - name: Run them on each package's newest release, where a leak that returns is an alarm
         if: ${{ !cancelled() && matrix.job == 'released' }}
         run: |
           .venv/bin/pip install torch
           status=0
-          .venv/bin/leakbench run --tag released --newest --no-resident -o newest || status=$?
+          .venv/bin/leakbench run --tag released --newest -o newest || status=$?
           .venv/bin/leakbench report newest >> "$GITHUB_STEP_SUMMARY"
           exit "$status"
       # The artifact has a folder of its own inside, so that it unpacks to the same place

@@ -10,6 +10,7 @@ from .._base.errors import UsageError, unknown
 from .._base.units import parse_bytes
 from .._runner.interpreters import check_python
 from .._runner.options import Options
+from .._scenario.catalogue import RELEASED
 from .._scenario.facts import BACKENDS, SIZES
 
 Names = Annotated[
@@ -90,7 +91,7 @@ Resident = Annotated[
     Option(
         "--resident/--no-resident",
         help="Also measure resident memory where the verdict does not need it, which takes a "
-        "second run.  [default: on, but off with --all]",
+        "second run.  [default: on, but off with --all and --tag released]",
         show_default=False,
     ),
 ]
@@ -157,6 +158,10 @@ def make_options(
         timeout=timeout,
         memory_cap=None if memory_cap is None else _memory_cap(memory_cap),
     )
+
+
+def wants_resident(flag: bool | None, everything: bool, tags: Sequence[str] | None) -> bool:
+    return not (everything or RELEASED in (tags or ())) if flag is None else flag
 
 
 def _name_and_value(text: str) -> tuple[str, str]:

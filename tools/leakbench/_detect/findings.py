@@ -8,7 +8,7 @@ from functools import partial
 from .._base.interrupts import suppress
 from .._base.units import STEP, Unit
 from .._holders import Holder, Observer, Searcher, paths, tracing
-from .._holders.cause import cause_of, shortlist
+from .._holders.cause import cause_of, scaled_to, shortlist
 from .._holders.holder import Exemption
 from .._holders.moments import is_safe
 from .._holders.returns import find_object, follow_variable
@@ -82,11 +82,7 @@ class Findings:
         )
 
     def holders(self, bytes_per_step: float) -> list[Holder]:
-        """Together they gain no more than the meters saw."""
-        holders = self.shortlisted()[:_MOST_HOLDERS]
-        seen = sum(holder.bytes_per_step or 0 for holder in holders)
-        share = bytes_per_step / seen if seen > bytes_per_step > 0 else 1
-        return [holder.scaled(share) for holder in holders]
+        return scaled_to(bytes_per_step, self.shortlisted()[:_MOST_HOLDERS])
 
     def shortlisted(self) -> list[Holder]:
         if not self.found:

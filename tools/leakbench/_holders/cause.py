@@ -93,3 +93,10 @@ def _why_expected(holder: Holder, measured_share: float) -> str:
     gain = max(measured, holder.bytes_per_step or 0)
     size = format_bytes(holder.bound.capacity * gain / holder.bound.items_per_step)
     return f"{holder.path} stops at {holder.bound.capacity:,} items, about {size}."
+
+
+def scaled_to(bytes_per_step: float, holders: Sequence[Holder]) -> list[Holder]:
+    """So that together they gain no more than the meters saw. Estimates can overlap."""
+    seen = sum(holder.bytes_per_step or 0 for holder in holders)
+    share = bytes_per_step / seen if seen > bytes_per_step > 0 else 1
+    return [holder.scaled(share) for holder in holders]

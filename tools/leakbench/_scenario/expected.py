@@ -6,6 +6,7 @@ from typing import Any, Literal
 from .._base.pins import Pin
 from .._base.wheels import numbers
 from .catalogue import Scenario
+from .facts import Facts
 from .pins import released
 
 
@@ -16,12 +17,9 @@ def expected_status(
     facts = scenario.facts
     if backend in facts.untried:
         return None
-    leaking, fixed = released(facts, "leaky"), released(facts, "fixed")
+    leaking = released(facts, "leaky")
     if chosen and leaking and chosen.name == leaking.name and not chosen.is_met_by(leaking.version):
-        is_later = fixed and numbers(chosen.version) >= numbers(fixed.version) > numbers(
-            leaking.version
-        )
-        return "clean" if is_later else None
+        return _of_another_release(facts, chosen)
     if not facts.seen:
         return "clean" if scenario.is_control else "reproduced"
     here = _conditions(backend, environment)
@@ -29,6 +27,13 @@ def expected_status(
         if all(_matches(here.get(key), it) for key, it in sighting.items() if key != "status"):
             return "reproduced" if sighting["status"] == "reproduced" else "clean"
     return None
+
+
+def _of_another_release(facts: Facts, chosen: Pin) -> Literal["reproduced", "clean"] | None:
+    if facts.leaks_again and numbers(chosen.version) >= numbers(facts.leaks_again):
+        return "reproduced"
+    fixed = released(facts, "fixed") if "fixed" in facts.releases else None
+    return "clean" if fixed and numbers(chosen.version) >= numbers(fixed.version) else None
 
 
 def _matches(found: str | None, wanted: str) -> bool:

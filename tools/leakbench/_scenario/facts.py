@@ -36,6 +36,7 @@ class Facts:
     fix: str = ""
     source: str = ""
     upstream_fix: str = ""
+    leaks_again: str = ""
     pattern: str = ""
     holder: str | None = None
     evidence: str | None = None
@@ -75,6 +76,7 @@ _SHAPES: dict[str, Any] = {
     "fix": str,
     "source": str,
     "upstream_fix": str,
+    "leaks_again": str,
     "pattern": str,
     "holder": str | None,
     "evidence": str | None,

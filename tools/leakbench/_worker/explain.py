@@ -30,7 +30,7 @@ def holders(job: Job, module: ModuleType, slots: Slots) -> dict[str, Any]:
     The variant's own names take milliseconds to search, and the whole process takes seconds.
     """
     from .._holders import Observer, Searcher, roots_of, tracing
-    from .._holders.cause import cause_of, shortlist
+    from .._holders.cause import cause_of, scaled_to, shortlist
     from .._holders.levels import Level
     from .._records.build import holder_record, line_records
 
@@ -63,7 +63,7 @@ def holders(job: Job, module: ModuleType, slots: Slots) -> dict[str, Any]:
                 procedure.send(1)
     found = list(map(observer.completed, [*observer.lost, *found]))
     return {
-        "holders": [holder_record(it) for it in found[:MOST_HOLDERS]],
+        "holders": [holder_record(it) for it in scaled_to(rate, found[:MOST_HOLDERS])],
         "kept_at": line_records(observer.unheld_lines),
         "cause": asdict(cause_of(found, rate)),
         "cut_short": searcher.cut_short,

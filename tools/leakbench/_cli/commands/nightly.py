@@ -59,7 +59,7 @@ def command(
     options = flags.make_options(
         backends or ["all"], python, sets=sets, jobs=jobs, timeout=timeout, memory_cap=memory_cap
     )
-    options = replace(options, resident=not everything if resident is None else resident)
+    options = replace(options, resident=flags.wants_resident(resident, everything, tags))
     plans = [plan for plan in make_plans(scenarios, options) if not plan.unsupported]
     for backend in backends or ():
         if backend != "all" and all(plan.backend != backend for plan in plans):

@@ -70,7 +70,7 @@ def command(
         backends, python, size, steps, seed, sets, repeat, jobs, timeout, memory_cap
     )
     options = replace(
-        options, resident=not everything if resident is None else resident, lines=lines
+        options, resident=flags.wants_resident(resident, everything, tags), lines=lines
     )
     if tensorboard or count:
         from ..._detect.options import check_board, class_names
