@@ -60,12 +60,12 @@ def predict(loader: DataLoader[tuple[Tensor, ...]]) -> Iterator[float]:
 
 
 def leaky(run: Run) -> Iterator[float]:
-    rows = TensorDataset(torch.randn(run.steps * run.settings["batch"], 4))
+    rows = TensorDataset(torch.randn(4).expand(run.steps * run.settings["batch"], 4))
     yield from predict(DataLoader(rows, batch_size=run.settings["batch"]))
 
 
 def fixed(run: Run) -> Iterator[float]:
-    rows = TensorDataset(torch.randn(run.steps * run.settings["batch"], 4))
+    rows = TensorDataset(torch.randn(4).expand(run.steps * run.settings["batch"], 4))
     batches = BatchSampler(SequentialSampler(rows), run.settings["batch"], drop_last=False)
     yield from predict(DataLoader(rows, sampler=batches, batch_size=None))
 
