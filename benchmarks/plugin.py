@@ -25,12 +25,20 @@ def setup() -> None:
     else:
         print("leakbench: this asv may flag the noise of resident figures", file=sys.stderr)
     # asv shows a skip as n/a, without its reason.
-    if "run" in sys.argv and not any(word.startswith(("-b", "--bench")) for word in sys.argv):
+    if "run" in sys.argv and _may_select_a_released_leak(sys.argv):
         print(
             "leakbench: a leak in a released package is n/a until its releases are installed, "
             "which `leakbench run --tag released` does",
             file=sys.stderr,
         )
+
+
+def _may_select_a_released_leak(command: list[str]) -> bool:
+    from leakbench._scenario.catalogue import RELEASED, catalogue
+    from leakbench._tracking.benchmarks import selection
+
+    cells = [f"scenarios.{it.name}.track_" for it in catalogue() if RELEASED in it.facts.tags]
+    return any(re.search(it, cell) for it in selection(command) or [""] for cell in cells)
 
 
 def _with_noise(unroll: Callable[..., Rows]) -> Callable[..., Rows]:

@@ -6,13 +6,16 @@ out after the last batch. A run that stops at a number of steps never gets there
 the data of all its trials. The fix puts weak references in the list.
 """
 
+from leakbench import Run, main
+
+if __name__ == "__main__":
+    main(__file__)  # before the imports, since it installs their releases
+
 from collections.abc import Iterator
 
 import torch
 from accelerate import Accelerator
 from torch.utils.data import DataLoader, TensorDataset
-
-from leakbench import Run, main
 
 SCENARIO = {
     "kind": "growth",
@@ -42,7 +45,3 @@ def trial(max_steps: int) -> float:
 def workload(run: Run) -> Iterator[float]:
     for _ in range(run.steps):
         yield trial(max_steps=3)
-
-
-if __name__ == "__main__":
-    main(__file__)

@@ -7,12 +7,15 @@ back to them. That cycle is all in C++, so gc.collect() does not help. The fix e
 under no_grad(), and refuses a matrix that requires grad.
 """
 
+from leakbench import Run, main
+
+if __name__ == "__main__":
+    main(__file__)  # before the imports, since it installs their releases
+
 from collections.abc import Iterator
 
 import torch
 from botorch.models import SingleTaskVariationalGP
-
-from leakbench import Run, main
 
 SCENARIO = {
     "kind": "growth",
@@ -35,7 +38,3 @@ def workload(run: Run) -> Iterator[float]:
         gp = SingleTaskVariationalGP(observed, inducing_points=8)
         # The first point is a tie that rounding breaks, so releases may choose different ones.
         yield float(len(gp.model.variational_strategy.inducing_points))
-
-
-if __name__ == "__main__":
-    main(__file__)

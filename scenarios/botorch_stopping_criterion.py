@@ -6,6 +6,11 @@ window has a fixed length, but each one is computed from the last, so its graph 
 step of the fit. The fix detaches the loss. Here the fit is resumed a step at a time, to measure it.
 """
 
+from leakbench import Run, main
+
+if __name__ == "__main__":
+    main(__file__)  # before the imports, since it installs their releases
+
 from collections.abc import Iterator
 
 import torch
@@ -15,8 +20,6 @@ from botorch.optim.stopping import ExpMAStoppingCriterion
 from gpytorch.kernels import RBFKernel
 from gpytorch.likelihoods import GaussianLikelihood
 from gpytorch.mlls import ExactMarginalLogLikelihood
-
-from leakbench import Run, main
 
 SCENARIO = {
     "kind": "growth",
@@ -46,7 +49,3 @@ def workload(run: Run) -> Iterator[float]:
             mll, step_limit=1, optimizer=optimizer, stopping_criterion=criterion
         )
         yield result.fval
-
-
-if __name__ == "__main__":
-    main(__file__)

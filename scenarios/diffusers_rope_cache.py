@@ -6,13 +6,16 @@ with no limit. A server whose users choose their own sizes gains one for each ne
 out of memory, limits the lru_cache to 128 tables, so the fixed release also grows at first.
 """
 
+from leakbench import Run, main
+
+if __name__ == "__main__":
+    main(__file__)  # before the imports, since it installs their releases
+
 import inspect
 from collections.abc import Iterator
 
 import torch
 from diffusers.models.transformers.transformer_qwenimage import QwenEmbedRope
-
-from leakbench import Run, main
 
 SCENARIO = {
     "kind": "growth",
@@ -37,7 +40,3 @@ def workload(run: Run) -> Iterator[float]:
         height, width = torch.randint(16, 65, (2,)).tolist()  # in patches of 16 pixels
         table, _ = rope([(1, height, width)], device=torch.device("cpu"), **prompt)
         yield table.real.mean().item()
-
-
-if __name__ == "__main__":
-    main(__file__)

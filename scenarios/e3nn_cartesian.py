@@ -8,13 +8,16 @@ has a fix. Both methods accept the module as an argument, so it can be built onc
 A call also leaves more than that in cycles, which are no leak. Both variants collect them.
 """
 
+from leakbench import Run, main
+
+if __name__ == "__main__":
+    main(__file__)  # before the imports, since it installs their releases
+
 import gc
 from collections.abc import Iterator
 
 import torch
 from e3nn.io import CartesianTensor
-
-from leakbench import Run, main
 
 SCENARIO = {
     "kind": "growth",
@@ -45,7 +48,3 @@ def fixed(run: Run) -> Iterator[float]:
         stress = symmetric.to_cartesian(torch.randn(6), rtp=rtp)
         gc.collect()
         yield stress.trace().item()
-
-
-if __name__ == "__main__":
-    main(__file__)

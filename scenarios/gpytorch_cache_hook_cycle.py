@@ -8,6 +8,11 @@ backward() leaves its kernel matrices behind. The fix, merged after 1.15.2, give
 reference. The workaround here is to do the hook's work by hand.
 """
 
+from leakbench import Run, main
+
+if __name__ == "__main__":
+    main(__file__)  # before the imports, since it installs their releases
+
 from collections.abc import Iterator
 
 import gpytorch
@@ -15,8 +20,6 @@ import torch
 from gpytorch.distributions import MultivariateNormal
 from gpytorch.utils.memoize import clear_cache_hook
 from torch import Tensor
-
-from leakbench import Run, main
 
 SCENARIO = {
     "kind": "growth",
@@ -60,7 +63,3 @@ def fixed(run: Run) -> Iterator[float]:
             variance = fantasy(grid).variance.mean().item()
         clear_cache_hook(fantasy.prediction_strategy)
         yield variance
-
-
-if __name__ == "__main__":
-    main(__file__)

@@ -6,14 +6,17 @@ did not pin down. A single read makes several identifiers, so a dataset that ope
 each sample adds up quickly. The fix leaves the bookkeeping to a WeakValueDictionary.
 """
 
+from leakbench import Run, main
+
+if __name__ == "__main__":
+    main(__file__)  # before the imports, since it installs their releases
+
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 import h5py
 import torch
-
-from leakbench import Run, main
 
 SCENARIO = {
     "kind": "growth",
@@ -44,7 +47,3 @@ def workload(run: Run) -> Iterator[float]:
                 [read_sample(path, index) for index in torch.randperm(256)[:8].tolist()]
             )
             yield batch.mean().item()
-
-
-if __name__ == "__main__":
-    main(__file__)

@@ -6,13 +6,16 @@ model, its gradients and the optimizer's state. The collector counts objects and
 search holds several dead models at once. The fix stores a weak reference to the engine.
 """
 
+from leakbench import Run, main
+
+if __name__ == "__main__":
+    main(__file__)  # before the imports, since it installs their releases
+
 from collections.abc import Iterator
 
 import torch
 from ignite.engine import Events, create_supervised_trainer
 from torch import nn
-
-from leakbench import Run, main
 
 SCENARIO = {
     "kind": "peak",
@@ -44,7 +47,3 @@ def workload(run: Run) -> Iterator[float]:
     batches = [(torch.randn(16, 256), torch.randn(16, 1)) for _ in range(2)]
     for _ in range(run.steps):
         yield trial(batches)
-
-
-if __name__ == "__main__":
-    main(__file__)

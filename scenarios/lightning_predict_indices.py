@@ -8,6 +8,11 @@ reading is that it is these indices. No release has a fix. A loader that batches
 has no batch sampler to wrap.
 """
 
+from leakbench import Run, main
+
+if __name__ == "__main__":
+    main(__file__)  # before the imports, since it installs their releases
+
 import logging
 from collections.abc import Iterator
 from queue import Queue
@@ -17,8 +22,6 @@ import torch
 from lightning import LightningModule, Trainer
 from torch import Tensor
 from torch.utils.data import BatchSampler, DataLoader, SequentialSampler, TensorDataset
-
-from leakbench import Run, main
 
 SCENARIO = {
     "kind": "growth",
@@ -68,7 +71,3 @@ def fixed(run: Run) -> Iterator[float]:
     rows = TensorDataset(torch.randn(4).expand(run.steps * run.settings["batch"], 4))
     batches = BatchSampler(SequentialSampler(rows), run.settings["batch"], drop_last=False)
     yield from predict(DataLoader(rows, sampler=batches, batch_size=None))
-
-
-if __name__ == "__main__":
-    main(__file__)

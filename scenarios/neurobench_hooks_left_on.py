@@ -8,6 +8,11 @@ and nothing empties them. The fix removes the hooks at the end of the run.
 The leak is back in 2.3.0, which removes them only when the Benchmark is deleted.
 """
 
+from leakbench import Run, main
+
+if __name__ == "__main__":
+    main(__file__)  # before the imports, since it installs their releases
+
 from collections.abc import Iterator
 
 import torch
@@ -15,8 +20,6 @@ from neurobench.benchmarks import Benchmark
 from neurobench.models import TorchModel
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
-
-from leakbench import Run, main
 
 SCENARIO = {
     "kind": "growth",
@@ -45,7 +48,3 @@ def workload(run: Run) -> Iterator[float]:
         loss.backward()
         optimizer.step()
         yield loss.item()
-
-
-if __name__ == "__main__":
-    main(__file__)

@@ -6,13 +6,16 @@ activations. The collector counts objects and not bytes, so the activations of m
 The fix drops the frame, and the tracer's mediators, when the trace ends.
 """
 
+from leakbench import Run, main
+
+if __name__ == "__main__":
+    main(__file__)  # before the imports, since it installs their releases
+
 from collections.abc import Iterator
 
 import torch
 from nnsight import NNsight
 from torch import Tensor, nn
-
-from leakbench import Run, main
 
 SCENARIO = {
     "kind": "peak",
@@ -40,7 +43,3 @@ def workload(run: Run) -> Iterator[float]:
     model = NNsight(layers.requires_grad_(False))
     for _ in range(run.steps):
         yield mean_logit(model, torch.randint(vocabulary, (4, 16)))
-
-
-if __name__ == "__main__":
-    main(__file__)

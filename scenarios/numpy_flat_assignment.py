@@ -6,12 +6,15 @@ collector does not track them. Few jobs write .flat themselves, but NumPy's own 
 fix releases both. The release was later yanked, so pip installs it only from an exact pin.
 """
 
+from leakbench import Run, main
+
+if __name__ == "__main__":
+    main(__file__)  # before the imports, since it installs their releases
+
 from collections.abc import Iterator
 
 import numpy as np
 import torch
-
-from leakbench import Run, main
 
 SCENARIO = {
     "kind": "growth",
@@ -32,7 +35,3 @@ def workload(run: Run) -> Iterator[float]:
         edges = (torch.rand(64, 64) < 0.1).float().numpy()
         laplacian = np.diag(edges.sum(axis=1)) - edges
         yield torch.from_numpy(laplacian).norm().item()
-
-
-if __name__ == "__main__":
-    main(__file__)

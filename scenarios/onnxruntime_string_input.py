@@ -6,13 +6,16 @@ request, with no object referring to it, and a text model's server grows by all 
 seen. The fix releases the reference.
 """
 
+from leakbench import Run, main
+
+if __name__ == "__main__":
+    main(__file__)  # before the imports, since it installs their releases
+
 from collections.abc import Iterator
 
 import numpy as np
 import onnxruntime
 from onnx import TensorProto, helper
-
-from leakbench import Run, main
 
 SCENARIO = {
     "kind": "growth",
@@ -48,7 +51,3 @@ def workload(run: Run) -> Iterator[float]:
         texts = [f"Where is my order number {16 * step + row}" for row in range(16)]
         (matches,) = session.run(None, {"texts": np.array(texts, dtype=object)})
         yield float(matches.sum())
-
-
-if __name__ == "__main__":
-    main(__file__)

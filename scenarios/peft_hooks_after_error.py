@@ -7,13 +7,16 @@ stale hooks also run, and force their adapter_names on later calls that pass non
 fix. The handles are lost, so the workaround has to empty torch's private tables of hooks.
 """
 
+from leakbench import Run, main
+
+if __name__ == "__main__":
+    main(__file__)  # before the imports, since it installs their releases
+
 from collections.abc import Iterator
 
 import torch
 from peft import LoraConfig, get_peft_model
 from torch import Tensor, nn
-
-from leakbench import Run, main
 
 SCENARIO = {
     "kind": "growth",
@@ -73,7 +76,3 @@ def fixed(run: Run) -> Iterator[float]:
                 module._forward_pre_hooks.clear()
                 module._forward_pre_hooks_with_kwargs.clear()
         yield score
-
-
-if __name__ == "__main__":
-    main(__file__)

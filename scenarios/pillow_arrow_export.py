@@ -6,13 +6,16 @@ of several bands is exported as a list array with one child, and its count never
 The fix lowers the count for every array that is released.
 """
 
+from leakbench import Run, main
+
+if __name__ == "__main__":
+    main(__file__)  # before the imports, since it installs their releases
+
 from collections.abc import Iterator
 
 import torch
 from arro3.core import Array, list_flatten
 from PIL import Image
-
-from leakbench import Run, main
 
 SCENARIO = {
     "kind": "growth",
@@ -36,7 +39,3 @@ def workload(run: Run) -> Iterator[float]:
         image = photo.resize((64, 64))
         pixels = list_flatten(Array(image))  # four bytes a pixel, of which the last is padding
         yield torch.tensor(pixels.to_numpy()).view(64, 64, 4)[..., :3].float().mean().item()
-
-
-if __name__ == "__main__":
-    main(__file__)

@@ -6,12 +6,15 @@ array. It is one row a call, which matters where rows are large or are converted
 The fix releases the list, and each pair that is taken from it.
 """
 
+from leakbench import Run, main
+
+if __name__ == "__main__":
+    main(__file__)  # before the imports, since it installs their releases
+
 from collections.abc import Iterator
 
 import pyarrow as pa
 import torch
-
-from leakbench import Run, main
 
 SCENARIO = {
     "kind": "growth",
@@ -34,7 +37,3 @@ def workload(run: Run) -> Iterator[float]:
         rows = [{"embedding": embedding} for embedding in torch.randn(4, 768).tolist()]
         column = pa.array(rows)
         yield float(column[0]["embedding"][0].as_py())
-
-
-if __name__ == "__main__":
-    main(__file__)

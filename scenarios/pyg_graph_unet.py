@@ -6,14 +6,17 @@ product of two CSR matrices never frees some of its memory. No release has a fix
 workaround is to square the matrix in the COO layout, which a subclass can do.
 """
 
+from leakbench import Run, main
+
+if __name__ == "__main__":
+    main(__file__)  # before the imports, since it installs their releases
+
 from collections.abc import Iterator
 
 import torch
 from torch import Tensor
 from torch_geometric.nn import GraphUNet
 from torch_geometric.utils import add_self_loops, remove_self_loops, to_torch_coo_tensor
-
-from leakbench import Run, main
 
 SCENARIO = {
     "kind": "growth",
@@ -55,7 +58,3 @@ def fixed(run: Run) -> Iterator[float]:
     model = CooGraphUNet(3, 4, 1, depth=2)
     for features, edges in rings(run):
         yield model(features, edges).mean().item()
-
-
-if __name__ == "__main__":
-    main(__file__)

@@ -6,13 +6,16 @@ of each DataFrame that it is given, so a forecasting server grows with every req
 cached_property, which stores the value on the instance.
 """
 
+from leakbench import Run, main
+
+if __name__ == "__main__":
+    main(__file__)  # before the imports, since it installs their releases
+
 from collections.abc import Iterator
 
 import pandas as pd
 import torch
 from pytorch_forecasting import TimeSeriesDataSet
-
-from leakbench import Run, main
 
 SCENARIO = {
     "kind": "growth",
@@ -36,7 +39,3 @@ def workload(run: Run) -> Iterator[float]:
         dataset = TimeSeriesDataSet(history, time_idx="day", target="sales", group_ids=["shop"])
         _, (target, _) = dataset[0]
         yield target.mean().item()
-
-
-if __name__ == "__main__":
-    main(__file__)

@@ -7,6 +7,11 @@ themselves are freed, so it takes a server that loads at each request to notice.
 fix. The pread backend reads each tensor from the file, and makes no slice.
 """
 
+from leakbench import Run, main
+
+if __name__ == "__main__":
+    main(__file__)  # before the imports, since it installs their releases
+
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,8 +19,6 @@ from pathlib import Path
 
 import torch
 from safetensors.torch import load_file, save_file
-
-from leakbench import Run, main
 
 SCENARIO = {
     "kind": "growth",
@@ -51,7 +54,3 @@ def fixed(run: Run) -> Iterator[float]:
         for _ in range(run.steps):
             weights = load_file(path, backend="pread")
             yield weights["layer0"].sum().item()
-
-
-if __name__ == "__main__":
-    main(__file__)

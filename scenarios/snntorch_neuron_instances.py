@@ -6,13 +6,16 @@ network leaves its layers behind, each with the potentials of its last batch. Sp
 empties the list. Call it between networks, since one still in use would no longer be reset.
 """
 
+from leakbench import Run, main
+
+if __name__ == "__main__":
+    main(__file__)  # before the imports, since it installs their releases
+
 from collections.abc import Iterator
 
 import snntorch as snn
 import torch
 from torch import nn
-
-from leakbench import Run, main
 
 SCENARIO = {
     "kind": "growth",
@@ -48,7 +51,3 @@ def fixed(run: Run) -> Iterator[float]:
         firing_rate = trial(currents)
         snn.SpikingNeuron.init()
         yield firing_rate
-
-
-if __name__ == "__main__":
-    main(__file__)

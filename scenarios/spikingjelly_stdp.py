@@ -7,12 +7,15 @@ a cycle in C++, where Python's collector cannot see it. A step here is one trial
 builds a network, trains it and drops it. The fix detaches the spikes as they are recorded.
 """
 
+from leakbench import Run, main
+
+if __name__ == "__main__":
+    main(__file__)  # before the imports, since it installs their releases
+
 from collections.abc import Iterator
 
 import torch
 from spikingjelly.activation_based import layer, learning, neuron
-
-from leakbench import Run, main
 
 SCENARIO = {
     "kind": "growth",
@@ -43,7 +46,3 @@ def trial(time_steps: int) -> float:
 def workload(run: Run) -> Iterator[float]:
     for _ in range(run.steps):
         yield trial(run.settings["time_steps"])
-
-
-if __name__ == "__main__":
-    main(__file__)

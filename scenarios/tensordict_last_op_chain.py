@@ -7,12 +7,15 @@ every earlier state and its tensors in it. The report shows the cycle that the s
 on locking. The fix keeps a weak reference.
 """
 
+from leakbench import Run, main
+
+if __name__ == "__main__":
+    main(__file__)  # before the imports, since it installs their releases
+
 from collections.abc import Iterator
 
 import torch
 from tensordict import TensorDict
-
-from leakbench import Run, main
 
 SCENARIO = {
     "kind": "growth",
@@ -34,7 +37,3 @@ def workload(run: Run) -> Iterator[float]:
         agents["position"] = agents["position"] + torch.randn(32, 64)
         state = agents.unflatten(0, (4, 8))
         yield state["position"].mean().item()
-
-
-if __name__ == "__main__":
-    main(__file__)

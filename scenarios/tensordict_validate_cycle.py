@@ -6,13 +6,16 @@ objects and not bytes: many batches pile up before it runs, which can fill a GPU
 is lost for good. The fix no longer stores the method.
 """
 
+from leakbench import Run, main
+
+if __name__ == "__main__":
+    main(__file__)  # before the imports, since it installs their releases
+
 from collections.abc import Iterator
 
 import torch
 from tensordict import TensorDict
 from torch import nn
-
-from leakbench import Run, main
 
 SCENARIO = {
     "kind": "peak",
@@ -37,7 +40,3 @@ def workload(run: Run) -> Iterator[float]:
         loss.backward()
         optimizer.step()
         yield loss.item()
-
-
-if __name__ == "__main__":
-    main(__file__)

@@ -6,14 +6,17 @@ many times the size of the text. So the cache has a limit in entries but none in
 Python object grows. The fix caches only words of under 256 bytes.
 """
 
+from leakbench import Run, main
+
+if __name__ == "__main__":
+    main(__file__)  # before the imports, since it installs their releases
+
 import random
 import string
 from collections.abc import Iterator
 
 from tokenizers import Tokenizer
 from tokenizers.models import BPE
-
-from leakbench import Run, main
 
 SCENARIO = {
     "kind": "growth",
@@ -40,7 +43,3 @@ def workload(run: Run) -> Iterator[float]:
     for _ in range(run.steps):
         document = "".join(rng.choices(alphabet, k=run.settings["characters"]))
         yield float(len(tokenizer.encode(document).ids))
-
-
-if __name__ == "__main__":
-    main(__file__)

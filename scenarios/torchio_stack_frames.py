@@ -7,12 +7,15 @@ Crop makes a new Image with the uncropped one at hand. The fix has Crop reuse th
 release after it removes the warning.
 """
 
+from leakbench import Run, main
+
+if __name__ == "__main__":
+    main(__file__)  # before the imports, since it installs their releases
+
 from collections.abc import Iterator
 
 import torch
 import torchio
-
-from leakbench import Run, main
 
 SCENARIO = {
     "kind": "peak",
@@ -34,7 +37,3 @@ def workload(run: Run) -> Iterator[float]:
     dataset = torchio.SubjectsDataset([subject], transform=torchio.CropOrPad(side // 2))
     for _ in range(run.steps):
         yield dataset[0]["scan"].data.mean().item()
-
-
-if __name__ == "__main__":
-    main(__file__)

@@ -6,12 +6,15 @@ average precision stores every prediction, and the collector counts objects and 
 of many dead metrics pile up. Upstream's answer is in its docs: call reset(), or reuse one metric.
 """
 
+from leakbench import Run, main
+
+if __name__ == "__main__":
+    main(__file__)  # before the imports, since it installs their releases
+
 from collections.abc import Iterator
 
 import torch
 from torchmetrics.classification import BinaryAveragePrecision
-
-from leakbench import Run, main
 
 SCENARIO = {
     "kind": "peak",
@@ -43,7 +46,3 @@ def fixed(run: Run) -> Iterator[float]:
         precision = metric.compute().item()
         metric.reset()
         yield precision
-
-
-if __name__ == "__main__":
-    main(__file__)

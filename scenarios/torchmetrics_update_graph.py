@@ -6,13 +6,16 @@ reset(). backward() has freed the saved tensors, and what grows is the graph's n
 memory. The fix turns autograd off inside update().
 """
 
+from leakbench import Run, main
+
+if __name__ == "__main__":
+    main(__file__)  # before the imports, since it installs their releases
+
 from collections.abc import Iterator
 
 import torch
 from torch import nn
 from torchmetrics import MeanMetric
-
-from leakbench import Run, main
 
 SCENARIO = {
     "kind": "growth",
@@ -41,7 +44,3 @@ def workload(run: Run) -> Iterator[float]:
         optimizer.step()
         mean_loss.update(loss)
         yield mean_loss.compute().item()
-
-
-if __name__ == "__main__":
-    main(__file__)

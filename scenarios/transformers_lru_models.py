@@ -6,12 +6,15 @@ A step here builds a detector, runs it and drops it. Memory stops growing once t
 so the releases are compared by their peaks. The fix caches static methods, which have no `self`.
 """
 
+from leakbench import Run, main
+
+if __name__ == "__main__":
+    main(__file__)  # before the imports, since it installs their releases
+
 from collections.abc import Iterator
 
 import torch
 from transformers import RTDetrConfig, RTDetrModel, RTDetrResNetConfig
-
-from leakbench import Run, main
 
 SCENARIO = {
     "kind": "peak",
@@ -48,7 +51,3 @@ def workload(run: Run) -> Iterator[float]:
             score = detector(torch.rand(1, 3, 64, 64)).last_hidden_state.max().item()
         del detector
         yield score
-
-
-if __name__ == "__main__":
-    main(__file__)

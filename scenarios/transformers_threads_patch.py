@@ -9,14 +9,17 @@ The report's threads meet by chance. Here a hook makes two calls overlap once, a
 one thread. The fix installs forward hooks once, and keeps each call's collection in a ContextVar.
 """
 
+from leakbench import Run, main
+
+if __name__ == "__main__":
+    main(__file__)  # before the imports, since it installs their releases
+
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 import torch
 from transformers import Qwen3Config, Qwen3Model
-
-from leakbench import Run, main
 
 SCENARIO = {
     "kind": "growth",
@@ -74,7 +77,3 @@ def workload(run: Run) -> Iterator[float]:
     overlap_two_calls(model)
     for _ in range(run.steps):
         yield encode(model)
-
-
-if __name__ == "__main__":
-    main(__file__)

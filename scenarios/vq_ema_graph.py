@@ -7,13 +7,16 @@ through those nodes, so the tensors that they saved stay too. The fix updates th
 which autograd does not record.
 """
 
+from leakbench import Run, main
+
+if __name__ == "__main__":
+    main(__file__)  # before the imports, since it installs their releases
+
 from collections.abc import Iterator
 
 import torch
 from torch import nn
 from vector_quantize_pytorch import VectorQuantize
-
-from leakbench import Run, main
 
 SCENARIO = {
     "kind": "growth",
@@ -44,7 +47,3 @@ def workload(run: Run) -> Iterator[float]:
         loss.backward()
         optimizer.step()
         yield loss.item()
-
-
-if __name__ == "__main__":
-    main(__file__)

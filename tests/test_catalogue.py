@@ -121,4 +121,5 @@ def test_the_file_stands_alone_and_runs_as_a_script(scenario):
     allowed = {*sys.stdlib_module_names, "torch", "torch_xla", "jittor", "numpy"}
     others = {name for name in imported if name.partition(".")[0] not in allowed}
     assert others == {"leakbench"} or scenario in RELEASED
-    assert ast.unparse(module.body[-1]) == "if __name__ == '__main__':\n    main(__file__)"
+    main_block = module.body[2 if scenario in RELEASED else -1]  # before what may not be installed
+    assert ast.unparse(main_block) == "if __name__ == '__main__':\n    main(__file__)"

@@ -11,7 +11,7 @@ import pytest
 
 from leakbench._scenario.catalogue import find_scenario
 from releases.stand_in_index import offline_variables, write_stand_in
-from support import environ, leakbench, run_records, write_scenario
+from support import environ, leakbench, write_scenario
 
 pytestmark = pytest.mark.slow
 
@@ -85,6 +85,14 @@ def test_a_leak_that_returns_in_the_newest_release_fails_the_run(command, tmp_pa
     assert done.returncode == 1
 
 
+def test_a_package_installs_nothing_for_scenarios_that_were_not_asked_for(command):
+    done = command("run", "--tag", "sparse", "--package", "helper==3.0", "--no-resident", "--json")
+    records = {it["scenario"]: it for it in json.loads(done.stdout)}
+    assert records["pyg_graph_unet"]["status"] == "skipped"
+    assert records["csr_product"]["packages"]["leaky"] == {"helper": "3.0"}
+    assert re.findall(r"Installing (\S+)", done.stderr) == ["helper==3.0"]
+
+
 def test_what_is_installed_is_used_and_what_cannot_be_fails_with_the_cause(command, tmp_path):
     pins = {
         "here": f"psutil=={importlib.metadata.version('psutil')}",
@@ -114,12 +122,13 @@ def test_a_watched_jobs_record_has_the_version_of_the_library_at_fault(tmp_path)
     assert record["packages"] == {"observed": {"my-lib": "1.1"}}
 
 
-def test_two_real_leaks_reproduce_from_an_empty_cache(tmp_path):
+def test_two_real_leaks_reproduce_as_scripts_from_an_empty_cache(tmp_path):
     """These are downloaded: 5 MiB in all."""
     names = "tensordict_last_op_chain", "vq_ema_graph"
     cache = str(tmp_path / "cache")
-    _, records = run_records(*names, "--no-resident", cwd=tmp_path, XDG_CACHE_HOME=cache)
-    for name in names:
-        assert records[name]["status"] == "reproduced", records[name]["reason"]
-        holder = records[name]["variants"]["leaky"]["holders"][0]
-        assert find_scenario(name).facts.holder in holder["path"]
+    for scenario in map(find_scenario, names):
+        script = [sys.executable, scenario.path, "--no-resident", "--json"]
+        variables = environ(XDG_CACHE_HOME=cache)
+        (record,) = json.loads(subprocess.check_output(script, cwd=tmp_path, env=variables))
+        assert record["status"] == "reproduced", record["reason"]
+        assert scenario.facts.holder in record["variants"]["leaky"]["holders"][0]["path"]

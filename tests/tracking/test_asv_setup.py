@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from leakbench._base import wheels
-from leakbench._tracking.benchmarks import _selection
+from leakbench._tracking.benchmarks import selection
 from leakbench._tracking.damage import set_aside_asv_files
 from support import ROOT, environ
 
@@ -45,7 +45,7 @@ def test_there_are_two_environments_with_the_installers_pins():
     ],
 )
 def test_only_what_asv_is_sure_to_run_is_measured_ahead(arguments, patterns):
-    assert _selection(["python", "-m", "asv", *arguments.split()]) == patterns
+    assert selection(["python", "-m", "asv", *arguments.split()]) == patterns
 
 
 def test_what_asvs_environments_import_needs_no_library_but_psutil():

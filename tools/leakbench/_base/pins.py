@@ -33,5 +33,6 @@ def normal_name(package: str) -> str:
 
 def parse_pin(text: str) -> Pin:
     if not (match := _PIN.fullmatch(text)):
-        raise UsageError(f"{text[:80]!r} is no exact pin, such as tensordict==0.6.2")
+        start = re.split("[@:]", text)[0][:80]  # a URL may hold a password
+        raise UsageError(f"{start!r} is no exact pin, such as tensordict==0.6.2")
     return Pin(normal_name(match[1]), match[2])

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from .._base.errors import UsageError
 from .._envs.index import PackageIndex, parse_index
 from .._releases.versions import Release, resolve, split_package
+from .._runner.interpreters import check_python
 
 
 def named_releases(
@@ -31,5 +32,5 @@ def chosen_releases(
     torch: Sequence[str], packages: Sequence[str], python: str | None, index_url: str | None
 ) -> tuple[list[Release], PackageIndex]:
     package, texts = named_releases(torch, packages, python, index_url)
-    index = parse_index(index_url)
-    return list(dict.fromkeys(resolve(package, text, index) for text in texts)), index
+    index, python = parse_index(index_url), python and check_python(python)
+    return list(dict.fromkeys(resolve(package, text, index, python) for text in texts)), index

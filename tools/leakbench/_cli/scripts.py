@@ -64,8 +64,8 @@ def _plan(record: Record, scenario: Scenario) -> Plan:
         settings={name: str(value) for name, value in settings["given"].items()},
     )
     (plan,) = make_plans([scenario], options)
-    if chosen := record.get("chosen_package"):
-        plan = replace(plan, release=parse_pin(chosen))
+    if chosen := record["environment"].get("chosen_package"):
+        plan = replace(plan, release=parse_pin(str(chosen)))
     is_scrubbed = re.search("<secret>|<user>|<host>|~/", str(settings["given"]))
     if is_scrubbed or plan.settings["values"] != settings["values"]:
         raise UsageError("the record's settings cannot be restored")

@@ -42,7 +42,8 @@ class PinnedRecipe:
     @property
     def environment(self) -> CachedEnvironment:
         first, source = self.pins[0], self.index.label if self.index.chosen else ""
-        digest = hashlib.sha256(os.fsencode(f"{self.what} {source}")).hexdigest()[:8]
+        numpy = numbers(self.has.get("numpy", ""))[:1]  # which decides whether it needs its own
+        digest = hashlib.sha256(os.fsencode(f"{self.what} {source} {numpy}")).hexdigest()[:8]
         name = f"{first.name}-{first.version}-py{self.has['python']}-{digest}"
         return CachedEnvironment(cache_folder() / name)
 
@@ -98,7 +99,7 @@ def pinned_packages(
     if "torch" not in has:
         raise BuildError(f"{python} has no torch")
     if tied := [pin.name for pin in pins if pin.name in _WITH_TORCH]:
-        raise BuildError(f"{tied[0]} cannot go beside another torch: use --torch or --python")
+        raise BuildError(f"{tied[0]} cannot go beside another torch: give a --python that has it")
     recipe = PinnedRecipe(pins, index, python, has)
     with held(recipe, say) as stamp:
         yield Installed(stamp.packages, str(recipe.site_packages)) if stamp else None

@@ -29,12 +29,15 @@ def to_frame(records: Iterable[Record]) -> pd.DataFrame:
             facts = {**record["environment"], **record["settings"], **record, **variant}
             facts |= {"series": backend_label(record), "variant": name, "reason": record["reason"]}
             facts["holder"] = variant["holders"][0]["path"] if variant["holders"] else None
+            packages = " ".join(map("==".join, record.get("packages", {}).get(name, {}).items()))
             rows.append(
                 [facts.get(fact) for fact in _FACTS]
                 + [get_figure(variant, figure) for figure in FIGURES]
                 + [variant["meters"].get(figure) for figure in FIGURES]
+                + [packages or None]
             )
-    frame = pd.DataFrame(rows, columns=[*_FACTS, *FIGURES, *map(meter_column, FIGURES)])
+    columns = [*_FACTS, *FIGURES, *map(meter_column, FIGURES), "packages"]
+    frame = pd.DataFrame(rows, columns=columns)
     frame["created"] = pd.to_datetime(frame["created"], utc=True, format="ISO8601", errors="coerce")
     return frame.astype(dict.fromkeys(FIGURES, "float64"))
 

@@ -14,7 +14,7 @@ from typing import Any
 
 from .._base.errors import UsageError
 from .record import FORMAT, Record
-from .series import Commit, Series, commits_of, series_of
+from .series import Commit, Series, commits_of, releases_of, series_of
 from .store import file_prefix, read_records, record_files
 from .validation import NewerFormatError, utc_time
 
@@ -30,7 +30,7 @@ class Entry:
     position: int  # in the file, which may hold an array
     created: str
     series: Series
-    torch: str
+    releases: str
     commits: tuple[Commit, ...]
     is_measured: bool
 
@@ -51,7 +51,7 @@ class RecordIndex:
             if name.startswith(prefix) or not _SAVED_NAME.fullmatch(name):
                 for entry in self._entries(file):
                     if scenario in (None, entry.series.scenario):
-                        found[entry.created, entry.series, entry.torch, entry.commits] = entry
+                        found[entry.created, entry.series, entry.releases, entry.commits] = entry
         return sorted(found.values(), key=lambda entry: entry.created)
 
     def open(self, entries: Iterable[Entry]) -> Iterator[Record]:
@@ -107,7 +107,7 @@ def _entry(file: str, position: int, record: Mapping[str, Any]) -> Entry:
         position,
         utc_time(record["created"]),
         series_of(record),
-        str(record["environment"].get("torch")),
+        releases_of(record),
         tuple(commits_of(record)),
         record["status"] not in ("skipped", "failed"),
     )

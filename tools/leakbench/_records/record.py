@@ -63,7 +63,6 @@ class _RecordExtras(TypedDict, total=False):
     scenario_hash: str  # of the file that was run
     # By variant, the versions of what it pins. For a job, of the libraries that its lines are in.
     packages: dict[str, dict[str, str]]
-    chosen_package: str  # the pin that --package gave
     upstream_fix: str
 
 

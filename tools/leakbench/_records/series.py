@@ -38,6 +38,11 @@ def same_series(one: Record, other: Record) -> bool:
     return first in (second, second.without_device) or second == first.without_device
 
 
+def releases_of(record: Mapping[str, Any]) -> str:
+    """What --torch and --package vary within one run."""
+    return " ".join(str(record["environment"].get(it) or "") for it in ("torch", "chosen_package"))
+
+
 def work_of(record: Record) -> str:
     """Equal for records of a series whose figures can be held against each other."""
     return json.dumps([record["scenario_version"], record["settings"]], sort_keys=True)

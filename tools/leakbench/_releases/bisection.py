@@ -24,12 +24,12 @@ from .versions import Release, offered, releases_between, resolve, split_range
 from .views import describe_search, print_side_by_side
 
 
-def releases_in(package: str, text: str, index: PackageIndex) -> list[Release]:
-    ends = [resolve(package, end, index).version for end in split_range(text, package)]
+def releases_in(package: str, text: str, index: PackageIndex, python: str | None) -> list[Release]:
+    ends = [resolve(package, end, index, python).version for end in split_range(text, package)]
     first, last = sorted(ends)
     if first.public == last.public:
         raise UsageError(f"{package} {text}: both ends are {first.public}, and a search needs two")
-    versions = offered(package, index)
+    versions = offered(package, index, python)
     for end in (first, last):
         if Version(end.public) not in versions:
             raise UsageError(

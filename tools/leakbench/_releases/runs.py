@@ -5,6 +5,7 @@ from collections.abc import Generator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from .._base.errors import UsageError
 from .._base.pins import Pin
 from .._base.text import say
 from .._envs.builder import BuildError
@@ -32,16 +33,22 @@ def run_release(
     return run_with_progress(moved, replace(options, index=index), folder)
 
 
-def on_newest(plans: Sequence[Plan]) -> list[Plan]:
-    """Those that are about a release, each with the newest in the leaking one's place."""
-    pins = ((plan, released(plan.scenario.facts, "leaky")) for plan in plans)
-    return [
-        _with_release(plan, resolve(pin.name, LATEST, DEFAULT_INDEX)) for plan, pin in pins if pin
-    ]
+def on_newest(plan: Plan) -> Plan:
+    """With its package's newest release in the leaking one's place."""
+    pin = released(plan.scenario.facts, "leaky")
+    if not (pin and plan.scenario.is_asked_for):
+        raise UsageError(
+            f"--newest is for released leaks, by name or by their tag: not {plan.scenario.name}"
+        )
+    try:
+        return _with_release(plan, resolve(pin.name, LATEST, DEFAULT_INDEX, plan.python))
+    except UsageError as error:  # which must not cost the others their run
+        return replace(plan, not_run=("failed", str(error)))
 
 
 def _with_release(plan: Plan, release: Release) -> Plan:
-    scenario = replace(plan.scenario, is_asked_for=True)
+    """That release has been asked for, and what a scenario itself pins may not have been."""
+    scenario = replace(plan.scenario, is_asked_for=plan.scenario.is_asked_for or not plan.pins)
     return replace(plan, scenario=scenario, release=Pin(release.package, str(release.version)))
 
 

@@ -11,7 +11,7 @@ from packaging.version import InvalidVersion, Version
 
 from .._base.errors import UsageError
 from .._base.pins import NAME, normal_name
-from .._envs.builder import BuildError, offered_versions
+from .._envs.builder import BuildError, installed_versions, offered_versions
 from .._envs.index import PackageIndex
 
 LATEST = "latest"
@@ -29,9 +29,7 @@ class Release(NamedTuple):
 def split_package(text: str) -> tuple[str, str]:
     """What --package was given: the name, and its release or range."""
     if not (match := re.fullmatch(rf"\s*({NAME})\s*==?(.+)", text)):
-        raise UsageError(
-            f"--package needs NAME==RELEASE, such as tensordict==0.6.2, not {text[:MAX_LENGTH]!r}"
-        )
+        raise UsageError("--package needs NAME==RELEASE, such as tensordict==0.6.2")
     return normal_name(match[1]), match[2].strip()
 
 
@@ -65,10 +63,12 @@ def split_range(text: str, package: str = "torch") -> tuple[str, str]:
 
 
 @functools.cache
-def offered(package: str, index: PackageIndex) -> list[Version]:
-    """Those with a wheel for this Python and machine, each once whatever its builds."""
+def offered(package: str, index: PackageIndex, python: str | None = None) -> list[Version]:
+    """Those with a wheel for that interpreter, or this one, each once whatever its builds."""
+    version = installed_versions(python).get("python") if python else None
+    flags = [f"--python-version={version.rstrip('t')}"] if version else []
     try:
-        texts = offered_versions(package, index, "--pre")
+        texts = offered_versions(package, index, "--pre", *flags)
     except BuildError as error:
         raise UsageError(f"cannot list {package}'s releases on {index.label}: {error}") from None
     found = set()
@@ -80,11 +80,10 @@ def offered(package: str, index: PackageIndex) -> list[Version]:
     return sorted(found)
 
 
-def resolve(package: str, text: str, index: PackageIndex) -> Release:
-    is_latest = text == LATEST
-    return Release(
-        package, newest(offered(package, index)) if is_latest else parse_release(text, package)
-    )
+def resolve(package: str, text: str, index: PackageIndex, python: str | None = None) -> Release:
+    if text == LATEST:
+        return Release(package, newest(offered(package, index, python)))
+    return Release(package, parse_release(text, package))
 
 
 def is_release(installed: str, release: Version) -> bool:

@@ -47,8 +47,8 @@ def _run_arguments(group: Group, name_torch: bool) -> list[str]:
     arguments = [_as_file(record["file"] or record["scenario"]), "--backend", record["backend"]]
     if name_torch and group.torch != "unknown":
         arguments += ["--torch", group.torch.partition("+")[0]]
-    if "chosen_package" in record:
-        arguments += ["--package", record["chosen_package"]]
+    if chosen := record["environment"].get("chosen_package"):
+        arguments += ["--package", str(chosen)]
     arguments += ["--size", settings["size"], "--steps", str(settings["steps"])]
     arguments += ["--seed", str(settings["seed"])]
     for name, value in sorted(settings["given"].items()):

@@ -87,5 +87,5 @@ def _line_remarks(lines: list[LineRecord]) -> Iterator[Remark]:
 
 def progress_line(record: Record, done: int, total: int) -> str:
     where = f"{record['scenario']} on {backend_label(record)}"
-    where += f", {record['chosen_package']}" if "chosen_package" in record else ""
+    where += f", {chosen}" if (chosen := record["environment"].get("chosen_package")) else ""
     return f"[{done}/{total}] {where}: {status_text(record)}"

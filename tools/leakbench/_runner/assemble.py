@@ -50,7 +50,7 @@ def unmeasured_record(
         asked = {name: dict(pins) for name, pins in plan.pins.items()}
         record["packages"] = asked | {name: {**it.versions} for name, it in plan.installed.items()}
     if plan.release:
-        record["chosen_package"] = str(plan.release)
+        record["environment"]["chosen_package"] = str(plan.release)
     if facts.upstream_fix:
         record["upstream_fix"] = facts.upstream_fix
     return record

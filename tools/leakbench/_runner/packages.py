@@ -29,7 +29,7 @@ def with_packages(plans: Sequence[Plan], index: PackageIndex) -> Iterator[list[P
 
         def completed(plan: Plan) -> Plan:
             installed, scenario = {}, plan.scenario
-            for variant, pins in {} if plan.unsupported else plan.pins.items():
+            for variant, pins in {} if plan.unsupported or plan.not_run else plan.pins.items():
                 found = find(pins, plan.python, scenario.is_asked_for)
                 if found is None:
                     name = shlex.quote(scenario.name if scenario.built_in else scenario.path.name)

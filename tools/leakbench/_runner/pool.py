@@ -121,7 +121,9 @@ class Pool:
         """Each holds a torch, and has served its one variant."""
         for (_, packages), idle in self._idle.items():
             while packages and idle:
-                idle.pop().stop()
+                self._all.remove(supervisor := idle.pop())
+                supervisor.stop()
+                supervisor.join()
 
     def stop(self) -> None:
         """Running jobs return with an error, and no more start."""

@@ -7,6 +7,7 @@ from typing import Any
 
 from .._base.errors import UsageError, unknown
 from .._base.pins import parse_pin
+from .._base.wheels import numbers
 
 KINDS = ("growth", "retention", "duplication", "peak")
 BACKENDS = ("cpu", "cuda", "xla")
@@ -15,6 +16,7 @@ FRAMEWORKS = ("torch", "jittor")
 # Where a user sees it. `tensors` is the device's allocated memory, or the host's on the CPU.
 MEMORIES = ("tensors", "host", "reserved", "driver", "pinned", "handles")
 MAX_RANKS = 64
+_RELEASE = r"\d+(\.\d+)*"
 
 
 @dataclass(frozen=True)
@@ -106,11 +108,17 @@ def check_facts(literal: object) -> Facts:
             raise UsageError(f"SCENARIO's {key} names {strays[0]}, which is not among its backends")
     if any(sighting.get("status") not in ("reproduced", "clean") for sighting in facts.seen):
         raise UsageError("each entry of SCENARIO's seen needs a status: reproduced or clean")
+    for text in (it for sighting in facts.seen for it in sighting.values() if ".." in it):
+        low, high = map(numbers, text.split("..", 1))
+        if not re.fullmatch(rf"{_RELEASE}\.\.({_RELEASE})?", text) or low[: len(high)] > high:
+            raise UsageError(f"SCENARIO's seen needs a range such as 2.9..2.12, not {text[:40]!r}")
     _check_pins(facts)
     return facts
 
 
 def _check_pins(facts: Facts) -> None:
+    if facts.leaks_again and not re.fullmatch(_RELEASE, facts.leaks_again):
+        raise UsageError("SCENARIO's leaks_again needs a release, such as 2.3.0")
     if facts.releases and not ("leaky" in facts.releases and all(facts.releases.values())):
         raise UsageError('SCENARIO\'s releases needs pins, as in {"leaky": ["tensordict==0.6.2"]}')
     for own in facts.releases.values() or [()]:

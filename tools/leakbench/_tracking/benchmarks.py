@@ -91,10 +91,10 @@ def _start_pass() -> _Pass:
     folder = root / RUNS / f"{run}-newest"
     if folder.exists() and not any(folder.glob(f"{commit}-*")):
         folder = root / RUNS / f"{run}-{commit}"
-    return _Pass(folder / f"{commit}-{os.urandom(2).hex()}", _selection(asv.cmdline()))
+    return _Pass(folder / f"{commit}-{os.urandom(2).hex()}", selection(asv.cmdline()))
 
 
-def _selection(command: Sequence[str]) -> Sequence[str]:
+def selection(command: Sequence[str]) -> Sequence[str]:
     """Nothing is sure under `find` and `profile`, or where asv goes by the results that it has."""
     parser = argparse.ArgumentParser(add_help=False)
     parser.add_argument("--bench", "-b", action="append")

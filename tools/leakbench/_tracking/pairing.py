@@ -8,7 +8,7 @@ from pathlib import Path
 from .._records.changes import Pair, is_measured
 from .._records.index import Entry, RecordIndex
 from .._records.record import Record
-from .._records.series import Series, same_series, same_work, series_of
+from .._records.series import Series, releases_of, same_series, same_work, series_of
 
 # Records this close to the newest of their series count as one run, as of two torch releases.
 ONE_RUN = timedelta(hours=6)
@@ -28,10 +28,10 @@ def _newest_run(entries: Sequence[Entry], index: RecordIndex) -> list[Record]:
     for entry in reversed(entries):
         if newest and (_time(newest) - _time(entry) > ONE_RUN or not newest.is_measured):
             break
-        if (entry.series, entry.torch) in found or (newest and not entry.is_measured):
+        if (entry.series, entry.releases) in found or (newest and not entry.is_measured):
             continue
         for record in index.open([entry]):  # if it is damaged, the one before takes its place
-            found[entry.series, entry.torch], newest = record, newest or entry
+            found[entry.series, entry.releases], newest = record, newest or entry
     return list(reversed(found.values()))
 
 
@@ -49,8 +49,8 @@ def partner(record: Record, candidates: Iterable[Record]) -> Record | None:
         return len({series_of(it).device for it in (record, other)} - {""}) < 2
 
     def likeness(other: Record) -> tuple[bool, bool, bool, str]:
-        same_torch = other["environment"].get("torch") == record["environment"].get("torch")
-        return same_work(record, other), same_series(record, other), same_torch, other["created"]
+        same_code = releases_of(other) == releases_of(record)
+        return same_work(record, other), same_series(record, other), same_code, other["created"]
 
     return max(filter(is_comparable, candidates), key=likeness, default=None)
 

@@ -85,7 +85,9 @@ def command(
     index = parse_index(index_url)
     folder = output or new_run_folder()
     check_writable(folder)
-    return bisect(releases_in(package, text, index), index, plans, options, folder, as_json)
+    return bisect(
+        releases_in(package, text, index, options.python), index, plans, options, folder, as_json
+    )
 
 
 def _own_range(scenario: Scenario) -> str:

@@ -22,8 +22,8 @@ Names = Annotated[
     list[str] | None,
     Argument(
         metavar="[NAME|PACKAGE|RELEASE]...",
-        help="An environment's name; or, for all that have it, a package, NAME==RELEASE, or a "
-        "release of torch.",
+        help="An environment's name, or how it begins: a package, NAME==RELEASE, or a release "
+        "of torch.",
         show_default=False,
     ),
 ]

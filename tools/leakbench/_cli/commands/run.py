@@ -83,8 +83,7 @@ def command(
     releases, index = chosen_releases(torch or (), packages or (), python, index_url)
     if releases:
         return run_side_by_side(releases, index, plans, options, folder, as_json)
-    if newest and not (plans := on_newest(plans)):
-        raise UsageError("--newest is for scenarios that pin a package, as with --tag released")
+    plans = list(map(on_newest, plans)) if newest else plans
     order = [(plan.backend, plan.scenario.name) for plan in plans]
     records: list[Record] = []
     try:
