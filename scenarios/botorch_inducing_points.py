@@ -28,7 +28,7 @@ SCENARIO = {
     "holder": "<unrooted Tensor>",
     "source": "https://github.com/meta-pytorch/botorch/issues/1788",
     "upstream_fix": "https://github.com/meta-pytorch/botorch/pull/1890",
-    "sizes": {"small": {"steps": 60}},
+    "sizes": {"small": {"steps": 120}},
 }
 
 

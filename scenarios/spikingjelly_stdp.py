@@ -20,6 +20,7 @@ from spikingjelly.activation_based import layer, learning, neuron
 SCENARIO = {
     "kind": "growth",
     "releases": {"leaky": ["spikingjelly==0.0.0.0.14"], "fixed": ["spikingjelly==2.0.0"]},
+    "needs": ["tensorboard==2.22.0"],  # which 0.0.0.0.14 imports, and does not declare
     "tags": ["released", "autograd", "cycle"],
     "pattern": "create_graph_cycle",
     "every": "new model",

@@ -20,6 +20,7 @@ from tensordict import TensorDict
 SCENARIO = {
     "kind": "growth",
     "releases": {"leaky": ["tensordict==0.6.2"], "fixed": ["tensordict==0.7.0"]},
+    "needs": ["packaging==26.4"],  # which 0.6.2 imports, and does not declare
     "tags": ["released"],
     "symptom": "A TensorDict is reshaped, and carried to the next step.",
     "fix": "Upgrade tensordict.",

@@ -5,7 +5,7 @@ from typing import Any
 
 from .._judge.decision import Decision, decide
 from .._judge.evidence import Cause, Evidence, Garbage
-from .._judge.limits import WARM_UP
+from .._judge.limits import FEWEST_STEPS, GARBAGE_SHARE
 from .._judge.method import (
     Method,
     collectable,
@@ -71,26 +71,22 @@ def _decide(plan: Plan, passes: Passes, main: Measurement) -> Decision:
 
 
 def may_be_garbage(finding: Finding, main: Measurement) -> bool:
-    """Whether the collector ran, and the collection at the end freed as much as had grown."""
-    meter = finding.meter
-    if not (main["collector_on"] and main["collected"] and meter in finding.rising):
+    """Whether the trace is not flat, and the collection at the end freed a good part of it."""
+    meter, growth = finding.meter, finding.growth
+    is_whole = bool(main["collected"]) and main["steps"] >= 2 * FEWEST_STEPS
+    if not (main["collector_on"] and is_whole) or growth.trend == "flat":
         return False
-    trace = main["traces"][meter]
-    warm = round(WARM_UP * len(trace["steps"]))
-    start = trace["steps"][warm], min(trace["values"][warm], main["collected"][meter])
-    return _garbage_since(start, finding, main) is not None
+    freed = main["kept"][meter] - main["collected"][meter]
+    return freed > max(finding.limits[meter].noise, GARBAGE_SHARE * growth.gained)
 
 
 def _garbage(finding: Finding, main: Measurement, halfway: Measurement | None) -> Garbage | None:
     """One collection may have freed what the set-up left, so it takes two to show no growth."""
-    if not (halfway and finding.meter in halfway["collected"]):
+    meter = finding.meter
+    if not (halfway and meter in halfway["collected"]):
         return None
-    return _garbage_since((halfway["steps"], halfway["collected"][finding.meter]), finding, main)
-
-
-def _garbage_since(start: tuple[int, int], finding: Finding, main: Measurement) -> Garbage | None:
-    garbage = Garbage(finding.meter, [start, (main["steps"], main["collected"][finding.meter])])
-    return garbage if garbage.beneath(finding).growths[finding.meter].trend == "flat" else None
+    garbage = Garbage(meter, [(it["steps"], it["collected"][meter]) for it in (halfway, main)])
+    return garbage if garbage.beneath(finding).growths[meter].trend == "flat" else None
 
 
 def variant_record(plan: Plan, passes: Passes) -> VariantRecord:

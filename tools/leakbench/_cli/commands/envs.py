@@ -53,6 +53,7 @@ def list_environments(as_json: flags.Json = False) -> None:
     table = Table(box=None, pad_edge=False)
     for title in ("name", "holds", "state", "size", "from"):
         table.add_column(title, overflow="fold", justify="right" if title == "size" else "left")
+    table.columns[0].no_wrap = True  # names get copied
     for it in entries:
         holds = ", ".join(map(" ".join, it["packages"].items()))
         cells = it["name"], holds, it["state"], format_bytes(it["size_bytes"]), it["index"]
