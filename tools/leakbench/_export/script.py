@@ -19,7 +19,7 @@ from .readers import compared_for, readers_for
 from .source import Source, global_names
 
 _HEADER = """\
-# {name} on {backend}, exported by leakbench {version}. Run it with python, on Linux.
+# {name} on {backend}, exported by leakbench {version}. It needs Linux.
 # It exits 1 while the leak is there, 0 when it is gone, and 125 when it cannot measure.
 """
 _PREAMBLE = """\

@@ -39,11 +39,11 @@ class Reply:
     variant: str
     truth: bool  # whether it leaks
     holder: str | None  # as the scenario declares it
-    is_released: bool = False  # and not an imitation, or a bug in torch
     leaks: bool | None = None
     blamed: Sequence[str] = ()
     seconds: float | None = None
     error: str | None = None
+    is_released: bool = False  # and not an imitation, or a bug in torch
 
     @property
     def names_holder(self) -> bool:
@@ -104,7 +104,9 @@ def run_detector(
 
     def ask(pool: Pool, plan: Plan, variant: str, truth: bool) -> Reply | None:
         holder = plan.scenario.facts.holder if truth else None
-        answer = Reply(detector.name, plan.scenario.name, variant, truth, holder, bool(plan.pins))
+        answer = Reply(
+            detector.name, plan.scenario.name, variant, truth, holder, is_released=bool(plan.pins)
+        )
         job = make_job(plan, options, variant, "detect")
         job["detector"] = detector.function
         outcome = pool.run(plan.python, job)
