@@ -36,7 +36,7 @@ class Passes:
 
     main: Measurement | None = None
     fresh: Measurement | None = None
-    halfway: Measurement | None = None  # the same with half the steps, if it may be garbage
+    collecting: Measurement | None = None  # the same with a collection halfway, to tell garbage
     heap_peak: int | None = None
     holders: list[HolderRecord] | None = None
     kept_at: list[LineRecord] = field(default_factory=list)
@@ -63,7 +63,7 @@ def _decide(plan: Plan, passes: Passes, main: Measurement) -> Decision:
     evidence = Evidence(
         main["steps"],
         cause=passes.cause,
-        garbage=_garbage(finding, main, passes.halfway),
+        garbage=_garbage(finding, passes.collecting),
         steps_left=memory_limit() / max(finding.bytes_per_step, 1),
         blind=main["blind"],
     )
@@ -80,12 +80,13 @@ def may_be_garbage(finding: Finding, main: Measurement) -> bool:
     return freed > max(finding.limits[meter].noise, GARBAGE_SHARE * growth.gained)
 
 
-def _garbage(finding: Finding, main: Measurement, halfway: Measurement | None) -> Garbage | None:
+def _garbage(finding: Finding, collecting: Measurement | None) -> Garbage | None:
     """One collection may have freed what the set-up left, so it takes two to show no growth."""
     meter = finding.meter
-    if not (halfway and meter in halfway["collected"]):
+    if not (collecting and meter in collecting["collected"]):
         return None
-    garbage = Garbage(meter, [(it["steps"], it["collected"][meter]) for it in (halfway, main)])
+    steps, early, late = collecting["steps"], collecting["collected_early"], collecting["collected"]
+    garbage = Garbage(meter, [(steps // 2, early[meter]), (steps, late[meter])])
     return garbage if garbage.beneath(finding).growths[meter].trend == "flat" else None
 
 

@@ -41,6 +41,7 @@ def make_job(plan: Plan, options: Options, variant: str, name: PassName) -> Job:
         environ=None if tuned and options.fork else worker_environ(tuned=tuned),
         packages=plan.installed[variant].folder if variant in plan.installed else "",
         read_heap=True,
+        collect_at=0,
         # Scenarios share a probe, so it answers for none of them.
         needs=[] if name == "probe" else plan.scenario.facts.needed_names,
         own_sync=plan.scenario.facts.own_sync,

@@ -166,8 +166,8 @@ class _Runner:
         plan = replace(plan, settings={**plan.settings, "steps": passes.main["steps"]})
         finding = judge_pass(plan, passes)
         if may_be_garbage(finding, passes.main):
-            half = {**plan.settings, "steps": passes.main["steps"] // 2}
-            passes.halfway = run("heap" if passes.main is tuned else "fresh", settings=half)
+            name: PassName = "heap" if passes.main is tuned else "fresh"
+            passes.collecting = run(name, collect_at=passes.main["steps"] // 2)
         if plan.framework != "torch":
             return passes
         is_compared = variant == "leaky" and plan.scenario.facts.kind != "growth"

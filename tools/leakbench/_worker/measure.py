@@ -58,7 +58,7 @@ def measure(job: Job, module: ModuleType, slots: Slots, folder: Path) -> Measure
 
     latest |= read()
     recorder = Recorder({name: functools.partial(latest.__getitem__, name) for name in latest})
-    highest = array("q", [0]) * len(latest)
+    highest, early = (array("q", [0]) * len(latest) for _ in range(2))
     gc.collect(1)  # every worker's collector starts from the same point
     baseline = read()
     baseline["tree"] -= prepared  # what `prepare` loaded is the variant's, not the ranks' start-up
@@ -75,6 +75,10 @@ def measure(job: Job, module: ModuleType, slots: Slots, folder: Path) -> Measure
         if done < RESULTS_KEPT and result is not None:
             results[done] = result
         slots.values[Slots.STEP] = done = done + 1
+        if done == job["collect_at"]:
+            subject.collect()
+            latest |= read()
+            early[:] = array("q", latest.values())
         if cost < CHEAP_SECONDS or done == steps or pacer.is_due(done, time.perf_counter()):
             started = time.thread_time()  # by the wall clock, a busy machine would look like cost
             latest |= read()
@@ -123,6 +127,7 @@ def measure(job: Job, module: ModuleType, slots: Slots, folder: Path) -> Measure
         peaks=above(peaks),
         kept=above(kept),
         collected=above(collected),
+        collected_early=above(dict(zip(latest, early, strict=True))) if any(early) else {},
         trimmed=above(trimmed),
         closed=above(closed),
         steps=done,

@@ -26,6 +26,7 @@ class Job(TypedDict):
     environ: dict[str, str] | None
     packages: str  # a folder that goes first on PYTHONPATH, or nothing
     read_heap: bool
+    collect_at: int  # a step after which to collect, or 0
     needs: list[str]
     own_sync: bool
     growth: float  # bytes a step, for the holders to explain
@@ -45,6 +46,7 @@ class Measurement(TypedDict):
     peaks: dict[str, int]
     kept: dict[str, int]
     collected: dict[str, int]  # read after gc.collect(), with the variant still paused
+    collected_early: dict[str, int]  # the same at the step `collect_at`
     trimmed: dict[str, int]  # of ranks only, read after malloc_trim
     closed: dict[str, int]
     steps: int
