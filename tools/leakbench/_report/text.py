@@ -68,7 +68,7 @@ def holder_remarks(variant: VariantRecord) -> Iterator[Remark]:
     for holder in (variant["holders"] or ())[:HOLDERS_SHOWN]:
         yield Remark("Holder", holder["gain"], holder["path"])
         yield from _line_remarks(holder.get("kept_at", []))
-    if variant["holders"] == []:
+    if variant["holders"] == [] and variant["verdict"] != "clean":
         yield Remark("Holder", NO_HOLDER)
     yield from _line_remarks(variant.get("kept_at", []))
     for holder in variant.get("harmless", ())[:HOLDERS_SHOWN]:
