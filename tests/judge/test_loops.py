@@ -32,7 +32,7 @@ def drive(made):
         loop, verdicts = made.Loop(steps, False, parts), {}
         sensors = rates.SimulatedSensors(loop, [0])
         read = sensors.read
-        sensors.read = sensors.read_afresh = lambda **_: (
+        sensors.read = sensors.read_afresh = lambda *_: (
             read() | {name: at(loop.step) for name, at in dict(meters).items()}
         )
         monitor = Monitor(sensors, rates.FEWEST_READINGS, loop.roots, Options(256, **options))

@@ -131,6 +131,12 @@ class Findings:
         level = self._sampler.sensors.read_afresh().get(found.meter, trace["values"][-1])
         self.set_emptied(found.emptied(step, trace, level, lasts_the_job=lasts_the_job))
 
+    def note_end_of_task(self, step: int) -> None:
+        """This touches no object of the job's, so any thread may call it."""
+        found = self.found
+        if found and found.task_has_ended(step, self._sampler.trace(found.meter)):
+            self.set_emptied({holder.owner for holder in found.holders})
+
     def set_emptied(self, owners: Collection[str]) -> None:
         if not (found := self.found):
             return

@@ -117,6 +117,13 @@ class Found:
                 fall -= 0 if is_all_back else gain
         return owners
 
+    def task_has_ended(self, step: int, trace: Trace) -> bool:
+        """Whether the holders were a pool's task's, and the trace shows all of it given back."""
+        values, gained = _since(trace, self.since), self.rate * (self.step - self.since)
+        if self.scope != "task" or not values or max(values) - values[-1] < limits.EMPTIED_SHARE * gained:
+            return False
+        return values[-1] - values[0] <= limits.DEFAULT_HEAP.per_step * step
+
     def outcome(self, holder: Holder, trace: Trace) -> tuple[float, str]:
         """How much a holder gained that grows no more, and a sentence on that."""
         values, steps = _since(trace, self.since), trace["steps"]

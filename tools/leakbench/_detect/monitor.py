@@ -181,6 +181,7 @@ class Monitor:
                 search.discard()  # they may be gone, which is not the same as native
         if ending == "finished" and is_safe():
             search.look_back(self.steps, lasts_the_job=lasts_the_job)
+        search.findings.note_end_of_task(self.steps)
         decision = self.decide(ending, is_over=ending != "running")
         is_open = decision.verdict is Verdict.INCONCLUSIVE
         return self.result(self._leak if is_open and self._leak else decision, ending=ending)
