@@ -90,7 +90,7 @@ def test_a_package_installs_nothing_for_scenarios_that_were_not_asked_for(comman
     records = {it["scenario"]: it for it in json.loads(done.stdout)}
     assert records["pyg_graph_unet"]["status"] == "skipped"
     assert records["csr_product"]["packages"]["leaky"] == {"helper": "3.0"}
-    assert re.findall(r"Installing (\S+)", done.stderr) == ["helper==3.0"]
+    assert re.findall(r"Installing (\S+)", done.stderr) == ["helper==3.0.0"]
 
 
 def test_what_is_installed_is_used_and_what_cannot_be_fails_with_the_cause(command, tmp_path):
