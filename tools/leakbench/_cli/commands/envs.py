@@ -51,12 +51,11 @@ def list_environments(as_json: flags.Json = False) -> None:
         print(plain(f"No environments in {cache_folder()}"))
         return
     table = Table(box=None, pad_edge=False)
-    for title in ("name", "holds", "state", "size", "from"):
+    for title in ("name", "state", "size", "from"):
         table.add_column(title, overflow="fold", justify="right" if title == "size" else "left")
     table.columns[0].no_wrap = True  # names get copied
     for it in entries:
-        holds = ", ".join(map(" ".join, it["packages"].items()))
-        cells = it["name"], holds, it["state"], format_bytes(it["size_bytes"]), it["index"]
+        cells = it["name"], it["state"], format_bytes(it["size_bytes"]), it["index"]
         table.add_row(*(Text(plain(cell or "")) for cell in cells))
     Console().print(table)
     print(plain(f"{format_bytes(sum(it['size_bytes'] for it in entries))} in {cache_folder()}"))
