@@ -120,7 +120,11 @@ class Found:
     def task_has_ended(self, step: int, trace: Trace) -> bool:
         """Whether the holders were a pool's task's, and the trace shows all of it given back."""
         values, gained = _since(trace, self.since), self.rate * (self.step - self.since)
-        if self.scope != "task" or not values or max(values) - values[-1] < limits.EMPTIED_SHARE * gained:
+        if (
+            self.scope != "task"
+            or not values
+            or max(values) - values[-1] < limits.EMPTIED_SHARE * gained
+        ):
             return False
         return values[-1] - values[0] <= limits.DEFAULT_HEAP.per_step * step
 
