@@ -25,7 +25,7 @@ from judge_loops import KINDS, LONG, SHORT, Loop, draw
 from leakbench._detect import sampler
 from leakbench._detect.headroom import Headroom
 from leakbench._detect.monitor import Monitor
-from leakbench._detect.search import Options
+from leakbench._detect.search import LoopOptions
 from leakbench._holders import Searcher, observe
 from leakbench._judge import decision, growth
 from leakbench._meters import pacing
@@ -90,7 +90,7 @@ def simulated_process() -> Iterator[None]:
 
 
 def judge(loop: Loop, noise: list[int]) -> str:
-    monitor = Monitor(SimulatedSensors(loop, noise), FEWEST_READINGS, loop.roots, Options(256))
+    monitor = Monitor(SimulatedSensors(loop, noise), FEWEST_READINGS, loop.roots, LoopOptions(256))
     while loop.step < loop.steps:
         loop.step += 1
         monitor.step()

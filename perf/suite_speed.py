@@ -14,8 +14,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+from leakbench._detect.search import LoopOptions
 from leakbench._runner.jobs import default_jobs
-from leakbench._runner.options import Options
 from leakbench._runner.pool import worker_environ
 from leakbench._runner.run import make_plans, run_plans
 from leakbench._scenario.catalogue import select_scenarios
@@ -63,7 +63,7 @@ def verify(plans, options, forked):
 
 def main(arguments):
     names = [argument for argument in arguments if argument != "--verify"]
-    options = Options(resident=False)
+    options = LoopOptions(resident=False)
     plans = make_plans(select_scenarios(names, everything=not names), options)
     plans = [plan for plan in plans if plan.on_exact_heap and not plan.unsupported]
     work = [(plan, variant) for plan in plans for variant in plan.scenario.variants]

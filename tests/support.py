@@ -7,6 +7,8 @@ import sys
 import textwrap
 from pathlib import Path
 
+from leakbench._records.index import RecordReader
+
 ROOT = Path(__file__).resolve().parents[1]
 COMMAND = [sys.executable, "-m", "leakbench"]
 # Scenarios whose variants' results cannot be held against each other, and why.
@@ -48,3 +50,12 @@ def write_scenario(folder, name, body, **facts):
     path = Path(folder, f"{name}.py")
     path.write_text(source, encoding="utf-8")
     return path
+
+
+def load_records(*paths):
+    """As they are stored. Every file must open."""
+    reader = RecordReader(as_stored=True)
+    records = reader.load(paths)
+    if reader.problems:
+        raise reader.first_problem("")
+    return records

@@ -3,13 +3,12 @@ import re
 import pytest
 from markdown_it import MarkdownIt
 
-from leakbench._records.store import load_records
 from leakbench._report.catalogue_page import SIGNPOSTS, render_page
 from leakbench._report.release_tables import pages
 from leakbench._scenario.catalogue import catalogue, read_scenario
 from leakbench._scenario.expected import expected_status
 from leakbench._scenario.sections import Section, section_of
-from support import ROOT, leakbench, write_scenario
+from support import ROOT, leakbench, load_records, write_scenario
 
 PAGE = ROOT / "docs" / "catalogue.md"
 LEAKY = "def leaky(run):\n    yield\n"
@@ -32,7 +31,7 @@ def test_the_tables_by_release_are_up_to_date():
 
 
 def test_each_scenario_expects_what_its_records_by_release_show():
-    records, _ = load_records([ROOT / "results" / "torch", ROOT / "results" / "released"])
+    records = load_records(ROOT / "results" / "torch", ROOT / "results" / "released")
     by_name = {it.name: it for it in SCENARIOS if {"by-release", "released"} & {*it.facts.tags}}
     assert {it["scenario"] for it in records} == set(by_name)
     for record in (it for it in records if it["status"] != "skipped"):

@@ -9,11 +9,10 @@ import pytest
 
 import leakbench as package
 from leakbench._base.errors import UsageError
-from leakbench._records.store import read_records
 from leakbench._records.validation import NewerFormatError, NotARecordError
 from leakbench._scenario.catalogue import find_scenario, read_scenario
 from leakbench._scenario.settings import resolve_settings
-from support import ROOT, environ, leakbench
+from support import ROOT, environ, leakbench, load_records
 
 VARIANTS = "def leaky(run): yield\ndef fixed(run): yield\n"
 FORMAT_1 = Path(__file__).with_name("format_1.json")
@@ -110,7 +109,7 @@ def test_a_cap_lowers_the_size_and_is_recorded_but_yields_to_the_user():
 def test_a_record_of_format_1_opens_whole(tmp_path, encoding):
     path = tmp_path / "récord 1.json"
     path.write_text(FORMAT_1.read_text(), encoding=encoding, newline="\r\n")
-    assert read_records(path) == json.loads(FORMAT_1.read_text())
+    assert load_records(path) == json.loads(FORMAT_1.read_text())
 
 
 def test_load_keeps_skipped_and_failed_apart_and_gives_them_no_figures():
@@ -123,13 +122,13 @@ def test_a_newer_format_and_a_damaged_record_are_told_apart(tmp_path):
     record, path = json.loads(FORMAT_1.read_text())[0], tmp_path / "record.json"
     path.write_text(json.dumps({**record, "format": 2}))
     with pytest.raises(NewerFormatError, match="upgrade"):
-        read_records(path)
+        load_records(path)
     record["variants"]["leaky"]["peak_bytes"] = "12"
     path.write_text(json.dumps(record))
     with pytest.raises(NotARecordError, match="peak_bytes"):
-        read_records(path)
+        load_records(path)
 
 
 def test_the_reference_records_open():
     paths = list(ROOT.glob("results/records/*.json"))
-    assert {record["backend"] for path in paths for record in read_records(path)} >= {"cpu", "xla"}
+    assert {record["backend"] for path in paths for record in load_records(path)} >= {"cpu", "xla"}

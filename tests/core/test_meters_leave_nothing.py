@@ -14,7 +14,7 @@ PROGRAM = """
 import gc, json, sys
 import torch
 from leakbench._meters import cuda, heap, process
-from leakbench._meters.panel import Panel
+from leakbench._meters.panel import MeterSet
 
 meters = {"tree": process.tree_bytes}
 if sys.argv[1].endswith("GPU"):
@@ -25,7 +25,7 @@ if sys.argv[1].endswith("GPU"):
 if sys.argv[1] == "XLA":
     import torch_xla
     torch.ones(1, device=torch_xla.device())
-panel = Panel()
+panel = MeterSet()
 meters["stand-in for tensors"] = heap.cpu_tensor_bytes
 meters |= panel.readers | {"peaks": panel.peaks, "all together": panel.read}
 meters |= {"looking for more": panel.add_new_meters, "blind": lambda: panel.blind}

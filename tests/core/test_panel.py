@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from leakbench._meters import cuda, workers
-from leakbench._meters.panel import Panel
+from leakbench._meters.panel import MeterSet
 from leakbench._runner.interpreters import find_python
 from support import environ
 
@@ -19,7 +19,7 @@ MIB, GIB = 2**20, 2**30
 
 def seen_by(program, python=sys.executable, **variables):
     """Run a program that fills `seen`, in a process of its own."""
-    start = "import json, sys\nfrom leakbench._meters.panel import Panel\nseen = {}\n"
+    start = "import json, sys\nfrom leakbench._meters.panel import MeterSet\nseen = {}\n"
     done = subprocess.run(
         [python, "-c", f"{start}{textwrap.dedent(program)}\nprint(json.dumps(seen))"],
         env=environ(**variables),
@@ -39,7 +39,7 @@ def stand_in():
     from leakbench._meters import malloc
 
     torch.hpu = types.SimpleNamespace(is_initialized=lambda: True)
-    seen["other device"] = Panel().blind
+    seen["other device"] = MeterSet().blind
     del torch.hpu
 
     used = {"current": 512}
@@ -48,13 +48,13 @@ def stand_in():
     torch._C._xpu_memoryStats = lambda _: {
         "allocated_bytes": {"all": used}, "reserved_bytes": {"all": used}
     }
-    seen["xpu"] = Panel().read()["xpu_allocated"]
+    seen["xpu"] = MeterSet().read()["xpu_allocated"]
     result = leakbench.check(lambda: used.update(current=used["current"] + 2**24))
     seen["xpu check"] = result.steps, result.reason
     torch.xpu._initialized = False
 
     malloc._sees_storage = lambda _: False
-    panel = Panel()
+    panel = MeterSet()
     before = panel.read()
     views = torch.ones(2**18).split(1024)
     seen["own allocator"] = list(before), panel.read()["cpu_tensors"] - before["cpu_tensors"]
@@ -83,7 +83,7 @@ def test_python_objects_that_no_count_shows_make_the_panel_blind():
     seen = seen_by("""
     from leakbench._meters import heap
     heap._allocator_statistics = lambda _: b"Allocated Bytes: 1"  # as free-threaded Python words it
-    seen = {"names": list(Panel().read()), "blind": Panel().blind}
+    seen = {"names": list(MeterSet().read()), "blind": MeterSet().blind}
     """)
     assert "heap" not in seen["names"]
     assert "Python objects" in seen["blind"][0]
@@ -94,7 +94,7 @@ def test_a_preloaded_allocator_is_read_by_its_own_count(name):
     if not (library := ctypes.util.find_library(name)):
         pytest.skip(f"{name} is not installed")
     program = """
-    panel = Panel()
+    panel = MeterSet()
     kept, before = [None] * 1000, panel.read()["heap"]
     for index in range(1000):
         kept[index] = bytes(1024 - sys.getsizeof(b""))
@@ -151,7 +151,7 @@ def test_a_forked_worker_counts_its_heap_and_not_the_pages_that_it_copies():
         while True:
             pipe.send(actions[pipe.recv()]())
 
-    reader = Panel()
+    reader = MeterSet()
     workers.follow_forks(reader)
     ours, theirs = multiprocessing.Pipe()
     multiprocessing.get_context("fork").Process(target=work, args=[theirs], daemon=True).start()
@@ -177,7 +177,7 @@ def test_xlas_count_outlives_cleared_counters_and_spmd():
     kept = [torch.ones(1).to(torch_xla.device()) for _ in range(5)]
     torch.ones(1, device=torch_xla.device()).add(1).item()  # the runtime starts at its first work
     torch_xla.runtime.device_type = lambda: "TPU"  # so that the device's memory is asked for
-    panel = Panel()
+    panel = MeterSet()
     first = panel.read()["xla_tensors"]
     metrics.clear_all()
     panel.read()
@@ -202,7 +202,7 @@ def test_another_programs_gpu_memory_is_read_or_forbids_clean(monkeypatch, is_li
         nvml = SimpleNamespace(nvmlDeviceGetComputeRunningProcesses=lambda gpu: entries)
         monkeypatch.setattr(cuda, "_driver", lambda: (nvml, [0]))
         monkeypatch.setattr(workers, "_has_gpu_context", lambda pid: pid == child.pid)
-        panel = Panel()
+        panel = MeterSet()
         readings = panel.read()
         child.communicate(b"\n")
     assert readings.get("worker_gpu") == (2**30 if is_listed else None)

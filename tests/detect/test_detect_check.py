@@ -22,8 +22,7 @@ import leakbench
 from leakbench._base.errors import UsageError
 from leakbench._detect import budget, headroom
 from leakbench._holders import Searcher
-from leakbench._records.store import read_records
-from support import environ
+from support import environ, load_records
 
 KIB = 1024
 PATIENT = {"max_seconds": 3000, "max_steps": 1000}
@@ -53,7 +52,7 @@ def test_a_leak_has_a_rate_a_holder_an_outlook_and_a_record(tmp_path):
     assert "Keep loss.item()" in str(result) and "variable_accumulation" in str(result)
     assert "gc.collect() cannot free it" in str(result)
 
-    (record,) = read_records(result.save(tmp_path))
+    (record,) = load_records(result.save(tmp_path))
     assert (record["origin"], record["status"]) == ("check", "unexpected_leak")
     assert record["variants"]["observed"]["holders"][0]["path"] == "losses[*] -> grad_fn"
     # Which of the two depends on how many steps the machine gets through.

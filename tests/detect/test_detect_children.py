@@ -6,8 +6,7 @@ import tempfile
 
 import pytest
 
-from leakbench._records.store import load_records
-from support import leakbench
+from support import leakbench, load_records
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs fork and /proc")
 
@@ -27,7 +26,7 @@ def watch(folder, source, *options):
     with tempfile.TemporaryDirectory() as temporary:  # tmp_path is too long for a socket's path
         done = leakbench("watch", *options, "job.py", cwd=folder, TMPDIR=temporary)
         assert not [name for name in os.listdir(temporary) if "leakbench" in name]  # noqa: PTH208
-    (record,), _ = load_records([folder / ".leakbench" / "runs"])
+    (record,) = load_records(folder / ".leakbench" / "runs")
     return done, record
 
 

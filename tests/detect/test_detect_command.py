@@ -8,8 +8,7 @@ import textwrap
 
 import pytest
 
-from leakbench._records.store import load_records
-from support import COMMAND, environ, leakbench
+from support import COMMAND, environ, leakbench, load_records
 
 TRAINING = """
 import sys
@@ -28,7 +27,7 @@ def train(batch):
 def watch(folder, source, *options, arguments=()):
     (folder / "my job.py").write_text(textwrap.dedent(source), encoding="utf-8")
     done = leakbench("watch", *options, "my job.py", *arguments, cwd=folder)
-    (record,), _ = load_records([folder / ".leakbench" / "runs"])
+    (record,) = load_records(folder / ".leakbench" / "runs")
     return done, record
 
 
@@ -205,7 +204,7 @@ main()
     done = subprocess.run(
         [*command, "job.py"], cwd=tmp_path, env=environ(), capture_output=True, text=True
     )
-    (record,), _ = load_records([tmp_path / ".leakbench" / "runs"])
+    (record,) = load_records(tmp_path / ".leakbench" / "runs")
     assert (done.returncode, record["status"]) == (1, "unexpected_leak"), done.stderr
     assert "holds   features[*]" in done.stderr.split("DefaultCPUAllocator")[-1]
 
@@ -240,7 +239,7 @@ def test_a_job_that_is_killed_leaves_its_holder_on_record(tmp_path, end, code, e
     done = subprocess.run(
         [sys.executable, "job.py"], cwd=tmp_path, env=environ(), capture_output=True, timeout=300
     )
-    (record,), _ = load_records([tmp_path / "records"])
+    (record,) = load_records(tmp_path / "records")
     assert (done.returncode, holder(record)) == (code, "kept[*]")
     assert record["ending"] == ending
     assert b"provisional" in done.stderr and b"line    job.py:6" in done.stderr
@@ -388,7 +387,7 @@ torch.distributed.destroy_process_group()
     )
     assert done.returncode == 0, done.stderr
     (folder,) = (tmp_path / ".leakbench" / "runs").iterdir()
-    records = {it["scenario"]: it for it in load_records([folder])[0]}
+    records = {it["scenario"]: it for it in load_records(folder)}
     assert records["ddp_rank0"]["status"] == "clean"
     assert holder(records["ddp_rank1"]) == "hoard[*]"
     _, table = done.stderr.split("all ranks on this machine\n")

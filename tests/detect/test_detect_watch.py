@@ -7,8 +7,7 @@ import pytest
 
 import leakbench
 from leakbench._base.errors import UsageError
-from leakbench._records.store import load_records
-from support import environ
+from support import environ, load_records
 
 KIB = 1024
 
@@ -22,8 +21,7 @@ class Loader:
 
 
 def only_record(folder):
-    (record,), problems = load_records([folder])
-    assert not problems
+    (record,) = load_records(folder)
     return record
 
 

@@ -14,7 +14,7 @@ import torch
 from torch import nn
 
 from leakbench._holders import Searcher
-from leakbench._holders.cause import cause_of
+from leakbench._holders.cause import holder_evidence
 
 BLOCK = 64 * 1024
 needs_saved_data = pytest.mark.skipif(
@@ -213,8 +213,8 @@ def test_chain_of_nodes_claims_no_bytes(search):
     (holder,) = search(step)
     assert holder.describe() == "total -> grad_fn: +2 nodes a step"
     assert (holder.bytes_per_step, holder.evidence) == (None, "graph-chain")
-    assert cause_of([holder], 1200).is_named
-    assert not cause_of([holder], 2**26).is_named
+    assert holder_evidence([holder], 1200).is_named
+    assert not holder_evidence([holder], 2**26).is_named
 
 
 def test_chain_is_named_for_the_variable_that_carries_it(search):

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from leakbench._judge.decision import decide
-from leakbench._judge.evidence import Cause, Evidence
+from leakbench._judge.evidence import Evidence, HolderEvidence
 from leakbench._judge.limits import CLEAN_STEPS, LEAK_STEPS, RECORDER_SET_UP
 from leakbench._judge.process import climbs, judge_process
 
@@ -44,7 +44,9 @@ def decisions(traces, *, is_named=False, allow=256, **evidence):
     """As if the job had ended each time that it was judged."""
     end = traces["heap"]["steps"][-1]
     for step in [*(round(16 * 1.15**n) for n in range(60) if 16 * 1.15**n < end), end]:
-        known = Evidence(step, "finished", LEAK_STEPS, CLEAN_STEPS, Cause(is_named), **evidence)
+        known = Evidence(
+            step, "finished", LEAK_STEPS, CLEAN_STEPS, HolderEvidence(is_named), **evidence
+        )
         yield decide(judge_process(until(traces, step), allow), known)
 
 
@@ -53,7 +55,7 @@ def decisions(traces, *, is_named=False, allow=256, **evidence):
 )
 def test_a_leak_is_given_on_the_meter_that_tells_its_cure(name, meter):
     *_, last = decisions(CASES[f"{name}.leaky"])
-    assert (last.verdict, last.finding.meter) == ("leak", meter)
+    assert (last.verdict, last.trends.meter) == ("leak", meter)
 
 
 @pytest.mark.parametrize("name", [name for name in CASES if not name.endswith("leaky")])
@@ -73,7 +75,7 @@ def test_a_healthy_job_never_alarms(name):
         assert decision.verdict != "leak"
         assert not decision.provisional
     if name.startswith(("hf", "generate")):  # their inputs vary in length
-        assert decision.finding.growths["heap"].is_slowing
+        assert decision.trends.growths["heap"].is_slowing
 
 
 @pytest.mark.parametrize("name", [name for name in JOBS if name.endswith("_leak")])

@@ -139,9 +139,9 @@ def test_a_count_that_rises_is_a_leak_over_a_flat_heap():
         "heap": {"steps": steps, "values": [0] * 200},
         "descriptors": {"steps": steps, "values": [step // 10 for step in steps]},
     }
-    finding = judge_traces(traces, limits_for(traces, DEFAULT_HEAP), allow=0)
-    assert (decide(finding, Evidence(200)).verdict, finding.meter) == (Verdict.LEAK, "heap")
-    assert list(finding.growing) == ["descriptors"]
+    trends = judge_traces(traces, limits_for(traces, DEFAULT_HEAP), allow=0)
+    assert (decide(trends, Evidence(200)).verdict, trends.meter) == (Verdict.LEAK, "heap")
+    assert list(trends.growing) == ["descriptors"]
     assert judge(lambda step: 5, limits=Limits(0, 0)).trend == "flat"
 
 
@@ -181,8 +181,8 @@ def test_ranks_leak_when_their_tree_grows_over_a_flat_heap():
         "heap": {"steps": steps, "values": [0] * 100},
         "tree": {"steps": steps, "values": [step * 2**20 for step in steps]},
     }
-    finding = judge_variant(Method("growth", "cpu", False, False, 0), traces)
-    assert (decide(finding, Evidence(100)).verdict, finding.meter) == (Verdict.LEAK, "tree")
+    trends = judge_variant(Method("growth", "cpu", False, False, 0), traces)
+    assert (decide(trends, Evidence(100)).verdict, trends.meter) == (Verdict.LEAK, "tree")
 
 
 def test_other_kinds_need_both_the_ratio_and_the_noise():

@@ -8,7 +8,7 @@ from collections import deque
 import pytest
 
 from leakbench._detect.monitor import Monitor
-from leakbench._detect.search import Options
+from leakbench._detect.search import LoopOptions
 from leakbench._meters.pacing import Pace, Pacer
 from support import ROOT
 
@@ -30,12 +30,12 @@ def drive(made):
         """Each part is a name, an item's size and the items at a step. Gives the verdicts too."""
         parts = [it if isinstance(it, made.Part) else made.Part(*it, "") for it in parts]
         loop, verdicts = made.Loop(steps, False, parts), {}
-        sensors = rates.SimulatedSensors(loop, [0])
-        read = sensors.read
-        sensors.read = sensors.read_afresh = lambda *_: (
+        meters = rates.SimulatedSensors(loop, [0])
+        read = meters.read
+        meters.read = meters.read_afresh = lambda *_: (
             read() | {name: at(loop.step) for name, at in dict(meters).items()}
         )
-        monitor = Monitor(sensors, rates.FEWEST_READINGS, loop.roots, Options(256, **options))
+        monitor = Monitor(meters, rates.FEWEST_READINGS, loop.roots, LoopOptions(256, **options))
         for loop.step in range(1, steps + 1):
             monitor.step()
             if monitor.is_due:
@@ -70,7 +70,7 @@ def test_a_small_leak_beneath_a_large_cycle_is_found_and_named(drive, period):
 def test_a_leak_in_uneven_bursts_is_one_if_it_has_a_holder(drive):
     bursts = [300, 340, 420, 1100, 1150]
     result, _ = drive(1500, ("kept", MIB, lambda n: sum(n > start for start in bursts)))
-    assert (result.verdict, result.measured.decision.finding.growth.rule) == ("leak", "is_uneven")
+    assert (result.verdict, result.measured.decision.trends.growth.rule) == ("leak", "is_uneven")
 
 
 def test_a_small_leak_beneath_a_few_large_swings_is_found_by_weighing_its_holder(drive):

@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 from packaging.version import Version
 
 from leakbench._base.errors import UsageError
+from leakbench._base.pins import Pin
 from leakbench._releases.search import DECISIVE, agreed_status, find_change
 from leakbench._releases.versions import (
     Release,
-    is_release,
     newest,
     parse_release,
     releases_between,
@@ -111,10 +111,10 @@ def test_anything_but_a_range_is_refused(typed):
 
 
 def test_a_build_counts_as_its_release_and_a_nightly_does_not():
-    assert is_release("2.13.0+cpu", Version("2.13.0"))
-    assert not is_release("2.13.0+cu128", Version("2.13.0+cpu"))
-    assert not is_release("2.13.0.dev20260101", Version("2.13.0"))
-    assert not is_release("", Version("2.13.0"))
+    assert Pin("torch", "2.13.0").is_met_by("2.13.0+cpu")
+    assert not Pin("torch", "2.13.0+cpu").is_met_by("2.13.0+cu128")
+    assert not Pin("torch", "2.13.0").is_met_by("2.13.0.dev20260101")
+    assert not Pin("torch", "2.13.0").is_met_by("")
 
 
 def test_a_range_is_in_order_and_takes_nightlies_only_when_an_end_is_one():

@@ -58,13 +58,13 @@ def open_page(browser, report, tmp_path):
     assert set(events) == {(tmp_path / "page.html").as_uri()}
 
 
-def test_the_page_has_the_glance_then_each_scenario(open_page, sample):
+def test_the_page_has_the_overview_then_each_scenario(open_page, sample):
     page = open_page(sample(), sample(backend="xla"), sample("broken"), sample("elsewhere"))
-    glance = [row.split("\t") for row in page.locator(".glance tr").all_inner_texts()]
-    assert glance[0] == ["Scenarios", "cpu", "xla:cpu"]
-    statuses = [re.findall("failed|skipped|reproduced|not run", "".join(it)) for it in glance[1:]]
+    overview = [row.split("\t") for row in page.locator(".overview tr").all_inner_texts()]
+    assert overview[0] == ["Scenarios", "cpu", "xla:cpu"]
+    statuses = [re.findall("failed|skipped|reproduced|not run", "".join(it)) for it in overview[1:]]
     assert statuses == [["failed", "not run"], ["skipped", "not run"], ["reproduced"] * 2]
-    assert page.locator(".glance").bounding_box()["width"] < 360
+    assert page.locator(".overview").bounding_box()["width"] < 360
     page.get_by_role("link", name="hoard").click()
     section = page.locator("section:target")
     assert "Holder: kept" in section.inner_text()

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from leakbench._score.run import BUILT_IN, Detector, Reply
+from leakbench._score.run import BUILT_IN, Detector, Score
 from leakbench._score.table import score_table
 from support import leakbench, write_scenario
 
@@ -65,7 +65,7 @@ def test_a_missing_peer_is_skipped_and_not_scored_as_zero():
 
 def test_a_holder_is_named_only_by_its_whole_name():
     def names(blamed):
-        return Reply("d", "s", "leaky", True, "state", True, [blamed]).names_holder
+        return Score("d", "s", "leaky", True, "state", True, [blamed]).names_holder
 
     assert names("state[*] -> grad_fn")
     assert not names("model.state_dict()")

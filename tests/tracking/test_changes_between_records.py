@@ -2,11 +2,10 @@
 
 import pytest
 
-from leakbench._judge.kinds import GROWTH
 from leakbench._records.changes import Pair
 from leakbench._records.drift import tracked_value
-from leakbench._records.index import RecordIndex
-from leakbench._records.record import set_figure
+from leakbench._records.index import RecordReader
+from leakbench._records.record import GROWTH, set_figure
 from leakbench._tracking.nights import SUMMARY, finished_nights, open_night
 from leakbench._tracking.pairing import pair_with_earlier
 from leakbench._tracking.summary import Summary
@@ -73,7 +72,7 @@ def night_after(made_up, tmp_path):
             if finished:
                 (tmp_path / f"{day:03}" / SUMMARY).touch()
         records = [made_up(day=len(nights), **nights[-1])]
-        pairs = pair_with_earlier(records, finished_nights(tmp_path), RecordIndex())
+        pairs = pair_with_earlier(records, finished_nights(tmp_path), RecordReader())
         return Summary("night", records, pairs)
 
     return summarise

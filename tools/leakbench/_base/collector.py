@@ -32,3 +32,7 @@ def _resume() -> None:
 
 # The thread that would end the pause does not exist in a child.
 os.register_at_fork(after_in_child=_resume)
+
+
+def collector_runs() -> bool:
+    return gc.isenabled() and gc.get_threshold()[0] > 0

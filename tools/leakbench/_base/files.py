@@ -1,5 +1,6 @@
 """Writing files so that a crash or a full disk never leaves half of one."""
 
+import fcntl
 import hashlib
 import importlib.util
 import os
@@ -45,3 +46,13 @@ def source_hash(path: Path) -> str:
     """Names a Python file's text, whatever its encoding and line endings."""
     text = importlib.util.decode_source(path.read_bytes())
     return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def try_lock(lock: int, *, alone: bool) -> bool:
+    """After a failure nothing is held, so two waiters cannot block each other."""
+    try:
+        fcntl.flock(lock, (fcntl.LOCK_EX if alone else fcntl.LOCK_SH) | fcntl.LOCK_NB)
+    except BlockingIOError:
+        fcntl.flock(lock, fcntl.LOCK_UN)
+        return False
+    return True

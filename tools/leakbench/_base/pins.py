@@ -1,6 +1,7 @@
 """Exact pins, such as `tensordict==0.6.2`. Standard library only, as asv's environments are."""
 
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from .errors import UsageError
@@ -36,3 +37,8 @@ def parse_pin(text: str) -> Pin:
         start = re.split("[@:]", text)[0][:80]  # a URL may hold a password
         raise UsageError(f"{start!r} is no exact pin, such as tensordict==0.6.2")
     return Pin(normal_name(match[1]), match[2])
+
+
+def pins_text(pins: Iterable[Pin]) -> str:
+    """As pip takes them."""
+    return " ".join(map(str, pins))

@@ -3,6 +3,8 @@
 import re
 from typing import NamedTuple
 
+from .errors import UsageError
+
 KIB, MIB, GIB = 2**10, 2**20, 2**30
 _UNITS = ("B", "KiB", "MiB", "GiB", "TiB")
 
@@ -28,6 +30,8 @@ class Unit(NamedTuple):
 
 STEP = Unit()
 
+BATCH, FORWARD_CALL = Unit("batch", "batches"), Unit("forward call", "forward calls")
+
 
 def format_bytes(n: float, signed: bool = False) -> str:
     size, power = abs(float(n)), 0
@@ -38,9 +42,13 @@ def format_bytes(n: float, signed: bool = False) -> str:
     return f"{sign}{digits} {_UNITS[power]}"
 
 
-def parse_bytes(text: str) -> int:
+def parse_bytes(text: str, argument: str) -> int:
     """Read `512MiB`, `2G` or `1000`. Every prefix is binary."""
     match = re.fullmatch(r"\s*(\d{1,18}(?:\.\d+)?)\s*(?:([kmgt])i?)?b?\s*", text, re.IGNORECASE)
     if not match:
-        raise ValueError(f"{text!r} is not a size such as 512MiB or 2GiB")
+        raise UsageError(f"{argument}: {text!r} is not a size such as 512MiB or 2GiB")
     return int(float(match[1]) * 1024 ** " kmgt".index((match[2] or " ").lower()))
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"

@@ -17,6 +17,14 @@ Names = Annotated[
     list[str] | None,
     Argument(metavar="[NAME|FILE]...", help="Scenarios, or files of your own.", show_default=False),
 ]
+
+Name = Annotated[
+    str,
+    Argument(metavar="NAME|FILE", help="A scenario, or a file of your own.", show_default=False),
+]
+OutputFile = Annotated[
+    Path | None, Option("--output", "-o", metavar="FILE", help="Write here, not to the terminal.")
+]
 Tags = Annotated[list[str] | None, Option("--tag", metavar="TAG", help="Scenarios with this tag.")]
 Kinds = Annotated[
     list[str] | None,
@@ -138,9 +146,7 @@ def make_options(
 ) -> Options:
     """The flags above, checked."""
     backends = list(dict.fromkeys(backends or ["cpu"]))
-    for backend in backends:
-        if backend not in (*BACKENDS, "all"):
-            raise unknown("backend", backend, (*BACKENDS, "all"))
+    check_backends(backends)
     if size not in SIZES:
         raise unknown("size", size, SIZES)
     if timeout is not None and not 0 < timeout < 1e9:
@@ -160,6 +166,12 @@ def make_options(
     )
 
 
+def check_backends(backends: Sequence[str]) -> None:
+    for backend in backends:
+        if backend not in (*BACKENDS, "all"):
+            raise unknown("backend", backend, (*BACKENDS, "all"))
+
+
 def wants_resident(flag: bool | None, everything: bool, tags: Sequence[str] | None) -> bool:
     return not (everything or RELEASED in (tags or ())) if flag is None else flag
 
@@ -172,10 +184,7 @@ def _name_and_value(text: str) -> tuple[str, str]:
 
 
 def _memory_cap(text: str) -> int:
-    try:
-        size = parse_bytes(text)
-    except ValueError as error:
-        raise UsageError(f"--memory-cap: {error}") from None
+    size = parse_bytes(text, "--memory-cap")
     if size < 2**20:
         raise UsageError(f"--memory-cap {text} is {size} bytes: give a unit, as in 512MiB")
     return size

@@ -1,6 +1,5 @@
 """The exported script that goes into the report of one scenario."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,8 +8,7 @@ from .._base.errors import UsageError
 from .._base.files import source_hash
 from .._base.pins import parse_pin
 from .._export.script import export_script, neighbours
-from .._records.environment import suite_commit
-from .._records.privacy import scrub
+from .._records.privacy import PLACEHOLDERS, scrub
 from .._records.record import Record
 from .._report.repeat import Script
 from .._runner.options import Options
@@ -44,13 +42,9 @@ def _scenario(record: Record, named_files: Sequence[Path]) -> Scenario:
     path = next((it for it in places if it.name == name and it.is_file()), None)
     if path is None:
         raise UsageError(f"{name} is not in {'this folder' if record['file'] else 'the catalogue'}")
-    scenario, environment = read_scenario(path), record["environment"]
-    if "scenario_hash" not in record:  # release 0.1.0 kept none
-        made_by = environment.get("commit"), environment.get("dirty")
-        if record["file"] or not made_by[0] or made_by[1] or made_by != suite_commit():
-            raise UsageError(f"the record does not show that {name} is unchanged since it was made")
-    elif record["scenario_hash"] != source_hash(path):
-        raise UsageError(f"{name} has changed since the record was made")
+    scenario = read_scenario(path)
+    if record.get("scenario_hash") != source_hash(path):
+        raise UsageError(f"{name} may have changed since the record was made")
     return scenario
 
 
@@ -66,7 +60,7 @@ def _plan(record: Record, scenario: Scenario) -> Plan:
     (plan,) = make_plans([scenario], options)
     if chosen := record["environment"].get("chosen_package"):
         plan = replace(plan, release=parse_pin(str(chosen)))
-    is_scrubbed = re.search("<secret>|<user>|<host>|~/", str(settings["given"]))
+    is_scrubbed = any(mark in str(settings["given"]) for mark in PLACEHOLDERS)
     if is_scrubbed or plan.settings["values"] != settings["values"]:
         raise UsageError("the record's settings cannot be restored")
     return plan

@@ -1,6 +1,7 @@
 """What would cure the growth, by where most of its bytes are and what holds them."""
 
 import functools
+from typing import NamedTuple
 
 from .._base.errors import UsageError
 from .._holders import Holder
@@ -8,7 +9,13 @@ from .._judge.limits import DEFAULT_HEAP
 from .._judge.verdict import Verdict
 from .._meters.table import METERS
 from .._scenario.catalogue import Scenario, catalogue
-from .answer import Answer, Measured
+from .answer import Measured, ResultData
+
+
+class Advice(NamedTuple):
+    text: str = ""
+    evidence: str = ""  # of the scenario that has the same cure
+
 
 _BY_EVIDENCE = {
     "notebook": "IPython keeps every cell's result in Out. End the cell with `;`, or clear Out.",
@@ -23,7 +30,9 @@ _BY_EVIDENCE = {
     "view": "Copy the part that you keep, with clone() or copy(): a view holds all of its base.",
 }
 _CLEAR = "Clear or reset it once you have used what it holds, or keep only a running result."
-_GRAPHS = "Keep loss.item() or output.detach(), not a tensor that has a graph."
+_GRAPHS = Advice(
+    "Keep loss.item() or output.detach(), not a tensor that has a graph.", "graph-list"
+)
 _GRAPHS_TOO = "Its tensors also have graphs, so detach them; that alone will not stop the growth."
 _HOOK = (
     "A hook that is still on the model adds to it. Call its handle's remove() when you are done."
@@ -48,65 +57,63 @@ _WORKERS = (
     "Try num_workers=0, so that the search can name it. If the growth then goes, the workers copy "
     "Python objects as they read them: store the data set in arrays."
 )
-_SHAPES = (
+_SHAPES = Advice(
     "Growth that slows is typical of a native cache with an entry for each input shape. If your "
-    "shapes vary, pad them to a few."
+    "shapes vary, pad them to a few.",
+    "native-shapes",
 )
-# The evidence whose scenario has the same cure.
-_LIKE = {text: evidence for evidence, text in _BY_EVIDENCE.items()}
-_LIKE |= {_GRAPHS: "graph-list", _SHAPES: "native-shapes"}
 
 
-def advice_for(answer: Answer) -> str:
-    measured = answer.measured
+def advice_for(result: ResultData) -> Advice:
+    measured = result.measured
     if measured is None:
-        return ""
-    if answer.verdict is Verdict.LEAK and METERS[answer.meter].in_workers:
-        return _WORKERS
+        return Advice()
+    if result.verdict is Verdict.LEAK and METERS[result.meter].in_workers:
+        return Advice(_WORKERS)
     if _grows_like_a_shape_cache(measured):
         return _SHAPES
-    if measured.explained and answer.holders and not answer.holders[0].is_expected:
+    if measured.explained and result.holders and not result.holders[0].is_expected:
         is_open = measured.decision.rule == "length_is_tested"
-        return "" if is_open else _for_holder(answer.holders[0], measured)
-    if answer.verdict is Verdict.LEAK and measured.searched == "process":
-        return _CYCLE if measured.has_garbage else _NATIVE
+        return Advice() if is_open else _for_holder(result.holders[0], measured)
+    if result.verdict is Verdict.LEAK and measured.searched == "process":
+        return Advice(_CYCLE if measured.has_garbage else _NATIVE)
     # Graphs and whole objects that wait to be freed are what a larger run would die of.
-    piled = [it for it in answer.harmless[:1] if it.has_graphs or it.evidence == "cache"]
-    return _for_holder(piled[0], measured) if piled and not piled[0].exemption else ""
+    waiting = [it for it in result.harmless[:1] if it.has_graphs or it.evidence == "cache"]
+    return _for_holder(waiting[0], measured) if waiting and not waiting[0].exemption else Advice()
 
 
-def _for_holder(holder: Holder, measured: Measured) -> str:
+def _for_holder(holder: Holder, measured: Measured) -> Advice:
     if "atexit" in holder.traits:
-        return _ATEXIT
+        return Advice(_ATEXIT)
     if holder.evidence == "unrooted":
         if measured.is_collectable or measured.has_garbage:
-            return _CYCLE
-        return _GRAPH_CYCLE if any(it in ("node", "tensor") for _, it in holder.counts) else _NATIVE
-    if holder.evidence in _BY_EVIDENCE and holder.evidence != "view":
-        return _BY_EVIDENCE[holder.evidence]
-    if "hook" in holder.traits:
-        return _HOOK
-    if "linked" in holder.traits:
-        return _LINKED
-    if holder.evidence == "view":
-        return _BY_EVIDENCE["view"]
+            return Advice(_CYCLE)
+        has_tensors = any(noun in ("node", "tensor") for _, noun in holder.counts)
+        return Advice(_GRAPH_CYCLE if has_tensors else _NATIVE)
+    if holder.evidence not in _BY_EVIDENCE or holder.evidence == "view":
+        if "hook" in holder.traits:
+            return Advice(_HOOK)
+        if "linked" in holder.traits:
+            return Advice(_LINKED)
+    if holder.evidence in _BY_EVIDENCE:
+        return Advice(_BY_EVIDENCE[holder.evidence], holder.evidence)
     if holder.has_graphs and holder.bytes_without_graphs <= DEFAULT_HEAP.per_step * holder.steps:
         return _GRAPHS
     cure = _SHARED if "shared" in holder.traits else _CLEAR
-    return f"{cure} {_GRAPHS_TOO}" if holder.has_graphs else cure
+    return Advice(f"{cure} {_GRAPHS_TOO}" if holder.has_graphs else cure)
 
 
 def _grows_like_a_shape_cache(measured: Measured) -> bool:
-    heap = measured.decision.finding.growths.get("heap")
+    heap = measured.decision.trends.growths.get("heap")
     is_slowing = heap is not None and heap.trend == "growing" and heap.is_slowing
     return is_slowing and measured.searched == "process" and not measured.explained
 
 
 @functools.cache
-def scenario_for(advice: str, backend: str) -> Scenario | None:
+def scenario_for(evidence: str, backend: str) -> Scenario | None:
     """One that shows this cure at work."""
     try:
-        fitting = [it for it in catalogue() if it.facts.evidence == _LIKE.get(advice, "")]
+        fitting = [it for it in catalogue() if it.facts.evidence == evidence]
     except UsageError:
         return None
     return next((it for on in (backend, "cpu") for it in fitting if on in it.facts.backends), None)

@@ -8,6 +8,7 @@ from .._base.units import Unit
 from .._holders import Holder, Holding, SourceLine
 from .._judge.decision import Decision
 from .._judge.ending import Ending
+from .._judge.process import ResidentRise
 from .._judge.verdict import Traces, Verdict
 from .._lines.rows import LineMemory
 
@@ -32,10 +33,12 @@ class Measured:
     is_collectable: bool  # by a collection, whether or not the collector runs
     collector_runs: bool
     runs_out: str
+    resident_rise: ResidentRise | None
+    recorder_allowance: float
 
 
 @dataclass(frozen=True)
-class Answer:
+class ResultData:
     """docs/check-and-watch.md describes each field. None of them keeps the user's objects alive."""
 
     verdict: Verdict

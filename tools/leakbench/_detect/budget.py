@@ -13,12 +13,12 @@ from .._judge.limits import (
     SLOW_SECONDS,
     SLOW_STEPS,
 )
-from . import headroom
+from .._meters.table import Resource, by_resource
 from .sampler import Sampler
 
 # The rest is for the user, who has to live on in this process. 600 steps that keep a descriptor
 # each must fit into the usual limit of 1,024.
-_SHARES = {headroom.DESCRIPTORS: (0.75, "three quarters")}
+_SHARES = {Resource.DESCRIPTORS: (0.75, "three quarters")}
 _HALF = (0.5, "half")
 
 
@@ -26,7 +26,7 @@ class StepBudget:
     def __init__(self, max_steps: int, max_seconds: float) -> None:
         self._max_steps, self._max_seconds = max_steps, max_seconds
         self._started = time.perf_counter()
-        self._allowed: dict[str, float] = {}
+        self._allowed: dict[Resource, float] = {}
         self._resources = (0.0, "")
         self._gained = 0.0
         self._cpu_seconds = self._wall_seconds = 0.0  # of the user's steps
@@ -38,19 +38,21 @@ class StepBudget:
         self._wall_seconds += seconds
         self._cpu_seconds += min(time.process_time() - cpu_started, seconds)  # on any cores
 
-    def weigh(self, sampler: Sampler) -> None:
+    def update(self, sampler: Sampler) -> None:
         """Call after each reading."""
         used = []
         gains = {meter: sampler.rise(meter) for meter in sampler.latest}
-        taken = headroom.demands(gains)
+        taken = by_resource(gains)
         for name, amount in taken.items():
             share, words = _SHARES.get(name, _HALF)
             # Another GPU may be the one that fills by now.
-            is_due = name not in self._allowed or name == headroom.GPU
-            if is_due and (left := sampler.sensors.headroom.left(name, gains)) is not None:
+            is_due = name not in self._allowed or name is Resource.GPU
+            if is_due and (left := sampler.meters.headroom.left(name, gains)) is not None:
                 self._allowed[name] = share * (left + amount)
             if name in self._allowed:
-                used.append((amount / self._allowed[name], f"it stopped at {words} of {name}"))
+                used.append(
+                    (amount / self._allowed[name], f"it stopped at {words} of {name.value}")
+                )
         self._resources = max(used, default=(0.0, ""))
         self._gained = max(taken.values(), default=0)
 
@@ -94,6 +96,6 @@ class StepBudget:
     def advice(self, steps: int, needed: int) -> str:
         """Which argument to raise, and to what, for `needed` steps."""
         seconds = (time.perf_counter() - self._started) / steps * needed
-        changes = [f"max_steps={needed}"] * (needed > self._max_steps)
-        changes += [f"max_seconds={1.25 * seconds + 1:.0f}"] * (seconds > self._max_seconds)
+        changes = [f"max_steps={needed}"] if needed > self._max_steps else []
+        changes += [f"max_seconds={1.25 * seconds + 1:.0f}"] if seconds > self._max_seconds else []
         return f"For {needed:,} steps, pass {' and '.join(changes)}." if changes else ""

@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from .._base.collector import collector_runs
 from .._base.errors import UsageError
 from .._holders import roots_of, tracing
 from .._judge.decision import Decision
@@ -29,13 +30,20 @@ from .._judge.limits import (
 from .._judge.verdict import Verdict
 from .._meters.pacing import Pace
 from .budget import StepBudget
-from .garbage import collector_runs
 from .monitor import Monitor
-from .options import DEFAULT_ALLOW, Classes, Folder, Paths, allowed_bytes, holder_paths, open_board
+from .options import (
+    DEFAULT_ALLOW,
+    Classes,
+    Folder,
+    Paths,
+    allowed_bytes,
+    holder_paths,
+    open_scalar_log,
+)
 from .out_of_memory import is_out_of_memory
 from .result import Result
-from .search import Options
-from .sensors import Sensors
+from .search import LoopOptions
+from .sensors import JobMeters
 
 if TYPE_CHECKING:
     from .._records.scalars import ScalarLog
@@ -80,24 +88,24 @@ def check(
     if lines and function is None:
         raise UsageError("lines=True needs a step that is written in Python")
     ignore = holder_paths(ignore)
-    board = open_board(tensorboard, count, share=0.25)
+    scalar_log = open_scalar_log(tensorboard, count, share=0.25)
     if allow < DEFAULT_ALLOW and collector_runs():
         gc.collect()  # or earlier garbage, freed halfway, would hide so small a leak
-    sensors = Sensors(exact=allow < DEFAULT_ALLOW)
+    meters = JobMeters(exact=allow < DEFAULT_ALLOW)
     roots = functools.partial(roots_of, step)
-    options = Options(allow, ignore=ignore, epoch=epoch, is_check=True)
-    monitor = Monitor(sensors, _PACE, roots, options)
+    options = LoopOptions(allow, ignore=ignore, epoch=epoch, is_check=True)
+    monitor = Monitor(meters, _PACE, roots, options)
     try:
         with _random_state_kept():
             budget = StepBudget(max_steps or max(_DEFAULT_MAX_STEPS, 2 * least), max_seconds)
-            result = _run(step, monitor, budget, least, board)
+            result = _run(step, monitor, budget, least, scalar_log)
             monitor.search.traced.stop()
-            if board:
-                board.log(monitor.steps, monitor.sampler.latest, last=True)
+            if scalar_log:
+                scalar_log.log(monitor.steps, monitor.sampler.latest, last=True)
             if lines:
                 from .lines import with_lines
 
-                result = with_lines(result, step, function, cuda=sensors.backend == "cuda")
+                result = with_lines(result, step, function, cuda=meters.backend == "cuda")
     finally:
         monitor.search.traced.stop()
     name = getattr(function, "__name__", "step").strip("<>")
@@ -114,11 +122,11 @@ def assert_no_leak(step: Step, **options: Any) -> Result:
 
 
 def _run(
-    step: Step, monitor: Monitor, budget: StepBudget, least: int, board: ScalarLog | None
+    step: Step, monitor: Monitor, budget: StepBudget, least: int, scalar_log: ScalarLog | None
 ) -> Result:
     def decide(*, is_over: bool = False) -> Decision:
         if is_over := is_over and monitor.steps >= least:
-            monitor.search.look_back(monitor.steps, lasts_the_job=True)
+            monitor.search.check_if_emptied(monitor.steps, lasts_the_job=True)
         has_no_time = is_over and budget.is_short_of_time(monitor.steps)
         least_steps = max(least, FEWEST_CLEAN_STEPS if has_no_time else CLEAN_STEPS)
         return monitor.decide("finished", least_steps=least_steps, is_over=is_over)
@@ -131,9 +139,9 @@ def _run(
                 budget.is_tight and monitor.sampler.sample(monitor.steps, force=True)
             )
             if was_read:
-                budget.weigh(monitor.sampler)
-                if board:
-                    board.log(monitor.steps, monitor.sampler.latest)
+                budget.update(monitor.sampler)
+                if scalar_log:
+                    scalar_log.log(monitor.steps, monitor.sampler.latest)
             used, stopped = budget.used(monitor.steps)
             patience = min(int(budget.patience_used(monitor.steps)), 2)
             slow = budget.slow_share(monitor.steps) if monitor.steps >= least else 0
@@ -142,10 +150,10 @@ def _run(
             is_due = used >= 1 or monitor.is_due or marks > passed
             if is_due:
                 monitor.judge(hurry=hurry)
-            if is_due or monitor.has_news:
-                decision, monitor.has_news = decide(is_over=max(used, slow) >= 1), False
+            if is_due or monitor.has_new_line:
+                decision, monitor.has_new_line = decide(is_over=max(used, slow) >= 1), False
                 has_had_verdict |= decision.verdict is not Verdict.INCONCLUSIVE
-                if slow >= 1 and _is_hopeless(monitor, decision, budget):
+                if slow >= 1 and _cannot_be_decided(monitor, decision, budget):
                     used, stopped = 1, "the steps are too slow for max_seconds"
                 if used >= 1 or _is_enough(monitor, decision, budget):
                     advice = _advice(monitor, decision, budget, least)
@@ -170,40 +178,38 @@ def _is_enough(monitor: Monitor, decision: Decision, budget: StepBudget) -> bool
     if decision.verdict is Verdict.LEAK:
         # A cache that slows may yet stop.
         return monitor.is_explained() and patience >= (
-            2 if decision.finding.growth.is_slowing else 1
+            2 if decision.trends.growth.is_slowing else 1
         )
     # Something that has happened once, or only of late, is given time to happen again.
     is_quiet = all(
         it.cycle.length < QUIET_CYCLE * monitor.steps
         and (decision.is_expected or it.lasted > monitor.steps / 2)
-        for it in decision.finding.growths.values()
+        for it in decision.trends.growths.values()
     )
     return patience >= (1 if is_quiet else 2)
 
 
-def _is_hopeless(monitor: Monitor, decision: Decision, budget: StepBudget) -> bool:
+def _cannot_be_decided(monitor: Monitor, decision: Decision, budget: StepBudget) -> bool:
     """Whether growth is too small, or has no holder, so that all the time left gives no verdict."""
     if decision.rule != "growth_is_recent" or not monitor.is_explained():
         return False
-    cause = monitor.search.findings.cause(monitor.steps)
-    gain = decision.finding.bytes_per_step * budget.steps_in_time(monitor.steps)
+    cause = monitor.search.history.cause(monitor.steps)
+    gain = decision.trends.bytes_per_step * budget.steps_in_time(monitor.steps)
     return not (cause and cause.is_named) or gain < HELD_BYTES
 
 
 def _steps_past_limit(monitor: Monitor, decision: Decision) -> int:
     """Those that would show whether a buffer stops at a length that its code tests, or 0."""
     cause = (
-        monitor.search.findings.cause(monitor.steps)
-        if decision.rule == "length_is_tested"
-        else None
+        monitor.search.history.cause(monitor.steps) if decision.rule == "length_is_tested" else None
     )
     return round((monitor.steps + cause.steps_to_limit) / (1 - PAST_A_LIMIT)) if cause else 0
 
 
 def _advice(monitor: Monitor, decision: Decision, budget: StepBudget, least: int) -> list[str]:
-    if decision.verdict is not Verdict.INCONCLUSIVE or decision.finding.unattributed:
+    if decision.verdict is not Verdict.INCONCLUSIVE or decision.trends.unattributed:
         return []
-    usual, steps = LEAK_STEPS if decision.finding.rising else CLEAN_STEPS, monitor.steps
+    usual, steps = LEAK_STEPS if decision.trends.rising else CLEAN_STEPS, monitor.steps
     needed = max(least, usual, _steps_past_limit(monitor, decision))
     advice = budget.advice(steps, needed if steps < needed else 2 * steps)
     return [advice] if advice else []

@@ -1,4 +1,4 @@
-"""What one comparison of snapshots has found, and what weighing it again shows."""
+"""What one comparison of snapshots has found, and what measuring it again shows."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,7 +12,7 @@ from .._meters.trace import Trace
 
 
 @dataclass
-class Found:
+class Comparison:
     holders: list[Holder]
     covers_process: bool  # and not only the user's names
     step: int
@@ -21,10 +21,10 @@ class Found:
     rate: float  # the growth that the holders were to explain
     cycle: int
     python_blocks: float  # gained a step, if Python's small objects are most of the growth
-    # By owner: each step at which a holder has been weighed, and its rank then. One loop's
+    # By owner: each step at which a holder has been measured, and its size then. One loop's
     # searches share this.
-    weights: dict[str, list[tuple[int, int]]] = field(default_factory=dict)
-    weighed_at: int = 0
+    sizes: dict[str, list[tuple[int, int]]] = field(default_factory=dict)
+    measured_at: int = 0
     is_all_back: bool = False  # the meter has fallen to where the growth began
     scope: Scope = ""  # of the first holder's root
     returned: tuple[int, int] | None = None  # the step and the reading as its function returned
@@ -34,22 +34,22 @@ class Found:
         most = sum(it.most_bytes_per_step for it in self.holders)
         return holder.most_bytes_per_step * min(self.rate / max(most, 1), 1)
 
-    def add_weights(self, step: int, ranks: Mapping[str, int]) -> None:
-        self.weighed_at = step
-        for owner, rank in ranks.items():
-            weights = self.weights.setdefault(owner, [])
-            weights[:] = [*(it for it in weights if it[0] < step), (step, rank)]
+    def add_sizes(self, step: int, by_owner: Mapping[str, int]) -> None:
+        self.measured_at = step
+        for owner, size in by_owner.items():
+            sizes = self.sizes.setdefault(owner, [])
+            sizes[:] = [*(it for it in sizes if it[0] < step), (step, size)]
 
     def _gains(self, holder: Holder, since: int = 0) -> list[tuple[int, int, int]]:
-        """From each weighing to the next: the later step, the steps between, and the gain."""
-        weights = [it for it in self.weights.get(holder.owner, []) if it[0] >= since]
-        return [(b[0], b[0] - a[0], b[1] - a[1]) for a, b in pairwise(weights)]
+        """From each measurement to the next: the later step, the steps between, and the gain."""
+        sizes = [it for it in self.sizes.get(holder.owner, []) if it[0] >= since]
+        return [(b[0], b[0] - a[0], b[1] - a[1]) for a, b in pairwise(sizes)]
 
     def still_grows(self, holder: Holder, times: int = 1) -> bool:
         """Whether it has gone on as it was found to, each time since, and so many times."""
-        least = limits.STILL_GROWING * holder.rank[1]
+        least = limits.STILL_GROWING * holder.size[1]
         gains = self._gains(holder, self.step)
-        if gains[1:] and gains[-1][0] < limits.WEIGHED_APART * gains[-2][0]:
+        if gains[1:] and gains[-1][0] < limits.MEASURED_APART * gains[-2][0]:
             (_, *before), (step, *last) = gains[-2:]  # the last steps alone are too few to tell
             gains[-2:] = [(step, before[0] + last[0], before[1] + last[1])]
         return least > 0 and len(gains) >= times and all(it >= least * n for _, n, it in gains)
@@ -57,34 +57,34 @@ class Found:
     def may_grow(self, holder: Holder) -> bool:
         """Whether it has never shrunk, and has gained in the last half, as a rare leak would."""
         gains = self._gains(holder)
-        is_late = any(gain > 0 and 2 * step > self.weighed_at for step, _, gain in gains)
+        is_late = any(gain > 0 and 2 * step > self.measured_at for step, _, gain in gains)
         return is_late and not holder.is_expected and all(gain >= 0 for *_, gain in gains)
 
     def overall_rate(self, holder: Holder) -> float:
         """In the meters' bytes. Nothing after a single gain, unless that outlasted any cycle."""
         gains = self._gains(holder)
         is_long = holder.is_steady and holder.steps > self.cycle
-        if holder.rank[1] <= 0 or sum(gain > 0 for *_, gain in gains) < 2 - is_long:
+        if holder.size[1] <= 0 or sum(gain > 0 for *_, gain in gains) < 2 - is_long:
             return 0
         _, steps, gained = map(sum, zip(*gains, strict=True))
-        return float(self.rate_of(holder) * gained / steps / holder.rank[1])
+        return float(self.rate_of(holder) * gained / steps / holder.size[1])
 
     def has_piled_up(self, holder: Holder, times: int) -> bool:
-        """Whether it has gained steadily whenever it was weighed, and so many times."""
+        """Whether it has gained steadily whenever it was measured, and so many times."""
         gains = self._gains(holder)
         steps, gained = sum(n for _, n, _ in gains), sum(gain for *_, gain in gains)
         # A short stretch may lie in another phase of the job.
         long = [(n, gain) for step, n, gain in gains if limits.JUDGED_APART * (step - n) <= step]
         is_even = all(gain * steps >= limits.STILL_GROWING * gained * n for n, gain in long)
         is_long = (
-            self.weighed_at - min(gains[0][0] - gains[0][1], self.since) >= limits.FEWEST_STEPS
+            self.measured_at - min(gains[0][0] - gains[0][1], self.since) >= limits.FEWEST_STEPS
         )
         return holder.is_steady and is_long and is_even and len(long) >= times
 
     def has_slowed(self, holder: Holder) -> bool:
         """Whether one that gained at each step has since left many out."""
         gains = self._gains(holder, self.step)
-        least = limits.SHARE_AFTER_WARM_UP * holder.rank[1] * (sum(n for _, n, _ in gains) - 1)
+        least = limits.SHARE_AFTER_WARM_UP * holder.size[1] * (sum(n for _, n, _ in gains) - 1)
         return holder.is_steady and not holder.has_graphs and sum(it for *_, it in gains) < least
 
     def emptied(self, step: int, trace: Trace, level: int, *, lasts_the_job: bool) -> set[str]:
@@ -105,12 +105,12 @@ class Found:
         self.is_all_back = is_all_back
         fall, owners = float(last - level), set()
         for holder in self.holders:
-            weighed_at, rank = self.weights.get(holder.owner, [(0, 0)])[-1]
+            measured_at, size = self.sizes.get(holder.owner, [(0, 0)])[-1]
             # The meter alone is not enough, since the last step's gradients may have gone too.
             is_missing = is_seen and (
                 holder.length[1] > 0 or not self.returned or not lasts_the_job
             )
-            is_gone = rank < holder.rank[0] / 2 if weighed_at == step else is_missing
+            is_gone = size < holder.size[0] / 2 if measured_at == step else is_missing
             gain = max(self.rate_of(holder) * (step - self.since), holder.bytes)
             if is_gone and fall > 0 and (is_all_back or fall >= limits.EMPTIED_SHARE * gain):
                 owners.add(holder.owner)

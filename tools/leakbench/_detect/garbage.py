@@ -1,11 +1,11 @@
-"""Finding out, by collecting, how much of a loop's growth is garbage."""
+"""Trends out, by collecting, how much of a loop's growth is garbage."""
 
 import gc
 import sys
 from collections import Counter
-from collections.abc import Collection
 from dataclasses import replace
 
+from .._base.collector import collector_runs
 from .._holders.instances import count_by_class
 from .._judge.evidence import Garbage
 from .._judge.limits import (
@@ -16,30 +16,19 @@ from .._judge.limits import (
     NOTABLE_GARBAGE,
     SHARE_OF_GARBAGE_NAMED,
 )
-from .._meters.table import METERS, Noise
-from .sensors import Sensors
-
-
-def collector_runs() -> bool:
-    return gc.isenabled() and gc.get_threshold()[0] > 0
-
-
-def collected_meter(meter: str, read: Collection[str]) -> str:
-    """What a collection frees leaves the heap at once, and pages or segments only by luck."""
-    if METERS[meter].noise in (Noise.HEAP, Noise.EXACT, Noise.COUNT):
-        return meter
-    return next(name for name in ("heap", "malloc", "python_heap", meter) if name in read)
+from .._meters.table import collected_meter
+from .sensors import JobMeters
 
 
 class Collections:
-    def __init__(self, sensors: Sensors) -> None:
+    def __init__(self, meters: JobMeters) -> None:
         self.freed: int | None = None  # by the first collection
         self.frees_much = False  # of what had been gained by then
         self._commonest = ""  # the class of most of what it freed, the user's classes first
         self._is_notable = False  # it was most of the growth at some time, or is large
         self._samples = self._sightings = 0
         self._step = 0  # of the last one
-        self._sensors = sensors
+        self._meters = meters
         self._garbage: Garbage | None = None
         self._full_runs = 0  # of the collector, when it was last ours
 
@@ -59,7 +48,7 @@ class Collections:
         """Where nothing grows: see a few times whether large young garbage awaits the collector."""
         if self._is_notable or self._samples >= GARBAGE_SAMPLES or not collector_runs():
             return
-        meter = collected_meter(meter, self._sensors.read())
+        meter = collected_meter(meter, self._meters.read())
         # The first may be from before the loop, and counting is slow.
         instances = count_by_class() if self._sightings else Counter()
         freed, _ = self._collect(meter, 1)
@@ -76,8 +65,8 @@ class Collections:
     def ask(self, meter: str, gained: float) -> None:
         """What a collection frees, where the job has none. The traces go on as if it had none."""
         if self.freed is None:
-            meter = collected_meter(meter, self._sensors.read_afresh())
-            with self._sensors.exclude_own_memory():
+            meter = collected_meter(meter, self._meters.read_afresh())
+            with self._meters.exclude_own_memory():
                 self.freed = self._collect(meter, 2)[0]
             self.frees_much = self.freed > GARBAGE_SHARE * gained
 
@@ -87,7 +76,7 @@ class Collections:
         if not collector_runs() or step == self._step or (garbage and garbage.may_not_fit):
             return
         self._step = step
-        meter = garbage.meter if garbage else collected_meter(meter, self._sensors.read_afresh())
+        meter = garbage.meter if garbage else collected_meter(meter, self._meters.read_afresh())
         instances = Counter() if garbage else count_by_class()
         by_generation = [self._collect(meter, generation) for generation in range(3)]
         freed = sum(size for size, _ in by_generation)
@@ -95,7 +84,7 @@ class Collections:
             self._is_notable |= freed > SHARE_OF_GARBAGE_NAMED * gained
             self._commonest = _commonest(instances - count_by_class())
         instances.clear()
-        points = [(step, self._sensors.read_afresh()[meter])]
+        points = [(step, self._meters.read_afresh()[meter])]
         if garbage:
             *earlier, (_, level) = garbage.after_collections[-2:]
             if earlier or freed > GARBAGE_SHARE * (points[0][1] - level):
@@ -106,16 +95,16 @@ class Collections:
         self.frees_much = self.freed > GARBAGE_SHARE * gained
         if self.frees_much:
             most, generation = _most_garbage(by_generation)
-            outlook = self._sensors.headroom.outlook({meter: most})
+            outlook = self._meters.headroom.outlook({meter: most})
             may_not_fit = outlook is not None and outlook.steps < 1
             self._garbage = Garbage(meter, points, may_not_fit, is_young=generation < 2)
             self._full_runs = _full_runs()
 
     def _collect(self, meter: str, generation: int) -> tuple[int, int]:
         """The bytes and the objects that it frees."""
-        before = self._sensors.read_afresh()[meter]
+        before = self._meters.read_afresh()[meter]
         objects = gc.collect(generation)
-        return max(before - self._sensors.read_afresh()[meter], 0), objects
+        return max(before - self._meters.read_afresh()[meter], 0), objects
 
 
 def _commonest(freed: Counter[tuple[int, str]]) -> str:

@@ -8,39 +8,18 @@ from dataclasses import dataclass
 from .._meters import accelerators, cuda, process, xla
 from .._meters.capacity import free_memory
 from .._meters.errors import READ_ERRORS
-from .._meters.table import Resource
+from .._meters.table import METERS, Resource, by_resource
 from .._meters.trace import Recorder
 
-MEMORY, GPU, XPU = Resource.MEMORY.value, Resource.GPU.value, Resource.XPU.value
-XLA, DESCRIPTORS = Resource.XLA.value, Resource.DESCRIPTORS.value
-# For each meter of the GPUs together, which figure of `cuda.use_of` follows it on one GPU.
-_BY_GPU = {"cuda_allocated": 0, "cuda_reserved": 1, "cuda_driver": 2, "cuda_other": 2}
+_GPU_METERS = [name for name, meter in METERS.items() if meter.on_one_gpu]
 
 
 @dataclass(frozen=True)
 class Outlook:
     """What runs out first, and when, if the growth goes on as it is."""
 
-    resource: str
+    resource: Resource
     steps: int
-
-
-def demands(amounts: Mapping[str, float]) -> dict[str, float]:
-    """What gains on these meters take from each resource. Meters that overlap count once."""
-
-    def most(*meters: str) -> float:
-        return max(amounts.get(meter, 0) for meter in meters)
-
-    heap = sum(map(most, ("heap", "python_heap", "malloc", "cpu_tensors")))
-    own = max(heap + most("shared", "cuda_pinned", "unexplained"), most("resident"))
-    taken = {
-        MEMORY: own + most("workers", "worker_pages") + most("mps_allocated", "mps_driver"),
-        GPU: most("cuda_allocated", "cuda_reserved", "cuda_driver") + most("cuda_other"),
-        XPU: most("xpu_allocated"),
-        XLA: most("xla_allocated"),
-        DESCRIPTORS: most("descriptors"),
-    }
-    return {name: amount for name, amount in taken.items() if amount > 0}
 
 
 class Headroom:
@@ -48,7 +27,7 @@ class Headroom:
 
     def __init__(self) -> None:
         self._gpus: dict[int, Recorder] = {}
-        self._latest = (0, 0, 0)
+        self._latest = cuda.GpuUse()
 
     def follow_gpus(self, step: int) -> None:
         """Call with each reading of the meters."""
@@ -64,21 +43,24 @@ class Headroom:
 
     def _new_recorder(self) -> Recorder:
         def reader(meter: str) -> Callable[[], int]:
-            return lambda: self._latest[_BY_GPU[meter]]
+            return lambda: getattr(self._latest, METERS[meter].on_one_gpu)
 
-        return Recorder({meter: reader(meter) for meter in _BY_GPU}, capacity=64)
+        return Recorder({meter: reader(meter) for meter in _GPU_METERS}, capacity=64)
 
-    def left(self, name: str, gains: Mapping[str, float], *, of_late: bool = False) -> float | None:
+    def left(
+        self, name: Resource, gains: Mapping[str, float], *, of_late: bool = False
+    ) -> float | None:
         """What the meters can still gain, or None if the device does not say.
 
         `gains` is what they gained since the first step or, with `of_late`, in recent steps.
         """
-        readers: dict[str, Callable[[], float]] = {
-            MEMORY: free_memory,
-            GPU: lambda: self._left_on_gpus(max(_BY_GPU, key=lambda m: gains.get(m, 0)), of_late),
-            XPU: accelerators.free_xpu_bytes,
-            XLA: lambda: xla.memory("bytes_limit") - xla.memory("bytes_used"),
-            DESCRIPTORS: _free_descriptors,
+        gpu_meter = max(_GPU_METERS, key=lambda meter: gains.get(meter, 0))
+        readers: dict[Resource, Callable[[], float]] = {
+            Resource.MEMORY: free_memory,
+            Resource.GPU: lambda: self._left_on_gpus(gpu_meter, of_late),
+            Resource.XPU: accelerators.free_xpu_bytes,
+            Resource.XLA: lambda: xla.xla_bytes("bytes_limit") - xla.xla_bytes("bytes_used"),
+            Resource.DESCRIPTORS: _free_descriptors,
         }
         try:
             return max(readers[name](), 0)
@@ -104,7 +86,7 @@ class Headroom:
     def outlook(self, rates: Mapping[str, float]) -> Outlook | None:
         outlooks = [
             Outlook(name, int(left / rate))
-            for name, rate in demands(rates).items()
+            for name, rate in by_resource(rates).items()
             if (left := self.left(name, rates, of_late=True)) is not None
         ]
         return min(outlooks, key=lambda outlook: outlook.steps, default=None)

@@ -9,7 +9,7 @@ from typing import Any
 
 from .._lines import LineMemory, profile_lines, why_no_lines
 from .result import Result
-from .sensors import Sensors
+from .sensors import JobMeters
 
 
 def profile_call(call: Callable[[], object], function: Any, *, cuda: bool) -> list[LineMemory]:
@@ -37,7 +37,7 @@ class OneCall:
         self._why_not = "the program took too few steps"
         self._is_armed = False
 
-    def arm(self, sensors: Sensors) -> None:
+    def arm(self, meters: JobMeters) -> None:
         """Put a stand-in in the function's place, until the calls have been profiled."""
         if self._is_armed:
             return
@@ -57,7 +57,7 @@ class OneCall:
             return
         self._why_not = "it was not called by that name after the first steps"
 
-        with sensors.exclude_own_memory():  # the profiler sets itself up once
+        with meters.exclude_own_memory():  # the profiler sets itself up once
             profile_call(lambda: None, function, cuda=False)
         calls_left = _CALLS
 
@@ -71,7 +71,7 @@ class OneCall:
             self._rows = profile_call(
                 lambda: returned.append(function(*args, **kwargs)),
                 inspect.unwrap(function),
-                cuda=sensors.backend == "cuda",
+                cuda=meters.backend == "cuda",
             )
             calls_left -= 1
             if calls_left:

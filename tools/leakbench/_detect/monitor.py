@@ -5,39 +5,38 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from .._base.collector import collector_runs
 from .._holders.moments import is_safe
 from .._judge import limits
 from .._judge.decision import Decision, decide
 from .._judge.ending import Ending
 from .._judge.evidence import Evidence
 from .._judge.growth import Growth
-from .._judge.process import climbs, judge_process
-from .._judge.verdict import Finding, Verdict
+from .._judge.process import climbs, judge_process, recorder_allowance, resident_rise
+from .._judge.verdict import Trends, Verdict
 from .._meters.pacing import Pace
-from .._meters.table import METERS, Noise
+from .._meters.table import METERS, by_resource
 from .answer import Measured
-from .garbage import collector_runs
-from .headroom import demands
 from .record import scrubbed
 from .result import Result
 from .sampler import Roots, Sampler
-from .search import Options, Search
-from .sensors import Sensors
+from .search import LoopOptions, Search
+from .sensors import JobMeters
 
 
 class Monitor:
-    def __init__(self, sensors: Sensors, pace: Pace, roots: Roots, options: Options) -> None:
-        self.sampler = Sampler(sensors, pace)
+    def __init__(self, meters: JobMeters, pace: Pace, roots: Roots, options: LoopOptions) -> None:
+        self.sampler = Sampler(meters, pace)
         self.search = Search(self.sampler, roots, options)
         self.unit = options.unit
         self.notes: list[str] = []
-        self.has_news = False  # from tracing
+        self.has_new_line = False  # from tracing
         self._allow, self._epoch = options.allow, options.epoch
         self._resumed_at = self._step_seconds = 0.0  # the second is of all steps but the first
         self._judge_at = limits.JUDGED_AT[0]
-        self._search_is_owed = False  # it fell due at a moment that was not safe
+        self._search_is_waiting = False  # it fell due at a moment that was not safe
         self._climbs_since = 0
-        self._judged: tuple[int, Finding] | None = None
+        self._judged: tuple[int, Trends] | None = None
         self._rates: dict[str, float] = {}
         self._leak: Decision | None = None  # once confirmed
 
@@ -61,7 +60,7 @@ class Monitor:
         if self.search.traced.is_due(self.steps) and is_safe():
             before = self._traced(self.steps - count)
             self.search.trace(self.steps)
-            self.has_news |= self._traced(self.steps) != before
+            self.has_new_line |= self._traced(self.steps) != before
         was_read = self.sampler.sample(self.steps, force=self.steps >= self._judge_at)
         if was_read and (self._has_begun_to_climb() or self.search.is_at_trough(self.steps)):
             self._judge_at = self.steps
@@ -75,26 +74,26 @@ class Monitor:
     @property
     def needs_the_job(self) -> bool:
         """Whether there is work that only a thread of the job's can do."""
-        return self._search_is_owed or self.search.traced.is_due(self.steps)
+        return self._search_is_waiting or self.search.traced.is_due(self.steps)
 
     @property
     def is_due(self) -> bool:
-        return self.steps >= self._judge_at or (self._search_is_owed and is_safe())
+        return self.steps >= self._judge_at or (self._search_is_waiting and is_safe())
 
     def judge(self, *, search: bool = True, hurry: bool = False) -> Decision:
         """Judge the traces and, while they rise, take the search further."""
         self.sampler.sample(self.steps, force=True)
         later = (step for step in limits.JUDGED_AT if step > self.steps)
         self._judge_at = next(later, round(self.steps * limits.JUDGED_APART))
-        self._search_is_owed = search and not is_safe()
-        if search and not self._search_is_owed:
-            self.search.go_on(self.steps, self._finding(), hurry=hurry)
-        self._rates = self._finding().rising | self._rates | self._finding().growing
+        self._search_is_waiting = search and not is_safe()
+        if search and not self._search_is_waiting:
+            self.search.go_on(self.steps, self._trends(), hurry=hurry)
+        self._rates = self._trends().rising | self._rates | self._trends().growing
         decision = self.confirmed(self.decide())
         if self._climbs_since and not decision.provisional and not decision.is_expected:
             soon = self.steps + max(2, (self.steps - self._climbs_since) // 4)
             self._judge_at = min(self._judge_at, soon)
-        if decision.finding.growing and self.search.is_marked(since=self.steps):
+        if decision.trends.growing and self.search.is_marked(since=self.steps):
             self._judge_at = min(self._judge_at, self.steps + max(2, self.steps // 4))
         self._resumed_at = time.perf_counter()
         return decision
@@ -120,24 +119,24 @@ class Monitor:
                 found[name] = climb
         return found
 
-    def _finding(self, *, has_failed: bool = False) -> Finding:
+    def _trends(self, *, has_failed: bool = False) -> Trends:
         if self._judged is None or self._judged[0] != self.steps:
             traces = self.sampler.traces()
             self._judged = self.steps, judge_process(traces, self._allow, self._epoch)
-        finding = self._judged[1]
+        trends = self._judged[1]
         for meter, climb in self._climbs(has_failed=has_failed).items():
-            so_far = finding.growing.get(meter, 0)
-            if meter in finding.limits and so_far < (climb.per_step or 0) / limits.ONE_JUMP:
-                finding = finding.with_growth(meter, climb)
-        return finding
+            so_far = trends.growing.get(meter, 0)
+            if meter in trends.limits and so_far < (climb.per_step or 0) / limits.ONE_JUMP:
+                trends = trends.with_growth(meter, climb)
+        return trends
 
     def decide(
         self, ending: Ending = "running", *, least_steps: int = 0, is_over: bool = False
     ) -> Decision:
         """`least_steps` is what either verdict takes, beyond the judge's own needs."""
         has_failed, sampler = ending == "out_of_memory", self.sampler
-        finding = self.search.pages.left_out(self._finding(has_failed=has_failed))
-        outlook = sampler.sensors.headroom.outlook(finding.growing)
+        trends = self.search.pages.left_out(self._trends(has_failed=has_failed))
+        outlook = sampler.meters.headroom.outlook(trends.growing)
         leak_steps = limits.RUNNING_LEAK_STEPS if ending == "running" else limits.LEAK_STEPS
         steep = [it for it in self._climbs(has_failed=has_failed).values() if it.rule == "is_steep"]
         evidence = Evidence(
@@ -145,19 +144,19 @@ class Monitor:
             ending,
             leak_steps=max(leak_steps, least_steps),
             clean_steps=max(0 if ending == "finished" else limits.CLEAN_STEPS, least_steps),
-            cause=self.search.findings.cause(self.steps),
+            cause=self.search.history.cause(self.steps),
             garbage=self.search.collections.garbage,
             steps_left=outlook.steps if outlook else math.inf,
             steep_steps=max((climb.lasted for climb in steep), default=0),
             set_up_bytes=limits.RECORDER_SET_UP if "collectives" in sampler.latest else 0,
             was_straight=self.search.was_straight,
             in_use=sampler.latest,
-            blind=sampler.sensors.blind,
+            blind=sampler.meters.blind,
             earlier_rates=self._rates,
             is_over=is_over,
             unit=self.unit,
         )
-        return decide(finding, evidence)
+        return decide(trends, evidence)
 
     def confirmed(self, decision: Decision) -> Decision:
         """A leak stands until it is seen to stop, however poor the later readings are."""
@@ -174,14 +173,16 @@ class Monitor:
         search = self.search
         if search.traced.is_due(self.steps) and is_safe():
             search.trace(self.steps)
-        has_holder = search.found and (search.found.holders or search.found.covers_process)
+        has_holder = search.comparison and (
+            search.comparison.holders or search.comparison.covers_process
+        )
         if ending != "running" and not has_holder and search.is_marked() and is_safe():
-            search.compare_at_end(self.steps, self._finding())
-            if search.found and not search.found.holders:
+            search.compare_at_end(self.steps, self._trends())
+            if search.comparison and not search.comparison.holders:
                 search.discard()  # they may be gone, which is not the same as native
         if ending == "finished" and is_safe():
-            search.look_back(self.steps, lasts_the_job=lasts_the_job)
-        search.findings.note_end_of_task(self.steps)
+            search.check_if_emptied(self.steps, lasts_the_job=lasts_the_job)
+        search.history.note_end_of_task(self.steps)
         decision = self.decide(ending, is_over=ending != "running")
         is_open = decision.verdict is Verdict.INCONCLUSIVE
         return self.result(self._leak if is_open and self._leak else decision, ending=ending)
@@ -191,14 +192,14 @@ class Monitor:
         is_elsewhere = self._judged is not None and METERS[self._judged[1].meter].in_workers
         return self.search.is_done or is_elsewhere
 
-    def _most_gained(self, finding: Finding) -> int:
+    def _most_gained(self, trends: Trends) -> int:
         """Pages and caches also move in a healthy loop, so they count only while they rise."""
         gains = {
             name: highest - self.sampler.baseline[name]
             for name, highest in self.sampler.highest.items()
-            if METERS[name].noise in (Noise.HEAP, Noise.EXACT) or name in finding.shares
+            if METERS[name].is_in_use or name in trends.shares
         }
-        return round(max(demands(gains).values(), default=0))
+        return round(max(by_resource(gains).values(), default=0))
 
     def result(
         self,
@@ -208,38 +209,39 @@ class Monitor:
         ending: Ending = "running",
     ) -> Result:
         """`stopped` says why there are no more steps, and matters only without a verdict."""
-        finding, sampler, search = decision.finding, self.sampler, self.search
+        trends, sampler, search = decision.trends, self.sampler, self.search
         is_open = decision.verdict is Verdict.INCONCLUSIVE
-        rises = decision.verdict is Verdict.LEAK or (finding.rising and not decision.is_expected)
-        found, cause = search.found if rises else None, search.findings.cause(self.steps)
-        outlook = sampler.sensors.headroom.outlook(finding.growing) if rises else None
+        rises = decision.verdict is Verdict.LEAK or (trends.rising and not decision.is_expected)
+        found, cause = search.comparison if rises else None, search.history.cause(self.steps)
+        outlook = sampler.meters.headroom.outlook(trends.growing) if rises else None
         step_seconds, smallest = (
             self._step_seconds / max(self.steps - 1, 1),
-            finding.growth.smallest,
+            trends.growth.smallest,
         )
-        if decision.is_expected and cause:  # a leak could hide in what the search cannot weigh
-            smallest = max(smallest or 0, finding.bytes_per_step - cause.expected)
+        if decision.is_expected and cause:  # a leak could hide in what the search cannot measure
+            smallest = max(smallest or 0, trends.bytes_per_step - cause.expected)
+        traces = sampler.traces()
         result = Result(
             verdict=decision.verdict,
             reason=f"{stopped}; {decision.reason}" if is_open and stopped else decision.reason,
             steps=self.steps,
-            meter=finding.meter,
-            bytes_per_step=finding.growth.per_step,
+            meter=trends.meter,
+            bytes_per_step=trends.growth.per_step,
             smallest_leak=smallest,
-            holders=search.findings.holders(finding.bytes_per_step) if found else [],
-            harmless=search.findings.harmless(has_ended=not (rises or finding.rising)),
+            holders=search.history.holders(trends.bytes_per_step) if found else [],
+            harmless=search.history.harmless(has_ended=not (rises or trends.rising)),
             kept_at=search.observer.unheld_lines if found and cause and not cause.is_named else (),
             collectable_bytes=search.collections.freed,
             steps_left=outlook.steps if outlook else None,
             seconds_left=outlook.steps * step_seconds if outlook else None,
-            notes=[*self.notes, *sampler.sensors.notes, *search.notes, *notes],
-            most_gained=self._most_gained(finding),
+            notes=[*self.notes, *sampler.meters.notes, *search.notes, *notes],
+            most_gained=self._most_gained(trends),
             ending=ending,
             measured=Measured(
                 decision=decision,
                 unit=self.unit,
-                backend=sampler.sensors.backend,
-                traces=sampler.traces(),
+                backend=sampler.meters.backend,
+                traces=traces,
                 baseline=dict(sampler.baseline),
                 latest=dict(sampler.latest),
                 highest=dict(sampler.highest),
@@ -251,7 +253,9 @@ class Monitor:
                 touches_pages=bool(search.pages.explained),
                 is_collectable=search.collections.frees_much,
                 collector_runs=collector_runs(),
-                runs_out=outlook.resource if outlook else "",
+                runs_out=outlook.resource.value if outlook else "",
+                resident_rise=resident_rise(trends, traces),
+                recorder_allowance=recorder_allowance(traces),
             ),
         )
         return scrubbed(result)

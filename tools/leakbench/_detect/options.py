@@ -35,10 +35,7 @@ def holder_paths(ignore: Paths) -> tuple[str, ...]:
 
 
 def allowed_bytes(allow: float | str) -> float:
-    try:
-        size = parse_bytes(allow) if isinstance(allow, str) else allow
-    except ValueError as error:
-        raise UsageError(f"allow: {error}") from None
+    size = parse_bytes(allow, "allow") if isinstance(allow, str) else allow
     if not isinstance(size, numbers.Real) or not 0 <= size < math.inf:
         raise UsageError(f"allow needs a number of bytes a step, 0 or more, not {allow!r}")
     return float(size)
@@ -54,7 +51,7 @@ def class_names(classes: Classes) -> list[str]:
     return names
 
 
-def check_board(folder: Folder | None, classes: list[str]) -> None:
+def check_tensorboard(folder: Folder | None, classes: list[str]) -> None:
     if folder is None:
         if classes:
             raise UsageError("instances are counted for TensorBoard, so name its folder too")
@@ -64,9 +61,9 @@ def check_board(folder: Folder | None, classes: list[str]) -> None:
     check_writable(Path(folder))
 
 
-def open_board(folder: Folder | None, count: Classes, share: float) -> ScalarLog | None:
+def open_scalar_log(folder: Folder | None, count: Classes, share: float) -> ScalarLog | None:
     classes = class_names(count)
-    check_board(folder, classes)
+    check_tensorboard(folder, classes)
     if folder is None:
         return None
     from .._records.scalars import ScalarLog

@@ -9,7 +9,7 @@ from pathlib import Path
 from .._base.interrupts import suppress
 from .._holders import large_buffers
 from .._judge.limits import UNEXPLAINED_BYTES
-from .._judge.verdict import Finding
+from .._judge.verdict import Trends
 from .._meters.malloc import c_function
 from .._meters.process import HAS_PROC
 from .sampler import Roots, Sampler
@@ -33,12 +33,12 @@ class Pages:
         """The meters whose growth is that of pages being touched."""
         return [meter for meter, buffers in self._buffers.items() if buffers.explain_growth]
 
-    def follow(self, finding: Finding) -> None:
+    def follow(self, trends: Trends) -> None:
         """Call at a safe moment."""
         for meter, buffers in self._buffers.items():
             # Well before it is judged, since that takes two readings.
             is_early = meter == "unexplained" and self._both_rise() and buffers.has_risen
-            if meter in finding.rising or is_early:
+            if meter in trends.rising or is_early:
                 buffers.follow()
 
     def _both_rise(self) -> bool:
@@ -47,9 +47,9 @@ class Pages:
         recent = [self._sampler.recent(it)["values"] for it in meters if it in self._sampler.latest]
         return len(recent) == len(meters) and all(values[-1] > values[0] for values in recent)
 
-    def left_out(self, finding: Finding) -> Finding:
-        growths = {name: it for name, it in finding.growths.items() if name not in self.explained}
-        return replace(finding, growths=growths)
+    def left_out(self, trends: Trends) -> Trends:
+        growths = {name: it for name, it in trends.growths.items() if name not in self.explained}
+        return replace(trends, growths=growths)
 
 
 class _Buffers:
@@ -76,7 +76,7 @@ class _Buffers:
             self.explain_growth = rest < min(gained / 2, UNEXPLAINED_BYTES)
         is_due = self._listings < 2 or gained > UNEXPLAINED_BYTES * 2**self._listings / 8
         if is_due and not self.explain_growth:
-            with self._sampler.sensors.exclude_own_memory():
+            with self._sampler.meters.exclude_own_memory():
                 self._list()
             self._level, self._touched = level, sum(map(_resident, self._spans))
 

@@ -8,7 +8,8 @@ from pathlib import Path
 from .._base.files import write_atomically
 from .._base.ranks import Rank
 from .._base.text import format_table
-from .._records.record import Record, figure_text
+from .._meters.table import label_of
+from .._records.record import GROWTH, Record, figure_text
 
 
 def gather(rank: Rank, watch: int, saved: Path) -> list[Record]:
@@ -37,8 +38,8 @@ def table(records: Sequence[Record]) -> str:
                 str(record["settings"]["values"]["rank"]),
                 str(seen["verdict"]),
                 f"{seen['steps']:,}",
-                figure_text(seen, "growth_bytes_per_step"),
-                seen["meters"].get("growth_bytes_per_step", ""),
+                "" if seen["verdict"] == "clean" else figure_text(seen, GROWTH),
+                "" if seen["verdict"] == "clean" else label_of(seen["meters"].get(GROWTH, "")),
                 seen["holders"][0]["path"] if seen["holders"] else "",
             )
         )

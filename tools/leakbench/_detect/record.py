@@ -1,7 +1,6 @@
-"""An answer as a record, in the format of the suite's own."""
+"""An result as a record, in the format of the suite's own."""
 
 import functools
-import platform
 import sys
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -11,23 +10,23 @@ from .._base.units import STEP
 from .._holders import Holder, SourceLine
 from .._judge.status import judge_status
 from .._judge.verdict import Verdict
-from .._meters import heap
+from .._meters.table import between_steps, collected_meter
 from .._meters.trace import Trace
 from .._records.build import (
     Observed,
     above,
     add_resident,
     holder_record,
+    holding_record,
     judged_variant,
     line_records,
     new_record,
     zero_of,
 )
-from .._records.environment import library_of, machine_environment
+from .._records.environment import interpreter_environment, library_of, machine_environment
 from .._records.privacy import scrub_records, scrubber, without_arguments
 from .._records.record import (
     HolderRecord,
-    HoldingRecord,
     Record,
     VariantRecord,
     set_figure,
@@ -35,54 +34,53 @@ from .._records.record import (
 )
 from .._records.store import file_prefix
 from .._scenario.settings import Settings
-from .._worker.frameworks.torch import describe
+from .._worker.frameworks import torch as torch_framework
 from . import wording
 from .advice import advice_for
-from .answer import Answer, Measured
-from .garbage import collected_meter
+from .answer import Measured, ResultData
 
-AnAnswer = TypeVar("AnAnswer", bound=Answer)
+AResult = TypeVar("AResult", bound=ResultData)
 
 _UNMEASURED = "it is not measured in a process of the user's"
 _machine = functools.cache(machine_environment)
 
 
-def make_record(answer: Answer, file: str | None = None, **values: Any) -> Record:
+def make_record(result: ResultData, file: str | None = None, **values: Any) -> Record:
     """`values` go into the settings. They are leakbench's own, never a script's arguments."""
-    backend = answer.measured.backend if answer.measured else "cpu"
-    values["step"] = _step_name(answer)
+    backend = result.measured.backend if result.measured else "cpu"
+    values["step"] = _step_name(result)
     record = new_record(
-        origin=answer.origin,
-        scenario=answer.name,
+        origin=result.origin,
+        scenario=result.name,
         file=file,
         backend=backend,
-        status=judge_status({"observed": answer.verdict}),
-        reason=answer.reason or None,
-        summary=wording.headline(answer),
-        fix=advice_for(answer),
-        settings=Settings(size="", steps=answer.steps, seed=0, values=values, given={}, capped={}),
-        environment=environment("cpu" if answer.process else backend) | dict(answer.devices),
+        status=judge_status({"observed": result.verdict}),
+        reason=result.reason or None,
+        summary=wording.headline(result),
+        fix=advice_for(result).text,
+        settings=Settings(size="", steps=result.steps, seed=0, values=values, given={}, capped={}),
+        environment=environment("cpu" if result.process else backend) | dict(result.devices),
         baseline="the process after the first step",
-        notes=list(map(without_arguments, [*wording.notes(answer), *_processes(answer)])),
-        variants={"observed": _variant(answer)},
-        ending=answer.ending,
+        notes=list(map(without_arguments, [*wording.notes(result), *_processes(result)])),
+        variants={"observed": _variant(result)},
+        ending=result.ending,
     )
-    lines = [*answer.kept_at, *(line for holder in answer.holders for line in holder.kept_at)]
+    lines = [*result.kept_at, *(line for holder in result.holders for line in holder.kept_at)]
     if libraries := {name: it for line in lines for name, it in library_of(line.file).items()}:
         record["packages"] = {"observed": libraries}
     return scrub_records([record])[0]
 
 
-def _processes(answer: Answer) -> list[str]:
-    return [f"{name}: {', '.join(filter(None, rest))}" for name, *rest in answer.processes[1:]]
+def _processes(result: ResultData) -> list[str]:
+    return [f"{name}: {', '.join(filter(None, rest))}" for name, *rest in result.processes[1:]]
 
 
-def _step_name(answer: Answer) -> str:
-    unit = answer.measured.unit if answer.measured else STEP
+def _step_name(result: ResultData) -> str:
+    unit = result.measured.unit if result.measured else STEP
     return unit.name if unit.per_step == 1 else unit.span(1)
 
 
-def scrubbed(answer: AnAnswer) -> AnAnswer:
+def scrubbed(result: AResult) -> AResult:
     """For whoever prints a holder, or the `repr`, as pytest does."""
     clean = scrubber()
 
@@ -94,40 +92,35 @@ def scrubbed(answer: AnAnswer) -> AnAnswer:
         return replace(holder, path=path, kept_at=lines(holder.kept_at), outcome=outcome, owner="")
 
     return replace(
-        answer,
-        holders=list(map(shown, answer.holders)),
-        harmless=list(map(shown, answer.harmless)),
-        kept_at=lines(answer.kept_at),
-        notes=[clean(note, False) for note in answer.notes],
+        result,
+        holders=list(map(shown, result.holders)),
+        harmless=list(map(shown, result.harmless)),
+        kept_at=lines(result.kept_at),
+        notes=[clean(note, False) for note in result.notes],
     )
 
 
 def prepare_records() -> None:
     """Do now what only the first record does, so that the meters of a running job never see it."""
-    file_prefix(make_record(Answer(Verdict.INCONCLUSIVE, "", 0))["scenario"])
+    file_prefix(make_record(ResultData(Verdict.INCONCLUSIVE, "", 0))["scenario"])
 
 
 def environment(backend: str) -> dict[str, Any]:
-    facts = _machine() | {
-        "python": platform.python_version(),
-        "libc": " ".join(platform.libc_ver()).strip() or sys.platform,
-        "heap_meter_blind": heap.why_malloc_is_blind(),
-    }
+    facts = _machine() | interpreter_environment()
     # A script that never imported torch, or is still importing it, is not made to.
     if hasattr(sys.modules.get("torch"), "compile"):
-        facts |= describe(backend)
+        facts |= torch_framework.describe(backend)
     return facts
 
 
-def _variant(answer: Answer) -> VariantRecord:
-    measured = answer.measured
-    variant = _judged(answer, measured) if measured else unmeasured_variant(_UNMEASURED)
-    variant["verdict"], variant["reason"] = answer.verdict.value, answer.reason
-    variant["lines"] = [asdict(it) | {"file": Path(it.file).name} for it in answer.lines]
-    if answer.holdings:
+def _variant(result: ResultData) -> VariantRecord:
+    measured = result.measured
+    variant = _judged(result, measured) if measured else unmeasured_variant(_UNMEASURED)
+    variant["verdict"], variant["reason"] = result.verdict.value, result.reason
+    variant["lines"] = [asdict(it) | {"file": Path(it.file).name} for it in result.lines]
+    if result.holdings:
         variant["holdings"] = [
-            HoldingRecord(path=without_arguments(it.path), bytes=it.bytes, device=it.device)
-            for it in answer.holdings
+            holding_record(replace(it, path=without_arguments(it.path))) for it in result.holdings
         ]
     return variant
 
@@ -136,10 +129,10 @@ def _holder_records(holders: list[Holder]) -> list[HolderRecord]:
     return [holder_record(replace(it, path=without_arguments(it.path))) for it in holders]
 
 
-def _judged(answer: Answer, measured: Measured) -> VariantRecord:
-    baseline, meter = dict(measured.baseline), answer.meter
+def _judged(result: ResultData, measured: Measured) -> VariantRecord:
+    baseline, meter = dict(measured.baseline), result.meter
     observed = Observed(
-        steps=answer.steps,
+        steps=result.steps,
         baseline=baseline,
         traces={
             name: Trace(
@@ -150,24 +143,24 @@ def _judged(answer: Answer, measured: Measured) -> VariantRecord:
         peaks=above(measured.highest, baseline),
         kept=above(measured.latest, baseline),
     )
-    peak = observed["peaks"][meter], "heap_at_steps" if meter == "heap" else meter
+    peak = observed["peaks"][meter], between_steps(meter)
     variant = judged_variant(measured.decision, observed, peak, meter, _UNMEASURED)
     add_resident(variant, observed)
-    variant["smallest_leak_bytes_per_step"] = answer.smallest_leak and round(
-        answer.smallest_leak, 1
+    variant["smallest_leak_bytes_per_step"] = result.smallest_leak and round(
+        result.smallest_leak, 1
     )
     # An empty list says that the whole process was searched.
-    if answer.holders or measured.searched == "process":
-        variant["holders"] = _holder_records(answer.holders)
-    if answer.harmless:
-        variant["harmless"] = _holder_records(answer.harmless)
-    if answer.kept_at:
-        variant["kept_at"] = line_records(answer.kept_at)
-    if answer.collectable_bytes is None:
+    if result.holders or measured.searched == "process":
+        variant["holders"] = _holder_records(result.holders)
+    if result.harmless:
+        variant["harmless"] = _holder_records(result.harmless)
+    if result.kept_at:
+        variant["kept_at"] = line_records(result.kept_at)
+    if result.collectable_bytes is None:
         reason = "a collection is tried only on growth that the user's names do not hold"
         variant["skipped"]["collectable_bytes"] = reason
     else:
         set_figure(
-            variant, "collectable_bytes", answer.collectable_bytes, collected_meter(meter, baseline)
+            variant, "collectable_bytes", result.collectable_bytes, collected_meter(meter, baseline)
         )
     return variant

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from .._records.store import new_run_folder, save_record
-from .answer import Answer
+from .answer import ResultData
 from .record import make_record
 from .wording import describe
 
 
 @dataclass(frozen=True)
-class Result(Answer):
+class Result(ResultData):
     def __str__(self) -> str:
         return describe(self)
 

@@ -8,15 +8,16 @@ from collections.abc import Callable, Mapping
 from .._base.units import KIB
 from .._judge.limits import STEEP_PER_STEP
 from .._meters.pacing import Pace, Pacer
+from .._meters.panel import Readings
 from .._meters.table import METERS
 from .._meters.trace import Recorder, Trace
 from .._meters.workers import SECONDS_TO_ANSWER
-from .sensors import Readings, Sensors
+from .sensors import JobMeters
 
 Roots = Callable[[], Mapping[str, object]]  # gives the names from which a search starts
 
 _CAPACITY = 1024
-_RECENT = 25  # the readings that `climbs` looks at
+_RECENT = 25  # the readings that `climbs` reads
 _FALL = 16 * KIB  # less than this is one step's small change
 _QUICK_OVERDRAFT = 0.02  # seconds: enough for every step of the first few epochs
 
@@ -43,8 +44,8 @@ class _Track:
 
 
 class Sampler:
-    def __init__(self, sensors: Sensors, pace: Pace) -> None:
-        self.sensors = sensors
+    def __init__(self, meters: JobMeters, pace: Pace) -> None:
+        self.meters = meters
         self.step = 0  # the loop's, read or not
         self.baseline: Readings = {}  # each meter's first reading
         self.latest: Readings = {}
@@ -65,13 +66,13 @@ class Sampler:
         if step == self._read_at:
             return False
         started = time.perf_counter()
-        is_news = self._shows_news(started)
-        if not (self._pacer.is_due(step, started) or is_news or force):
+        has_moved = self._has_moved_far(started)
+        if not (self._pacer.is_due(step, started) or has_moved or force):
             return False
         # Costs are in processor time: a wait for the scheduler is no reason to read less.
         cpu_started = time.thread_time()
         workers = self._worker_pacer.is_due(step, started) or force
-        read = self.sensors.read_afresh if force else self.sensors.read
+        read = self.meters.read_afresh if force else self.meters.read
         readings = read(METERS) if workers else read()
         self._store(step, readings)
         seconds = time.thread_time() - cpu_started
@@ -83,12 +84,12 @@ class Sampler:
         self._pacer.spend(step, 0 if has_workers else seconds)
         return True
 
-    def _shows_news(self, now: float) -> bool:
+    def _has_moved_far(self, now: float) -> bool:
         """Whether the cheapest meter shows a trough or a steep rise, which must not go unread."""
         if now < self._quick_from:
             return False
         cpu_started = time.thread_time()
-        before, self._quick = self._quick, self.sensors.read_quickly()
+        before, self._quick = self._quick, self.meters.read_quickly()
         self._quick_from += (time.thread_time() - cpu_started) / self._quick_share
         has_fallen = self._quick < min(before, self._quick_when_read) - _FALL
         return has_fallen or self._quick > self._highest_quick + STEEP_PER_STEP / 2
@@ -97,9 +98,9 @@ class Sampler:
         self._read_at, self._quick_when_read = step, self._quick
         self._highest_quick = max(self._highest_quick, self._quick)
         self.latest.update(readings)
-        self.sensors.headroom.follow_gpus(step)
+        self.meters.headroom.follow_gpus(step)
         if new := [name for name in readings if name not in self._tracks]:
-            with self.sensors.exclude_own_memory():
+            with self.meters.exclude_own_memory():
                 for name in new:
                     self._tracks[name] = _Track(name, self.latest)
                     self.baseline[name] = self.highest[name] = readings[name]

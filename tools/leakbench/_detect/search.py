@@ -9,19 +9,20 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+from .._base.collector import collector_runs
 from .._base.interrupts import reraise_if_from_handler
 from .._base.units import STEP, Unit
 from .._holders import Holder, Observer, Searcher
-from .._holders.cause import cause_of, shortlist, with_exemption
-from .._holders.levels import Level
+from .._holders.cause import holder_evidence, shortlist, with_exemption
+from .._holders.levels import QuickMeter
 from .._judge import limits
 from .._judge.growth import Growth
-from .._judge.verdict import Finding
+from .._judge.verdict import Trends
 from .._meters.table import METERS
 from .._records.privacy import scrub
-from .findings import Findings
-from .found import Found
-from .garbage import Collections, collector_runs
+from .findings import HolderHistory
+from .found import Comparison
+from .garbage import Collections
 from .pages import Pages
 from .sampler import Roots, Sampler
 from .traced_steps import TracedSteps
@@ -45,7 +46,7 @@ class _Baseline:
 
 
 @dataclass(frozen=True)
-class Options:
+class LoopOptions:
     """How one loop is judged and searched."""
 
     allow: float
@@ -53,22 +54,22 @@ class Options:
     ignore: Sequence[str] = ()
     log_bytes: float = 0  # what a log of plain numbers may gain a step
     epoch: int = 0
-    looks_beneath: bool = True  # a trace that swings, though nothing grows in it
+    searches_flat_traces: bool = True  # a trace that swings, though nothing grows in it
     is_check: bool = False  # we run the steps, so may collect even where the collector is off
 
 
 class Search:
     """Only for a thread of the job's, at a moment that is safe."""
 
-    def __init__(self, sampler: Sampler, roots: Roots, options: Options) -> None:
+    def __init__(self, sampler: Sampler, roots: Roots, options: LoopOptions) -> None:
         self.stage = Stage.NAMES
-        self.collections = Collections(sampler.sensors)
+        self.collections = Collections(sampler.meters)
         self.pages, self.traced = Pages(sampler, roots), TracedSteps()
         self.was_straight = False  # the growth, before it was traced
         self._sampler, self._roots, self._options = sampler, roots, options
         self._searcher = Searcher()
-        self.observer = Observer(self._searcher, roots, sampler.sensors.exclude_own_memory)
-        self.findings = Findings(sampler, roots, self._searcher, self.observer, options.unit)
+        self.observer = Observer(self._searcher, roots, sampler.meters.exclude_own_memory)
+        self.history = HolderHistory(sampler, roots, self._searcher, self.observer, options.unit)
         self._baseline: _Baseline | None = None
         self._widen_at = limits.WIDEN_BYTES
         self._failure = ""
@@ -76,15 +77,15 @@ class Search:
         self._awaited: tuple[str, float, int] | None = None
 
     @property
-    def found(self) -> Found | None:
-        return self.findings.found
+    def comparison(self) -> Comparison | None:
+        return self.history.comparison
 
     @property
     def notes(self) -> list[str]:
         no_line = "There is no line, since a debugger or a coverage tool was tracing the job."
         notes = [self._failure, self._searcher.cut_short]
         return list(
-            filter(None, [*notes, no_line if self.found and self.observer.stood_aside else ""])
+            filter(None, [*notes, no_line if self.comparison and self.observer.was_blocked else ""])
         )
 
     def is_at_trough(self, step: int) -> bool:
@@ -100,19 +101,19 @@ class Search:
         is_open = self.stage in (Stage.NAMES, Stage.PROCESS)
         return bool(is_open and self._baseline and self._baseline.step >= since)
 
-    def go_on(self, step: int, finding: Finding, *, hurry: bool = False) -> None:
+    def go_on(self, step: int, trends: Trends, *, hurry: bool = False) -> None:
         """With `hurry` there are few steps to come, so the search waits for nothing."""
         if self.stage is not Stage.FAILED:
-            self._attempt(lambda: self._go_on(step, finding, hurry))
+            self._attempt(lambda: self._go_on(step, trends, hurry))
 
-    def compare_at_end(self, step: int, finding: Finding) -> None:
+    def compare_at_end(self, step: int, trends: Trends) -> None:
         """However recent the snapshot is."""
-        self.findings.replace(None)
-        self.go_on(step, finding, hurry=not finding.growing)
+        self.history.replace(None)
+        self.go_on(step, trends, hurry=not trends.growing)
 
-    def look_back(self, step: int, *, lasts_the_job: bool) -> None:
+    def check_if_emptied(self, step: int, *, lasts_the_job: bool) -> None:
         if self.stage is not Stage.FAILED:
-            self._attempt(lambda: self.findings.look_back(step, lasts_the_job=lasts_the_job))
+            self._attempt(lambda: self.history.check_if_emptied(step, lasts_the_job=lasts_the_job))
 
     def _attempt(self, action: Callable[[], object]) -> None:
         try:
@@ -124,53 +125,57 @@ class Search:
             self._failure = f"The search failed with {type(error).__name__}; the logger has more."
             log_failure()
 
-    def _go_on(self, step: int, finding: Finding, hurry: bool) -> None:
+    def _go_on(self, step: int, trends: Trends, hurry: bool) -> None:
         collections, levels = self.collections, dict(self._sampler.latest)
-        self.findings.set_emptied(())  # the loop has gone on after all
-        self.pages.follow(finding)
-        finding = self.pages.left_out(finding)
-        if "heap" in finding.growths:  # then it is the gaps between blocks, which are no holder's
-            growths = {name: it for name, it in finding.growths.items() if name != "resident"}
-            finding = replace(finding, growths=growths)
+        self.history.set_emptied(())  # the loop has gone on after all
+        self.pages.follow(trends)
+        trends = self.pages.left_out(trends)
+        if "heap" in trends.growths:  # then it is the gaps between blocks, which are no holder's
+            growths = {name: it for name, it in trends.growths.items() if name != "resident"}
+            trends = replace(trends, growths=growths)
         if is_at_trough := self.is_at_trough(step):
             self._awaited = None
         if (garbage := collections.garbage) and not garbage.may_not_fit:
-            is_flat = garbage.beneath(finding).growths[garbage.meter].trend == "flat"
-            if (is_flat and not finding.rising) or not collections.is_due(step, hurry=hurry):
+            is_flat = garbage.beneath(trends).growths[garbage.meter].trend == "flat"
+            if (is_flat and not trends.rising) or not collections.is_due(step, hurry=hurry):
                 return
-            collections.collect(step, garbage.meter, finding.growths[garbage.meter].gained)
+            collections.collect(step, garbage.meter, trends.growths[garbage.meter].gained)
         if (garbage := collections.garbage) and not garbage.may_not_fit:
-            finding = garbage.beneath(finding)
+            trends = garbage.beneath(trends)
             levels[garbage.meter] = garbage.after_collections[-1][1]
         # The search cannot reach into other processes.
-        here = [name for name in finding.rising if not METERS[name].in_workers]
-        if self._options.looks_beneath and not (finding.rising or garbage):
-            collections.sample(finding.meter)
-        is_early = step < limits.SEARCH_FROM and not finding.growing
-        is_hidden = self._options.looks_beneath and (
-            (is_early and bool(here)) or (not finding.rising and _may_hide_a_leak(finding))
+        here = [name for name in trends.rising if not METERS[name].in_workers]
+        if self._options.searches_flat_traces and not (trends.rising or garbage):
+            collections.sample(trends.meter)
+        is_early = step < limits.SEARCH_FROM and not trends.growing
+        is_hidden = self._options.searches_flat_traces and (
+            (is_early and bool(here)) or (not trends.rising and _may_hide_a_leak(trends))
         )
         is_settled = is_hidden or not here or self.stage is Stage.DONE
-        if not finding.growing and is_settled and self._grows_unseen(step, is_hidden=is_hidden):
+        if (
+            not trends.growing
+            and is_settled
+            and self._holder_still_grows(step, is_hidden=is_hidden)
+        ):
             return
         if is_hidden:
-            self._look_beneath(step, finding, levels[finding.meter], hurry)
+            self._search_flat_trace(step, trends, levels[trends.meter], hurry)
         elif here and not is_early:
-            meter = finding.meter if finding.meter in here else here[0]
-            self._follow(step, finding, meter, levels[meter], hurry, is_at_trough)
-        elif not finding.rising:
-            self._rest(step, finding, levels)
+            meter = trends.meter if trends.meter in here else here[0]
+            self._follow(step, trends, meter, levels[meter], hurry, is_at_trough)
+        elif not trends.rising:
+            self._on_flat_trace(step, trends, levels)
 
-    def _look_beneath(self, step: int, finding: Finding, level: int, hurry: bool) -> None:
+    def _search_flat_trace(self, step: int, trends: Trends, level: int, hurry: bool) -> None:
         """Nothing grows in the trace, but it swings so far that only snapshots can tell."""
         self.traced.stop()
         self.stage, self._awaited, baseline = Stage.NAMES, None, self._baseline
         if baseline is None or self._searcher.whole_process:
-            self.findings.replace(None)
+            self.history.replace(None)
             self._mark(step, level)
         elif step >= (1 if hurry else limits.COMPARED_APART) * baseline.step + 1:
-            growth = replace(finding.growth, trend="flat", lasted=step - baseline.step, rhythm=None)
-            found = self._compare(baseline, step, finding.meter, level, growth, rate=0)
+            growth = replace(trends.growth, trend="flat", lasted=step - baseline.step, rhythm=None)
+            found = self._compare(baseline, step, trends.meter, level, growth, rate=0)
             found.rate = sum(holder.bytes_per_step or 0 for holder in found.holders)
             if graphs := [it for it in found.holders if it.has_graphs and not it.is_expected]:
                 self._trace(graphs, step)
@@ -179,13 +184,13 @@ class Search:
         procedure = partial(self.observer.trace, holders, None, is_named=True)
         self.traced.plan(procedure, step, is_rare=False)
 
-    def _grows_unseen(self, step: int, *, is_hidden: bool) -> bool:
+    def _holder_still_grows(self, step: int, *, is_hidden: bool) -> bool:
         """Whether a holder goes on growing, though a cycle hides that in the trace."""
-        found = self.found
+        found = self.comparison
         if not (found and (holders := [it for it in found.holders if not it.is_expected])):
             return False
-        if step >= limits.WEIGHED_APART * found.weighed_at:
-            self.findings.weigh(step)
+        if step >= limits.MEASURED_APART * found.measured_at:
+            self.history.measure_again(step)
         growing = [
             it for it in holders if found.may_grow(it) and (is_hidden or found.still_grows(it))
         ]
@@ -194,17 +199,17 @@ class Search:
         return bool(growing)
 
     def _follow(
-        self, step: int, finding: Finding, meter: str, level: int, hurry: bool, is_at_trough: bool
+        self, step: int, trends: Trends, meter: str, level: int, hurry: bool, is_at_trough: bool
     ) -> None:
         """Until the growth is sure, the user's names are searched at times, and nothing else."""
-        growth, rate = finding.growths[meter], finding.bytes_per_step
-        is_clear = finding.rising[meter] > limits.CLEAR_OVER_SMALLEST * (growth.smallest or 0)
+        growth, rate = trends.growths[meter], trends.bytes_per_step
+        is_clear = trends.rising[meter] > limits.CLEAR_OVER_SMALLEST * (growth.smallest or 0)
         is_due = hurry or growth.gained >= self._widen_at or step >= limits.WIDEN_FROM
         is_sure = (growth.trend == "growing" or is_clear) and is_due
         if self.stage is Stage.DONE and growth.trend == "growing":
             self._reopen(step, growth, rate)
-        apart = 2 if self.found and self.found.holders else limits.COMPARED_APART
-        is_recent = self.found and step < apart * self.found.step
+        apart = 2 if self.comparison and self.comparison.holders else limits.COMPARED_APART
+        is_recent = self.comparison and step < apart * self.comparison.step
         if self.stage is Stage.DONE or (is_recent and not is_sure):
             return
         if not is_at_trough and self._awaits_trough(step, meter, growth):
@@ -225,8 +230,11 @@ class Search:
 
     def _reopen(self, step: int, growth: Growth, rate: float) -> None:
         """Search again if what grows now may be something else."""
-        assert self.found
-        found, cause = self.found, cause_of(self.findings.shortlisted(), self.found.rate)
+        assert self.comparison
+        found, cause = (
+            self.comparison,
+            holder_evidence(self.history.shortlisted(), self.comparison.rate),
+        )
         full_at = found.step + cause.steps_to_fill if cause.steps_to_fill else math.inf
         is_slower, is_doubled = rate < limits.SLOWER * found.rate, step >= 2 * found.step
         # A buffer has just filled, and the judged steps still hold the end of its rise.
@@ -255,25 +263,25 @@ class Search:
         self._awaited = self._awaited or (meter, fall, step + 2 * cycle.length)
         return True
 
-    def _rest(self, step: int, finding: Finding, levels: dict[str, int]) -> None:
+    def _on_flat_trace(self, step: int, trends: Trends, levels: dict[str, int]) -> None:
         """Nothing grows now. A snapshot after one jump gives a second one its holder."""
         jumps = {
             name: rise
-            for name, growth in finding.growths.items()
+            for name, growth in trends.growths.items()
             if (rise := growth.last_rise)
-            and rise.size > max(finding.limits[name].per_step * rise.end, growth.cycle.height / 2)
+            and rise.size > max(trends.limits[name].per_step * rise.end, growth.cycle.height / 2)
             and not METERS[name].in_workers
         }
-        meter = next(iter(jumps), finding.meter)
+        meter = next(iter(jumps), trends.meter)
         rise, baseline = jumps.get(meter), self._baseline
         if baseline and (
             (rise and baseline.step < rise.end)
             or self._searcher.whole_process
-            or baseline.level > levels[meter] + finding.limits[meter].noise
+            or baseline.level > levels[meter] + trends.limits[meter].noise
         ):
             self._forget()
         self.traced.stop()
-        self.findings.replace(None)
+        self.history.replace(None)
         self.stage, self._awaited, self.was_straight = Stage.NAMES, None, False
         is_jump = (
             rise and rise.start >= limits.SEARCH_FROM and rise.end - rise.start < rise.start / 2
@@ -283,23 +291,23 @@ class Search:
 
     def _now(self, step: int, level: int) -> _Baseline:
         blocks = self._sampler.latest.get("python_blocks", 0)
-        return _Baseline(step, level, self._sampler.sensors.python_bytes, blocks)
+        return _Baseline(step, level, self._sampler.meters.python_bytes, blocks)
 
     def _mark(self, step: int, level: int) -> None:
         self._baseline = None
-        with self._sampler.sensors.exclude_own_memory():
+        with self._sampler.meters.exclude_own_memory():
             self._searcher.mark(self._roots(), whole_process=self.stage is Stage.PROCESS)
         self._baseline = self._now(step, level)
 
     def _forget(self) -> None:
         if self._baseline:
             self._baseline = None
-            with self._sampler.sensors.exclude_own_memory():
+            with self._sampler.meters.exclude_own_memory():
                 self._searcher.forget()
 
     def _compare(
         self, before: _Baseline, step: int, meter: str, level: int, growth: Growth, rate: float
-    ) -> Found:
+    ) -> Comparison:
         covers_process, steps = self.stage is Stage.PROCESS, step - before.step
         if covers_process:  # or garbage would be taken for the holder
             self.collections.collect(step, meter, growth.gained)
@@ -308,26 +316,26 @@ class Search:
         steps, now = max(steps, 1), self._now(step, level)
         is_python = meter == "heap" and now.python_bytes - before.python_bytes > rate * steps / 2
         blocks = (now.python_blocks - before.python_blocks) / steps if is_python else 0
-        with self._sampler.sensors.exclude_own_memory():
+        with self._sampler.meters.exclude_own_memory():
             roots, options = self._roots(), self._options
             holders = [
                 with_exemption(replace(it, unit=options.unit), options.ignore, options.log_bytes)
                 for it in self._searcher.compare(roots, steps)
             ]
-            found = Found(
+            found = Comparison(
                 *(shortlist(holders, rate), covers_process, step, meter, step - growth.lasted),
                 *(rate, growth.cycle.length, blocks),
             )
             self._baseline = now
-            self.findings.add(found, before.step)
+            self.history.add(found, before.step)
             if not options.is_check:
-                self.findings.await_return(roots)
+                self.history.await_return(roots)
         return found
 
     def _choose_stage(
-        self, found: Found, meter: str, level: int, growth: Growth, *, is_sure: bool
+        self, found: Comparison, meter: str, level: int, growth: Growth, *, is_sure: bool
     ) -> None:
-        collections, cause = self.collections, cause_of(found.holders, found.rate)
+        collections, cause = self.collections, holder_evidence(found.holders, found.rate)
         seen = max(sum(it.most_bytes_per_step for it in found.holders), cause.expected_at_most)
         if found.covers_process:
             self.stage = Stage.DONE
@@ -347,15 +355,15 @@ class Search:
                 self.stage, self._widen_at = Stage.PROCESS, 2 * self._widen_at
                 self._mark(found.step, level)
 
-    def _plan_tracing(self, found: Found, meter: str, growth: Growth) -> None:
+    def _plan_tracing(self, found: Comparison, meter: str, growth: Growth) -> None:
         """Growth that comes in jumps is traced from shortly before the next."""
         holders = [it for it in found.holders if it.bound or not it.is_expected]
-        cause = cause_of(found.holders, found.rate)
+        cause = holder_evidence(found.holders, found.rate)
         level, is_named = None, cause.is_named
         if self.stage is Stage.DONE and (cause.unexpected or not is_named):
-            level = Level.of(meter, growth.per_step or 0)
+            level = QuickMeter.of(meter, growth.per_step or 0)
             if found.python_blocks > 0:
-                level = Level(sys.getallocatedblocks, found.python_blocks)
+                level = QuickMeter(sys.getallocatedblocks, found.python_blocks)
         every, rise = round(growth.rhythm.every) if growth.rhythm else 0, growth.last_rise
         start = rise.start + round(limits.TRACE_FROM * every) if rise and every else 0
         self.was_straight = growth.is_straight
@@ -372,21 +380,21 @@ class Search:
         """Whether a line should come within a few steps."""
         if not self.traced.has_just_begun(step):
             return False
-        return not any(holder.kept_at for holder in self.findings.shortlisted()[:1])
+        return not any(holder.kept_at for holder in self.history.shortlisted()[:1])
 
     @property
     def is_done(self) -> bool:
         return self.stage in (Stage.DONE, Stage.FAILED) and not self.traced.is_planned
 
     def discard(self) -> None:
-        self.stage, self.findings.found = Stage.NAMES, None
+        self.stage, self.history.comparison = Stage.NAMES, None
         self._forget()
 
 
-def _may_hide_a_leak(finding: Finding) -> bool:
-    growth, allowed = finding.growth, finding.limits[finding.meter].per_step
+def _may_hide_a_leak(trends: Trends) -> bool:
+    growth, allowed = trends.growth, trends.limits[trends.meter].per_step
     moves = bool(growth.cycle.height or growth.last_rise)
-    return moves and (growth.smallest or 0) > limits.BLURRED * allowed
+    return moves and (growth.smallest or 0) > limits.HIDING_FACTOR * allowed
 
 
 def _comes_in_jumps(growth: Growth) -> bool:

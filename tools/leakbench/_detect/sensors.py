@@ -6,22 +6,19 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 
 from .._meters import cuda, heap, malloc, process, workers
-from .._meters.panel import Panel, Readings
-from .._meters.table import METERS, is_count
+from .._meters.panel import MeterSet, Readings
+from .._meters.table import DEVICE_METERS, METERS, is_count
 from .headroom import Headroom
-
-__all__ = ["Readings", "Sensors"]
 
 # Python's small objects take a millisecond to add up, so not until their number moves this far.
 _BLOCKS_MOVED = 24
 # A healthy loop moves it by dozens. With this, a reading can lag until the next one that is afresh.
 _BLOCKS_MOVED_FAR = 384
-_DEVICE_METERS = [name for name, meter in METERS.items() if meter.is_device]
 _QUICK_METERS = [name for name, meter in METERS.items() if not meter.is_slow]
 _OWN_METERS = [name for name, meter in METERS.items() if not meter.in_workers]
 
 
-class Sensors:
+class JobMeters:
     """With `exact`, each reading is slower, and good to a few bytes. `thrifty` is cheaper."""
 
     def __init__(
@@ -29,20 +26,20 @@ class Sensors:
     ) -> None:
         workers.follow_forks(self)
         self.headroom = Headroom()
-        self._panel = Panel(without)
+        self._meter_set = MeterSet(without)
         self._exact = exact
         self._blocks_moved = _BLOCKS_MOVED_FAR if thrifty else _BLOCKS_MOVED
         self._own: Counter[str] = Counter()
         self._blocks = self._blocks_when_added = self._python_bytes = 0
-        if "heap" in self._panel.readers:
-            self._panel.readers["heap"] = self._heap_bytes
-            self._panel.readers["python_blocks"] = lambda: self._blocks
+        if "heap" in self._meter_set.readers:
+            self._meter_set.readers["heap"] = self._heap_bytes
+            self._meter_set.readers["python_blocks"] = lambda: self._blocks
 
     @property
     def backend(self) -> str:
         return (
             "xla"
-            if "xla_tensors" in self._panel.readers
+            if "xla_tensors" in self._meter_set.readers
             else "cuda"
             if cuda.has_started()
             else "cpu"
@@ -50,18 +47,18 @@ class Sensors:
 
     @property
     def notes(self) -> list[str]:
-        return self._panel.notes
+        return self._meter_set.notes
 
     @property
     def blind(self) -> list[str]:
-        return self._panel.blind
+        return self._meter_set.blind
 
     def read(self, only: Collection[str] = _QUICK_METERS) -> Readings:
-        if "python_heap" in self._panel.add_new_meters():
+        if "python_heap" in self._meter_set.add_new_meters():
             # torch has been imported since, and keeps its tensors outside the heap.
-            self._panel.readers.pop("heap", None)
-            self._panel.readers["python_blocks"] = sys.getallocatedblocks
-        readings = self._panel.read(only)
+            self._meter_set.readers.pop("heap", None)
+            self._meter_set.readers["python_blocks"] = sys.getallocatedblocks
+        readings = self._meter_set.read(only)
         if "heap" in readings:
             readings["unexplained"] = (
                 process.anonymous_bytes() - readings["heap"] - malloc.free_space()
@@ -71,7 +68,7 @@ class Sensors:
     def read_quickly(self) -> int:
         """The bytes in use that are cheapest to read: in malloc, and on devices."""
         used = malloc.malloc_bytes() if malloc.allocator() else 0
-        return used + sum(self._panel.read(only=_DEVICE_METERS).values())
+        return used + sum(self._meter_set.read(only=DEVICE_METERS).values())
 
     def read_afresh(self, only: Collection[str] = _OWN_METERS) -> Readings:
         self._blocks_when_added = 0

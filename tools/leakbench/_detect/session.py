@@ -34,15 +34,16 @@ from .out_of_memory import failing_frames, is_out_of_memory, release_memory, set
 from .record import make_record, prepare_records
 from .result import Result
 from .sampler import Roots
-from .search import Options, log_failure
-from .sensors import Sensors
+from .search import LoopOptions, log_failure
+from .sensors import JobMeters
+from .wording import describe
 
 # Shares of the job's time. Workers' readings and the probe for troughs each add half of the first.
 PACE = Pace(share=0.003, overdraft=0.5)
-BOARD_SHARE = 0.005
+TENSORBOARD_SHARE = 0.005
 _SAVE_SHARE = 0.001
 _MOST_SECONDS_UNSAVED = 60
-_STOPPED = "It grew for long enough to draw a warning, and then stopped."
+_STOPPED = "Memory grew for long enough to cause a warning, and then stopped."
 _numbers = itertools.count()
 
 
@@ -54,17 +55,20 @@ class WatchedJob:
     ignore: tuple[str, ...] = ()
     output: Path | None = None
 
-    def sensors(self, without: Collection[str] = ()) -> Sensors:
+    def meters(self, without: Collection[str] = ()) -> JobMeters:
         is_exact = self.allow is not None and self.allow < DEFAULT_ALLOW
-        return Sensors(exact=is_exact, thrifty=True, without=without)
+        return JobMeters(exact=is_exact, thrifty=True, without=without)
 
     def monitor(
-        self, sensors: Sensors, roots: Roots, unit: Unit = STEP, *, is_main: bool = True
+        self, meters: JobMeters, roots: Roots, unit: Unit = STEP, *, is_main: bool = True
     ) -> Monitor:
         """Unless it `is_main`, as the loops of many workers are not, it searches only growth."""
         allow, log = (DEFAULT_ALLOW, LOG_PER_STEP) if self.allow is None else (self.allow, 0)
         return Monitor(
-            sensors, PACE, roots, Options(allow, unit, self.ignore, log, looks_beneath=is_main)
+            meters,
+            PACE,
+            roots,
+            LoopOptions(allow, unit, self.ignore, log, searches_flat_traces=is_main),
         )
 
 
@@ -72,10 +76,10 @@ class Session:
     """One job, with a monitor for each kind of step that it takes."""
 
     def __init__(
-        self, job: WatchedJob, board: ScalarLog | None, conclude: Callable[[Ending], Result]
+        self, job: WatchedJob, scalar_log: ScalarLog | None, conclude: Callable[[Ending], Result]
     ) -> None:
         """`conclude` gives the job's result so far."""
-        self.job, self.board = job, board
+        self.job, self.scalar_log = job, scalar_log
         self.notes: list[str] = []
         self.is_open = True
         self.verdict: Verdict | None = None  # the record's
@@ -147,13 +151,13 @@ class Session:
         warns_from: int = 0,
     ) -> None:
         """Before step `warns_from`, only growth that has taken half of the free memory warns."""
-        if monitor.step(count) and logs and self.board:
-            self.board.log(monitor.steps, monitor.sampler.latest, may_count=is_safe())
+        if monitor.step(count) and logs and self.scalar_log:
+            self.scalar_log.log(monitor.steps, monitor.sampler.latest, may_count=is_safe())
         if monitor.is_due:
             self._warn(monitor, monitor.judge(search=searches), warns_from)
-        elif monitor.has_news:
+        elif monitor.has_new_line:
             self._warn(monitor, monitor.confirmed(monitor.decide()), warns_from)
-        monitor.has_news = False
+        monitor.has_new_line = False
         if time.monotonic() >= self._save_at:  # for a job that is killed
             self.report("running", quietly=True)
             termination.report_on_sigterm()
@@ -164,7 +168,7 @@ class Session:
             self.forget(monitor)
             if not self._warnings:
                 self.notes[:] = [*(it for it in self.notes if it != _STOPPED), _STOPPED]
-                self._announce(monitor, f"the growth has stopped\n{monitor.result(decision)}")
+                self._announce(monitor, monitor.result(decision), "the growth has stopped\n")
         elif decision.verdict is Verdict.LEAK or decision.provisional:
             result = monitor.result(decision)
             is_pressing = result.steps_left is not None and result.steps_left < monitor.steps
@@ -180,17 +184,17 @@ class Session:
             self._warnings.setdefault(monitor.unit, set()).add(news)
             if not is_known:
                 self.notes[:] = [it for it in self.notes if it != _STOPPED]
-                self._announce(monitor, str(result))
+                self._announce(monitor, result)
 
     def forget(self, monitor: Monitor) -> None:
         """Its warnings no longer stand."""
         self._warnings.pop(monitor.unit, None)
 
-    def _announce(self, monitor: Monitor, text: str) -> None:
-        result = self.result("running")
-        with monitor.sampler.sensors.exclude_own_memory():
+    def _announce(self, monitor: Monitor, shown: Result, news: str = "") -> None:
+        whole = self.result("running")
+        with monitor.sampler.meters.exclude_own_memory():
             self._is_warning = True
-            self._print(text, self._save(result))
+            self._print(shown, self._save(whole), news)
             self._is_warning = False
 
     def result(self, ending: Ending) -> Result:
@@ -206,7 +210,7 @@ class Session:
         result = self.result(ending)
         place = self._save(result)
         if not quietly:
-            self._print(str(result), place)
+            self._print(result, place)
         now = time.monotonic()
         self._save_at = now + min((now - started) / _SAVE_SHARE, _MOST_SECONDS_UNSAVED)
         if ending != "running":
@@ -224,7 +228,7 @@ class Session:
     def _report_holdings(self, error: BaseException) -> None:
         tracing.stop_all()
         result = self.result("out_of_memory")
-        self._save(result)  # in case the search is the last straw
+        self._save(result)  # in case the search takes the last of the memory
         try:
             result = replace(result, holdings=largest_holdings(failing_frames(error)))
         except Exception as failure:
@@ -232,14 +236,12 @@ class Session:
             log_failure()
             note = f"The search for what holds the memory failed with {type(failure).__name__}."
             result = replace(result, notes=[*result.notes, note])
-        self._print(str(result), self._save(result))
+        self._print(result, self._save(result))
 
-    def _print(self, text: str, place: str) -> None:
-        if text != self._last_text:
+    def _print(self, result: Result, saved_at: str, news: str = "") -> None:
+        if (text := news + describe(result)) != self._last_text:
             self._last_text = text
-            report, gap, tables = text.partition("\n\n")
-            record = f"\n  record  {plain(place)}" if place else ""
-            self.say(f"{report}{record}{gap}{tables}")
+            self.say(news + describe(result, saved_at))
 
     def _save(self, result: Result) -> str:
         """Replace this job's record. Returns where it is, or why it is not."""
@@ -258,8 +260,8 @@ class Session:
     def close(self, last: Monitor | None) -> None:
         """After the last report. `last` is the monitor whose steps TensorBoard shows."""
         self.is_open = False
-        if self.board and last:
-            self.board.log(last.steps, last.sampler.latest, last=True, may_count=is_safe())
+        if self.scalar_log and last:
+            self.scalar_log.log(last.steps, last.sampler.latest, last=True, may_count=is_safe())
         rank, saved = self._rank, self._saved
         if rank and saved and (records := ranks.gather(rank, self._number, saved)):
             write_to_stderr(f"\nleakbench: all ranks on this machine\n{ranks.table(records)}\n")

@@ -25,14 +25,14 @@ from .options import (
     Folder,
     Paths,
     allowed_bytes,
-    check_board,
+    check_tensorboard,
     class_names,
     holder_paths,
-    open_board,
+    open_scalar_log,
 )
 from .out_of_memory import is_out_of_memory, release_memory, set_memory_aside
 from .result import Result
-from .session import BOARD_SHARE, Session, WatchedJob, job_roots
+from .session import TENSORBOARD_SHARE, Session, WatchedJob, job_roots
 
 Item = TypeVar("Item")
 _NO_STEP = "the loop took no step"
@@ -47,9 +47,9 @@ class _Loop:
 
     def __init__(self, job: WatchedJob, tensorboard: Folder | None, count: Classes) -> None:
         unnamed: dict[str, object] = {}
-        monitor = job.monitor(job.sensors(), lambda: _roots(unnamed))
-        board = open_board(tensorboard, count, BOARD_SHARE)
-        self.session = Session(job, board, functools.partial(_conclude, monitor))
+        monitor = job.monitor(job.meters(), lambda: _roots(unnamed))
+        scalar_log = open_scalar_log(tensorboard, count, TENSORBOARD_SHARE)
+        self.session = Session(job, scalar_log, functools.partial(_conclude, monitor))
         self.monitor, self.unnamed = monitor, unnamed
         self.is_closed = self.awaits_clearing = False
         self._reported_at = self._ended_at = 0
@@ -66,7 +66,7 @@ class _Loop:
         if is_first or steps - self._ended_at >= _LONG_PASS:
             self.monitor.search.traced.interrupt(steps)
         self._ended_at = steps
-        self.awaits_clearing = is_first and steps > 0 and bool(self.monitor.decide().finding.rising)
+        self.awaits_clearing = is_first and steps > 0 and bool(self.monitor.decide().trends.rising)
         if self.awaits_clearing:
             # What a first epoch has gathered may be cleared after its loop, so the verdict waits.
             self._reported_at = self.monitor.steps
@@ -108,7 +108,7 @@ def _conclude(monitor: Monitor, ending: Ending) -> Result:
 
 
 _open_loops: list[_Loop] = []
-_latest: _Loop | None = None  # the one that speaks when the job dies
+_latest: _Loop | None = None  # the one that reports when the job dies
 
 
 class _History:
@@ -234,7 +234,7 @@ def watch(
     if job.output:
         check_writable(job.output)
     classes = class_names(count)
-    check_board(tensorboard, classes)
+    check_tensorboard(tensorboard, classes)
     key = (os.getpid(), id(iterable), job.allow, job.ignore, job.output, tensorboard, *classes)
     history = _histories.get(key) or _History(functools.partial(_Loop, job, tensorboard, classes))
     kind = _SizedWatch if hasattr(type(iterable), "__len__") else Watch

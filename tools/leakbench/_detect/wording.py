@@ -1,79 +1,109 @@
-"""An answer in words."""
+"""A result in words."""
 
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterator
 
 from .._base.text import format_table, plain
 from .._base.units import STEP, format_bytes
-from .._holders import SourceLine
-from .._judge.limits import HELD_BYTES, RESIDENT_NOTE, RESIDENT_OVER_IN_USE, RISES, WARM_UP
-from .._judge.process import recorder_allowance
-from .._judge.verdict import Verdict, judge_trace
+from .._judge.limits import (
+    DEFAULT_HEAP,
+    HELD_BYTES,
+    RISES,
+    WARM_UP,
+)
+from .._judge.verdict import Verdict
 from .._lines.table import format_lines
-from .._meters.table import METERS, Noise, label_of
+from .._meters.table import METERS, label_of
+from .._records.build import holder_record, holding_record, line_records
 from .._records.privacy import scrubber, without_arguments
+from .._report.remarks import (
+    HOLDERS_SHOWN,
+    NO_HOLDER,
+    Remark,
+    Topic,
+    holder_remarks,
+    holding_remarks,
+    line_remarks,
+    smallest_leak_text,
+)
 from .advice import advice_for, scenario_for
-from .answer import Answer, Measured
+from .answer import Measured, ResultData
 
-Rows = Iterator[tuple[str, str]]
-
-_HOLDERS_SHOWN = 3
 _SEARCHED = {
     "names": "none among your variables; libraries' own were not searched",
-    "process": "no Python object that the search reached grows, so it is likely native memory",
+    "process": NO_HOLDER,
     "python": "small Python objects that no container has, such as strings or tuples to which an "
     "extension has kept references",
 }
-# Each has another cure.
-_KINDS_OF_MEMORY = {
-    "cuda_allocated": "live tensors on the GPU; empty_cache() cannot free them",
-    "cuda_reserved": "the allocator's cache, not live tensors: growing shapes, or CUDA graphs?",
-    "cuda_pinned": "page-locked host memory, as of pin_memory() or non_blocking copies to the host",
-    "cuda_driver": "GPU memory that torch does not count: another library's, CUDA's own, or "
-    "tensors that bypass the caching allocator",
-}
+_ONLY_OUR_WORDS = (Topic.FIX, Topic.LIKE, Topic.MEMORY, Topic.GC)
 
 
-def describe(answer: Answer) -> str:
-    rows = [("reason", answer.reason)] if answer.reason else []
-    rows += _failure_rows(answer)
-    if measured := answer.measured:
-        rows += _holder_rows(answer, measured)
-        rows += _harmless_rows(answer)
-        rows += _growth_rows(answer, measured)
-        rows += _advice_rows(answer, measured)
-    rows += [("note", note) for note in notes(answer)]
-    lines, clean = [headline(answer)], scrubber()
-    for label, text in rows:
-        if label not in ("fix", "like", "memory", "gc"):  # which have only our own words
-            text = clean(without_arguments(text), label in ("holder", "holds", "line", "from"))
-        lines.append(f"  {label:<6}  {plain(text)}")
-    if answer.lines:
-        lines += ["", clean(format_lines(answer.lines), True)]
-    if answer.processes:
-        lines += ["", clean(without_arguments(format_table(answer.processes)), True)]
+def describe(result: ResultData, saved_at: str = "") -> str:
+    remarks = [Remark(Topic.REASON, result.reason)] if result.reason else []
+    remarks += _failure_remarks(result)
+    if measured := result.measured:
+        remarks += _holder_remarks(result, measured)
+        remarks += _harmless_remarks(result)
+        remarks += _growth_remarks(result, measured)
+        remarks += _advice_remarks(result, measured)
+    remarks += [Remark(Topic.NOTE, note) for note in notes(result)]
+
+    lines, clean = [headline(result)], scrubber()
+    for remark in remarks:
+        text = str(remark)
+        if remark.topic not in _ONLY_OUR_WORDS:
+            text = clean(without_arguments(text), bool(remark.code or remark.place))
+        lines.append(f"  {remark.topic.label:<6}  {plain(text)}")
+    if saved_at:
+        lines.append(f"  {Topic.RECORD.label}  {plain(saved_at)}")
+    if result.lines:
+        lines += ["", clean(format_lines(result.lines), True)]
+    if result.processes:
+        lines += ["", clean(without_arguments(format_table(result.processes)), True)]
     return "\n".join(lines)
 
 
-def headline(answer: Answer) -> str:
-    measured = answer.measured
-    is_provisional = measured and measured.decision.provisional and answer.ending == "running"
-    verdict = "provisional warning" if is_provisional else answer.verdict
-    seen = f"{verdict} after {(measured.unit if measured else STEP).span(answer.steps)}"
-    seen += f" in {plain(answer.process)}" if answer.process else ""
-    if measured is None or answer.bytes_per_step is None:
+def headline(result: ResultData) -> str:
+    measured = result.measured
+    is_provisional = measured and measured.decision.provisional and result.ending == "running"
+    verdict = "provisional warning" if is_provisional else result.verdict
+    seen = f"{verdict} after {(measured.unit if measured else STEP).span(result.steps)}"
+    seen += f" in {plain(result.process)}" if result.process else ""
+    if measured is None or result.bytes_per_step is None:
         return seen
-    finding = measured.decision.finding
-    also = [name for name in finding.growing if name in finding.shares or METERS[name].is_count]
-    gains = [_gain(name, measured) for name in dict.fromkeys([answer.meter, *also])]
-    but = (
-        ", which is no leak" if measured.decision.is_expected and answer.verdict == "clean" else ""
-    )
-    return f"{seen}: {', '.join(gains)}{but}"
+    trends = measured.decision.trends
+    also = [name for name in trends.growing if name in trends.shares or METERS[name].is_count]
+    gains = [_gain(name, measured) for name in dict.fromkeys([result.meter, *also])]
+    if result.verdict is not Verdict.CLEAN:
+        return f"{seen}: {', '.join(gains)}"
+    if measured.decision.is_expected:
+        return f"{seen}: {label_of(result.meter)} grows, but {_why_no_leak(result)}"
+    return f"{seen}: {label_of(result.meter)} {_how_flat(result, measured)}"
+
+
+def _why_no_leak(result: ResultData) -> str:
+    reasons = {
+        "ignored": "in what is ignored",
+        "log": "in a small log",
+        "emptied": "until it is freed at the end",
+    }
+    expected = [holder for holder in result.harmless if holder.is_expected]
+    whys = [
+        reasons.get(holder.exemption, "up to a limit" if holder.bound else "in pytest's capture")
+        for holder in expected
+    ]
+    return f"only {' and '.join(dict.fromkeys(whys))}" if whys else "not without end"
+
+
+def _how_flat(result: ResultData, measured: Measured) -> str:
+    """A rate below the smallest leak is scatter, unless the user has allowed that much."""
+    rate, allowed = result.bytes_per_step or 0, measured.decision.trends.limits[result.meter]
+    if DEFAULT_HEAP.per_step < rate <= allowed.per_step and METERS[result.meter].is_in_use:
+        return f"stays within the {measured.unit.rate(allowed.per_step)} that is allowed"
+    return "does not keep growing"
 
 
 def _gain(meter: str, measured: Measured) -> str:
-    growth, unit = measured.decision.finding.growths[meter], measured.unit
+    growth, unit = measured.decision.trends.growths[meter], measured.unit
     rhythm = growth.rhythm if growth.trend != "flat" else None
     amount = rhythm.jump if rhythm else (growth.per_step or 0) / unit.per_step
     size = f"{amount:+.3g}" if METERS[meter].is_count else format_bytes(amount, signed=True)
@@ -81,92 +111,93 @@ def _gain(meter: str, measured: Measured) -> str:
     return f"{label_of(meter)} {size} {often}"
 
 
-def _advice_rows(answer: Answer, measured: Measured) -> Rows:
-    if advice := advice_for(answer):
-        yield "fix", advice
-        if scenario := scenario_for(advice, measured.backend):
-            yield "like", f"`leakbench run {scenario.name}` shows the pattern beside its fix"
+def _advice_remarks(result: ResultData, measured: Measured) -> Iterator[Remark]:
+    advice = advice_for(result)
+    if advice.text:
+        yield Remark(Topic.FIX, advice.text)
+    if advice.evidence and (scenario := scenario_for(advice.evidence, measured.backend)):
+        yield Remark(
+            Topic.LIKE, f"`leakbench run {scenario.name}` shows the pattern beside its fix"
+        )
 
 
-def _harmless_rows(answer: Answer) -> Rows:
+def _harmless_remarks(result: ResultData) -> Iterator[Remark]:
     """A note says what became of each."""
-    shown = {holder.path for holder in answer.holders[:_HOLDERS_SHOWN]}
-    for holder in answer.harmless[:_HOLDERS_SHOWN]:
-        if holder.path not in shown and holder.exemption not in ("ignored", "log"):
-            yield "holder", holder.describe()
-            yield from _line_rows(holder.kept_at)
+    shown = {holder.path for holder in result.holders[:HOLDERS_SHOWN]}
+    others = [
+        holder_record(holder)
+        for holder in result.harmless[:HOLDERS_SHOWN]
+        if holder.path not in shown and holder.exemption not in ("ignored", "log")
+    ]
+    return holder_remarks(others, Topic.HARMLESS)
 
 
-def _failure_rows(answer: Answer) -> Rows:
-    if answer.ending == "out_of_memory":
-        if answer.steps < RISES:
+def _failure_remarks(result: ResultData) -> Iterator[Remark]:
+    if result.ending == "out_of_memory":
+        if result.steps < RISES:
             how = "too early to tell growth from the peak of one step"
-        elif answer.measured and answer.measured.decision.took_the_memory:
-            how = "it grew to that"
-        elif answer.measured and answer.measured.decision.finding.unattributed:
-            how = "the GPU filled with memory that torch does not count"
+        elif result.measured and result.measured.decision.took_the_memory:
+            how = "caused by steady growth"
+        elif result.measured and result.measured.decision.trends.unattributed:
+            how = "caused by GPU memory that torch does not count"
         else:
-            how = "it was the peak of one step, not growth, that took it"
-        yield "ended", f"out of memory: {how}"
-    for held in answer.holdings:
-        yield "holds", f"{held.path}: {format_bytes(held.bytes)} on {held.device}"
+            how = "caused by the peak of one step, and not by growth"
+        yield Remark(Topic.ENDED, f"out of memory, {how}")
+    yield from holding_remarks(list(map(holding_record, result.holdings)))
 
 
-def _holder_rows(answer: Answer, measured: Measured) -> Rows:
-    for holder in answer.holders[:_HOLDERS_SHOWN]:
-        yield "holder", holder.describe()
-        yield from _line_rows(holder.kept_at)
-    if answer.verdict is not Verdict.LEAK and not (measured.decision.provisional or answer.kept_at):
+def _holder_remarks(result: ResultData, measured: Measured) -> Iterator[Remark]:
+    yield from holder_remarks(list(map(holder_record, result.holders)))
+    if result.verdict is not Verdict.LEAK and not (measured.decision.provisional or result.kept_at):
         return
-    if METERS[answer.meter].in_workers:
-        yield "holder", "it is in a child process that was measured only from outside"
-    elif not measured.searched and not answer.holdings:
-        yield "holder", "not known: the search needs more steps"
-    elif measured.searched and not measured.explained and answer.meter != "resident":
-        rest = "for the rest, " if answer.holders else ""
+    if METERS[result.meter].in_workers:
+        yield Remark(Topic.HOLDER, "it is in a child process that was measured only from outside")
+    elif not measured.searched and not result.holdings:
+        yield Remark(Topic.HOLDER, "not known: the search needs more steps")
+    elif measured.searched and not measured.explained and result.meter != "resident":
+        rest = "for the rest, " if result.holders else ""
         is_python = measured.is_python and measured.searched == "process"
-        yield "holder", rest + _SEARCHED["python" if is_python else measured.searched]
-    yield from _line_rows(answer.kept_at)
-    is_unrooted = any(holder.evidence == "unrooted" for holder in answer.holders[:1])
-    freed = None if measured.has_garbage else answer.collectable_bytes
+        yield Remark(Topic.HOLDER, rest + _SEARCHED["python" if is_python else measured.searched])
+    yield from line_remarks(line_records(result.kept_at))
+    is_unrooted = any(holder.evidence == "unrooted" for holder in result.holders[:1])
+    freed = None if measured.has_garbage else result.collectable_bytes
     if freed is not None and measured.is_collectable:
-        yield "gc", f"the collector is off, and gc.collect() frees it ({format_bytes(freed)})"
+        yield Remark(
+            Topic.GC, f"the collector is off, and gc.collect() frees it ({format_bytes(freed)})"
+        )
     elif freed is not None:
-        yield "gc", "gc.collect() does not free it"
+        yield Remark(Topic.GC, "gc.collect() does not free it")
     elif is_unrooted and not measured.collector_runs:
-        yield "gc", "the collector is off; if these are reference cycles, gc.collect() frees them"
-    elif measured.explained and answer.holders and not is_unrooted:
-        yield "gc", "it is still referred to, so gc.collect() cannot free it"
-
-
-def _line_rows(lines: Sequence[SourceLine]) -> Rows:
-    for depth, line in enumerate(lines):
-        place = f"{Path(line.file).name}:{line.number}"
-        yield "from" if depth else "line", f"{place}  {line.text}".rstrip()
-
-
-def _growth_rows(answer: Answer, measured: Measured) -> Rows:
-    finding, unit = measured.decision.finding, measured.unit
-    if answer.steps_left is not None and answer.seconds_left is not None:
-        if answer.meter in _KINDS_OF_MEMORY and answer.meter in finding.growing:
-            yield "memory", _KINDS_OF_MEMORY[answer.meter]
-        if answer.ending != "out_of_memory":
-            span = _duration(answer.seconds_left)
-            span = f"{unit.about(answer.steps_left)} more ({span})" if unit.per_step == 1 else span
-            yield "lasts", f"at this rate, {measured.runs_out} would last about {span}"
-    if answer.verdict is Verdict.CLEAN and answer.smallest_leak is not None:
-        quiet = min(it.lasted for it in finding.growths.values())
-        quiet = max(quiet, finding.growth.cycle.length, 1)
-        shown = f"a leak above {unit.rate(answer.smallest_leak)} would have shown"
-        yield (
-            "limits",
-            f"{shown}, if it comes at least every {unit.span(quiet)} and does not start later",
+        yield Remark(
+            Topic.GC, "the collector is off; if these are reference cycles, gc.collect() frees them"
         )
-    elif answer.verdict is Verdict.LEAK and answer.ending != "out_of_memory" and not answer.reason:
-        lasted = max(
-            (finding.growths[name].lasted for name in finding.growing), default=answer.steps
+    elif measured.explained and result.holders and not is_unrooted:
+        yield Remark(Topic.GC, "it is still referred to, so gc.collect() cannot free it")
+
+
+def _growth_remarks(result: ResultData, measured: Measured) -> Iterator[Remark]:
+    trends, unit = measured.decision.trends, measured.unit
+    if result.steps_left is not None and result.seconds_left is not None:
+        if METERS[result.meter].explanation and result.meter in trends.growing:
+            yield Remark(Topic.MEMORY, METERS[result.meter].explanation)
+        if result.ending != "out_of_memory":
+            span = _duration(result.seconds_left)
+            span = f"{unit.about(result.steps_left)} ({span})" if unit.per_step == 1 else span
+            yield Remark(Topic.LASTS, f"at this rate, {measured.runs_out} runs out in about {span}")
+    if result.verdict is Verdict.CLEAN and result.smallest_leak is not None:
+        quiet = min(it.lasted for it in trends.growths.values())
+        quiet = max(quiet, trends.growth.cycle.length, 1)
+        shown = smallest_leak_text(result.smallest_leak, unit)
+        yield Remark(
+            Topic.LIMITS,
+            f"{shown}, unless it starts later or comes less than once in {unit.span(quiet)}",
         )
-        yield "limits", f"it has risen for {unit.span(lasted)}; it could yet stop or fall"
+    elif result.verdict is Verdict.LEAK and result.ending != "out_of_memory" and not result.reason:
+        lasted = max((trends.growths[name].lasted for name in trends.growing), default=result.steps)
+        yield Remark(
+            Topic.LIMITS,
+            f"memory grew for {unit.span(lasted)}; a longer run could still show it stop",
+        )
 
 
 def _duration(seconds: float) -> str:
@@ -176,69 +207,63 @@ def _duration(seconds: float) -> str:
     return "a second or two"
 
 
-def notes(answer: Answer) -> list[str]:
-    measured = answer.measured
+def notes(result: ResultData) -> list[str]:
+    measured = result.measured
     if measured is None:
-        return list(answer.notes)
-    own = [holder.outcome for holder in answer.harmless] + list(_resident_notes(measured))
+        return list(result.notes)
+    own = [holder.outcome for holder in result.harmless] + list(_resident_notes(measured))
     if measured.decision.rule == "length_is_tested":
         own += [
             f"The length of {holder.path} is compared with {limit.capacity:,}, which it reaches "
             f"after about {measured.unit.about(limit.capacity / limit.items_per_step)}. Run "
             "for longer to see it stop or, if you trust the trimming, pass its name to `ignore`."
-            for holder in answer.holders
+            for holder in result.holders
             if (limit := holder.limit)
         ]
     if measured.garbage_class:
         own.append(f"The garbage includes instances of {measured.garbage_class}, kept by a cycle.")
     if (
         (measured.has_garbage or measured.garbage_class)
-        and answer.collectable_bytes
+        and result.collectable_bytes
         and not measured.decision.reason
     ):
-        freed = format_bytes(answer.collectable_bytes)
+        freed = format_bytes(result.collectable_bytes)
         own.append(f"Garbage is left out: gc.collect() freed {freed}, as the collector would have.")
-    if answer.verdict is Verdict.CLEAN:
-        own += _clean_notes(answer, measured)
-    return [*own, *answer.notes]
+    if result.verdict is Verdict.CLEAN:
+        own += _clean_notes(result, measured)
+    return [*own, *result.notes]
 
 
 def _resident_notes(measured: Measured) -> Iterator[str]:
-    finding, traces = measured.decision.finding, measured.traces
-    resident = judge_trace(traces["resident"], RESIDENT_NOTE)
-    in_use = sum(it for name, it in finding.shares.items() if METERS[name].noise is not Noise.PAGES)
-    if resident.trend != "growing" or (resident.per_step or 0) <= RESIDENT_OVER_IN_USE * in_use:
+    if not (rise := measured.resident_rise):
         return
-    if finding.growing.keys() & {"unexplained", "resident"}:
-        return
-    outside = judge_trace(traces.get("unexplained", traces["resident"]), RESIDENT_NOTE)
     if measured.touches_pages:
         cause = "the pages of a buffer that was allocated earlier are being touched"
-    elif outside.trend == "flat":
+    elif rise.outside_heap is None:
         cause = "a mapped file is being read, or the gaps between malloc's blocks grow"
     else:
-        cause = f"{format_bytes(outside.gained)} so far, which is too little to be judged"
-    rate = measured.unit.rate(resident.per_step or 0)
+        cause = f"{format_bytes(rise.outside_heap)} so far, which is too little to be judged"
+    rate = measured.unit.rate(rise.per_step)
     yield f"Resident memory rises {rate}, far more than what is in use: {cause}."
 
 
-def _clean_notes(answer: Answer, measured: Measured) -> Iterator[str]:
-    growths, unit = measured.decision.finding.growths, measured.unit
-    growth = growths[answer.meter]
-    if growth.cycle.length > WARM_UP * answer.steps or growth.cycle.height >= HELD_BYTES:
+def _clean_notes(result: ResultData, measured: Measured) -> Iterator[str]:
+    growths, unit = measured.decision.trends.growths, measured.unit
+    growth = growths[result.meter]
+    if growth.cycle.length > WARM_UP * result.steps or growth.cycle.height >= HELD_BYTES:
         height, length = format_bytes(growth.cycle.height), unit.about(growth.cycle.length)
-        yield f"It rises by up to {height} and falls back, within about {length}."
+        yield f"Memory rises by up to {height} and falls back, within about {length}."
     elif growth.trend == "flat" and (rise := growth.last_rise):
-        kept = format_bytes(measured.latest[answer.meter] - measured.baseline[answer.meter])
-        yield f"It last rose after {unit.span(rise.end)}, and has gained {kept} in all."
-    outside = growths.get("cuda_driver") or measured.decision.finding.other_gpu
+        kept = format_bytes(measured.latest[result.meter] - measured.baseline[result.meter])
+        yield f"Memory last rose after {unit.span(rise.end)}, and has gained {kept} in all."
+    outside = growths.get("cuda_driver") or measured.decision.trends.other_gpu
     if outside and outside.smallest:
         size = unit.rate(outside.smallest)
-        yield f"In GPU memory that torch does not count, it would take {size} to show."
+        yield f"In GPU memory that torch does not count, a leak above {size} would have shown."
     in_workers = [growth for name, growth in growths.items() if METERS[name].in_workers]
     if smallest := max((growth.smallest or 0 for growth in in_workers), default=0):
-        yield f"In workers, a leak above {unit.rate(smallest)} would have shown."
+        yield f"In workers, {smallest_leak_text(smallest, unit)}."
     elif "workers" in measured.traces:
         yield "Child processes were read too seldom to be judged."
-    if allowed := recorder_allowance(measured.traces):
+    if allowed := measured.recorder_allowance:
         yield f"{unit.rate(allowed)} is allowed while torch.distributed's flight recorder fills."

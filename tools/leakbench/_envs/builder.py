@@ -20,7 +20,7 @@ from .index import DEFAULT_INDEX, PackageIndex, without_secrets
 _ASK_VERSIONS = """
 import importlib.metadata, json, sys
 sys.path[:] = filter(None, sys.path)
-found = {"python": "{}.{}".format(*sys.version_info) + "t" * ("t" in sys.abiflags)}
+found = {"python": "{}.{}".format(*sys.version_info) + ("t" if "t" in sys.abiflags else "")}
 for name in sys.argv[1:]:
     for distribution in importlib.metadata.distributions(name=name):
         found.setdefault(name, distribution.version)

@@ -5,7 +5,6 @@ Whoever builds or removes one holds its lock alone; runs share it.
 """
 
 import contextlib
-import fcntl
 import json
 import os
 import shutil
@@ -15,7 +14,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Protocol
 
-from .._base.files import write_atomically
+from .._base.files import try_lock, write_atomically
 from .builder import Builder, BuildError
 from .index import PackageIndex
 
@@ -50,9 +49,8 @@ class CachedEnvironment:
     def read_stamp(self) -> Stamp | None:
         try:
             fields = json.loads(self._stamp_file.read_bytes())
-            packages = dict(fields.get("packages") or {"torch": fields["torch"]})
-            return Stamp(packages, str(fields["index"]), int(fields["size_bytes"]))
-        except (OSError, ValueError, TypeError, KeyError, AttributeError):
+            return Stamp(dict(fields["packages"]), str(fields["index"]), int(fields["size_bytes"]))
+        except (OSError, ValueError, TypeError, KeyError):
             return None
 
     def write_stamp(self, stamp: Stamp) -> None:
@@ -95,16 +93,6 @@ class CachedEnvironment:
                 return False
             self.delete()
             return True
-
-
-def try_lock(lock: int, *, alone: bool) -> bool:
-    """After a failure nothing is held, so two waiters cannot block each other."""
-    try:
-        fcntl.flock(lock, (fcntl.LOCK_EX if alone else fcntl.LOCK_SH) | fcntl.LOCK_NB)
-    except BlockingIOError:
-        fcntl.flock(lock, fcntl.LOCK_UN)
-        return False
-    return True
 
 
 def cache_folder() -> Path:

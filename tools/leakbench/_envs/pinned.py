@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from .._base.pins import Pin
+from .._base.pins import Pin, pins_text
 from .._base.wheels import numbers
 from .builder import Builder, BuildError, installed_versions
 from .cache import CachedEnvironment, Say, cache_folder, held
@@ -37,7 +37,7 @@ class PinnedRecipe:
 
     @property
     def what(self) -> str:
-        return " ".join(map(str, self.pins))
+        return pins_text(self.pins)
 
     @property
     def environment(self) -> CachedEnvironment:

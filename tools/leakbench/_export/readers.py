@@ -29,24 +29,6 @@ class Compared:
     at_end: bool = False  # the last reading counts, and not the highest
 
 
-_READERS = {
-    "heap": ("heap bytes", "heap"),
-    "resident": ("resident bytes", "resident"),
-    "tree": ("tree PSS bytes", "process_tree"),
-    "workers": ("workers' bytes", "workers"),
-    "threads": ("threads", 'lambda: len(os.listdir("/proc/self/task"))'),
-    "descriptors": ("open files", 'lambda: len(os.listdir("/proc/self/fd"))'),
-    "xla_tensors": (
-        "XLA tensors",
-        'lambda: counter("CreateXlaTensor") - counter("DestroyXlaTensor")',
-    ),
-    "xla_graphs": ("XLA programs", "torch_xla.runtime.get_num_cached_compilation_graph"),
-    "cuda_allocated": ("CUDA allocated", 'lambda: gpu()["allocated_bytes"]["all"]["current"]'),
-    "cuda_reserved": ("CUDA reserved", 'lambda: gpu()["reserved_bytes"]["all"]["current"]'),
-    "cuda_pinned": ("pinned bytes", 'lambda: pinned()["allocated_bytes"]["current"]'),
-    # torch has no figure for one process. Only changes are shown, so the total can be left out.
-    "cuda_driver": ("whole GPU, in use", "lambda: -torch.cuda.mem_get_info()[0]"),
-}
 _WATCH_OPERATORS = """\
 peak = HeapPeak().__enter__()  # on for the rest of this process
 torch.ones(1)  # it sets itself up at its first operator
@@ -54,12 +36,15 @@ peak.highest = heap()"""
 
 
 def readers_for(plan: Plan, has_workers: bool) -> dict[str, Reader]:
+    heap = limits.heap_limits(on_xla=plan.backend == "xla", is_tuned=plan.on_exact_heap)
     readers = {}
     for name in _meter_names(plan, has_workers):
-        limit = _limits(plan, name)
-        intended = 0 if METERS[name].is_count else plan.scenario.facts.intended_growth
-        per_step = round(max(limit.per_step, intended))
-        readers[name] = Reader(*_READERS[name], per_step, _as_code(limit.noise))
+        limit = limits.limits_of(name, heap, plan.scenario.facts.intended_growth)
+        # torch has no figure for one process. Only changes are shown, so the GPU's will do.
+        label = "whole GPU, in use" if name == "cuda_driver" else METERS[name].label
+        readers[name] = Reader(
+            label, METERS[name].in_script, round(limit.per_step), _as_code(limit.noise)
+        )
     return readers
 
 
@@ -71,21 +56,14 @@ def _meter_names(plan: Plan, has_workers: bool) -> list[str]:
     if facts.kind in ("retention", "duplication"):
         names = ["tree" if has_workers else "resident"]
     else:
-        names = ["resident"] * facts.resident + ["heap"] + ["workers"] * has_workers
+        names = ["resident", "heap"] if facts.resident else ["heap"]
+        names += ["workers"] if has_workers else []
     if plan.backend == "cuda":
         on_gpu = [f"cuda_{it}" for it in ("reserved", "pinned", "driver") if it in shown]
         names = ["cuda_allocated", *on_gpu, *names]
     if plan.backend == "xla":
         names += ["xla_tensors", "xla_graphs"]
-    return names + ["threads", "descriptors"] * ("handles" in shown)
-
-
-def _limits(plan: Plan, name: str) -> limits.Limits:
-    if name == "heap" and plan.backend == "xla":
-        return limits.XLA_HEAP
-    if name == "heap" and plan.on_exact_heap:
-        return limits.EXACT_HEAP
-    return limits.WORKERS if name == "workers" else limits.LIMITS[METERS[name].noise]
+    return [*names, "threads", "descriptors"] if "handles" in shown else names
 
 
 def compared_for(plan: Plan, has_workers: bool) -> Compared | None:

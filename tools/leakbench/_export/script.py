@@ -10,6 +10,7 @@ from pathlib import Path
 import jinja2
 
 from .._base.errors import UsageError
+from .._base.pins import pins_text
 from .._base.text import plain
 from .._base.version import __version__
 from .._base.wheels import OLDEST_TORCH
@@ -66,7 +67,7 @@ def export_script(plan: Plan) -> str:
     )
     header += _requirements(plan)
     preamble = _PREAMBLE.format(run=_DATACLASS_RUN if source.needs_real_run else _NAMESPACE_RUN)
-    preamble += _XLA_DEVICE * (plan.backend == "xla") + "\n"
+    preamble += f"{_XLA_DEVICE}\n" if plan.backend == "xla" else "\n"
     harness = _with_imports(_harness(plan, source), source)
     return f"{header}{source.code(preamble)}\n\n{_DIVIDER}{harness}"
 
@@ -81,9 +82,7 @@ def _requirements(plan: Plan) -> str:
     needs |= {name: it for name, it in others.items() if name not in needs}
     lines = ["`uv run` installs what it needs."]
     if pins.get("fixed", own) != own:
-        lines.append(
-            f"For the fixed release, pin these instead: {' '.join(map(str, pins['fixed']))}"
-        )
+        lines.append(f"For the fixed release, pin these instead: {pins_text(pins['fixed'])}")
     lines += ["/// script", 'requires-python = ">=3.10"']
     lines += ["dependencies = [", *(f'    "{it}",' for it in needs.values()), "]", "///"]
     return "".join(f"# {line}\n" for line in lines)
@@ -168,8 +167,9 @@ def _with_imports(harness: str, source: Source) -> str:
     if not taken:
         return _imports(used - source.plain_imports - {"os", "sys"}) + harness
     restored = sorted((used if "*" in taken else taken) & set(dir(builtins)) - {"__name__"})
-    code = f"from builtins import {', '.join(restored)}\n" * bool(restored)
-    code += _imports(used) + _NAMESPACE_RUN * ("Run" in taken) + harness.replace("\n\n\n", "\n\n")
+    code = f"from builtins import {', '.join(restored)}\n" if restored else ""
+    code += _imports(used) + (_NAMESPACE_RUN if "Run" in taken else "")
+    code += harness.replace("\n\n\n", "\n\n")
     return f"def harness():\n{textwrap.indent(code, '    ')}\n\nharness()\n"
 
 

@@ -103,7 +103,8 @@ class Source:
             if _package(node, alias) != "leakbench":  # as in `import torch, leakbench`
                 yield f"import {ast.unparse(alias)}"
             elif what == "leakbench.Run":
-                yield from [f"{name} = Run"] * (name != "Run")
+                if name != "Run":
+                    yield f"{name} = Run"
             elif what == "leakbench" and self._takes_only_run_from(name):
                 yield f'{name} = type("leakbench", (), {{"Run": Run}})'
             elif what != "leakbench.main" or self._uses_of(name):

@@ -57,9 +57,9 @@ def _is_stated(place: Place, walk: Walk) -> bool:
 def _items_get_larger(path: str, before: Snapshot, after: Snapshot, then: int, now: int) -> bool:
     """If each is larger than the last, their mean size rises as fast as their number."""
     inside = path + paths.ITEM
-    if then < _SAMPLED_ITEMS or (size_then := before.under(inside).rank) <= 0:
+    if then < _SAMPLED_ITEMS or (size_then := before.under(inside).size) <= 0:
         return False
-    rise = (after.under(inside).rank / now) / (size_then / then)
+    rise = (after.under(inside).size / now) / (size_then / then)
     return bool(rise > max(_MEAN_SIZE_NOISE, (now / then) ** 0.5))
 
 

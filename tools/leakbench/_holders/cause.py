@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from .._base.units import format_bytes
-from .._judge.evidence import Cause
+from .._judge.evidence import HolderEvidence
 from .._judge.limits import (
     CAPTURE_COPIES,
     EXPLAINED_SHARE,
@@ -14,13 +14,8 @@ from .._judge.limits import (
     RARE_HOLDER_SHARE,
     UNEXPLAINED_SHARE,
 )
+from .._meters.table import METERS
 from .holder import Holder
-
-_COUNTED_BY = {
-    "threads": ("threads",),
-    "descriptors": ("descriptors",),
-    **dict.fromkeys(("tensors", "view", "graph-list", "cache"), ("xla_tensors",)),
-}
 
 
 def with_exemption(holder: Holder, ignore: Sequence[str], log_bytes: float) -> Holder:
@@ -48,7 +43,7 @@ def _is_many(holder: Holder) -> bool:
     return holder.is_steady and max(count for count, _ in holder.counts) >= FEWEST_ITEMS
 
 
-def cause_of(holders: Sequence[Holder], rate: float) -> Cause:
+def holder_evidence(holders: Sequence[Holder], rate: float) -> HolderEvidence:
     """`rate` is the growth that the meters saw meanwhile, in bytes a step."""
     expected = [it for it in holders if it.is_expected]
     others = [it for it in holders if not it.is_expected]
@@ -60,13 +55,17 @@ def cause_of(holders: Sequence[Holder], rate: float) -> Cause:
     is_real = rate - seen > UNEXPLAINED_SHARE * unexpected
     counted = [it for it in others if is_real or it.is_steady]
     measured_share = rate / max(sum(it.most_bytes_per_step for it in holders), 1)
-    return Cause(
+    return HolderEvidence(
         is_named=(bool(others) and unexpected >= EXPLAINED_SHARE * beyond)
         or (bool(expected) and beyond < UNEXPLAINED_SHARE * rate),
         unexpected=sum(map(_at_most, counted)),
         expected=seen,
         expected_at_most=at_most,
-        expected_counts=[name for it in expected for name in _COUNTED_BY.get(it.evidence, ())],
+        expected_counts=[
+            name
+            for name, meter in METERS.items()
+            if any(it.evidence in meter.counts for it in expected)
+        ],
         steps_to_fill=max((bound.steps_to_fill for bound in bounds), default=0),
         length_tested=sum(_at_most(it) for it in counted if it.limit),
         steps_to_limit=max((it.limit.steps_to_fill for it in counted if it.limit), default=0),

@@ -67,7 +67,7 @@ def find_places(before: Snapshot, after: Snapshot, steps: int) -> list[Place]:
                     first := places.setdefault((*place.carriers, place.path)[0], place)
                 ) is not place:
                     first.gain.add(place.gain)
-    return sorted(places.values(), key=lambda place: (-place.gain.rank, place.path))
+    return sorted(places.values(), key=lambda place: (-place.gain.size, place.path))
 
 
 def _changed_roots(before: Snapshot, after: Snapshot) -> list[Change]:
@@ -96,16 +96,16 @@ def _is_sampling_error(path: str, gain: Usage, before: Snapshot, after: Snapshot
     stride = max(stride_at(before.strides, path), stride_at(after.strides, path))
     held = before.at(path)
     sampled = max(held.objects, held.nodes, stride) / stride
-    return stride > 1 and abs(gain.rank) * math.sqrt(sampled) < _SIGNIFICANT * held.rank
+    return stride > 1 and abs(gain.size) * math.sqrt(sampled) < _SIGNIFICANT * held.size
 
 
 def largest_part(changes: list[Change], gain: Usage) -> Change | None:
     """The change that makes up nearly all of a gain, or most of it and all its nodes."""
-    largest = max(changes, key=lambda change: change.total.rank, default=None)
+    largest = max(changes, key=lambda change: change.total.size, default=None)
     if largest is None:
         return None
     share = 0.5 if largest.total.nodes >= gain.nodes > 0 else 0.9
-    return largest if largest.total.rank > share * gain.rank else None
+    return largest if largest.total.size > share * gain.size else None
 
 
 def _places(change: Change) -> Iterator[Place]:
@@ -144,7 +144,7 @@ def _has_grown(place: Place, before: Snapshot, after: Snapshot, steps: int) -> b
     if has_no_more_instances and place.objects > 0:
         return False
     count = max(gain.objects, gain.items, gain.nodes, gain.threads, gain.descriptors)
-    return gain.rank > 0 and (count >= min(2, steps) or gain.rank >= _FEWEST_BYTES)
+    return gain.size > 0 and (count >= min(2, steps) or gain.size >= _FEWEST_BYTES)
 
 
 def _with_cause(place: Place, before: Snapshot, after: Snapshot) -> Place:
@@ -248,8 +248,8 @@ def _traits(place: Place, after: Snapshot) -> tuple[Trait, ...]:
 
 def _attributes(changes: list[Change]) -> str:
     """Such as `.{a, b}`, for an instance whose gain is spread over its attributes."""
-    growing = sorted(changes, key=lambda change: -change.total.rank)
-    steps = [paths.last_step(change.path) for change in growing if change.total.rank > 0]
+    growing = sorted(changes, key=lambda change: -change.total.size)
+    steps = [paths.last_step(change.path) for change in growing if change.total.size > 0]
     names = [step[1:] for step in steps if step.startswith(".")][:4]
     return "" if not names else f".{names[0]}" if len(names) == 1 else f".{{{', '.join(names)}}}"
 

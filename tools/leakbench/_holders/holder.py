@@ -52,11 +52,11 @@ class Holder:
     # The line that keeps the memory; then, if that is a library's, the calls that led there.
     kept_at: tuple[SourceLine, ...] = ()
     outcome: str = field(default="", repr=False)  # a sentence on why its growth is no leak
-    # With what the search cannot weigh, at a generous guess. It is compared, and never shown.
+    # With what the search cannot measure, at a generous guess. It is compared, and never shown.
     most_bytes_per_step: float = field(default=0, repr=False)
     length: tuple[int, float] = field(default=(0, 0), repr=False)  # its container's, and the gain
     owner: str = field(default="", repr=False)  # the search's path of what the job adds to
-    rank: tuple[int, float] = field(default=(0, 0), repr=False)  # of all it holds, and the gain
+    size: tuple[int, float] = field(default=(0, 0), repr=False)  # of all it holds, and the gain
     bytes_without_graphs: float = field(default=0, repr=False)  # that detaching would still leave
     traits: tuple[Trait, ...] = field(default=(), repr=False)
     exemption: Exemption = field(default="", repr=False)

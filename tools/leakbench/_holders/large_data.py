@@ -23,7 +23,7 @@ MOST_CENSUS_BLOCKS = 3_000_000
 
 
 @dataclass
-class Plan:
+class SearchPlan:
     """How the first snapshot was cut short. Later ones do the same, so that they compare."""
 
     is_first: bool = True

@@ -27,28 +27,28 @@ _UNTRACKED = frozenset(map(id, (str, bytes, bytearray, int, float)))
 
 
 @dataclass(frozen=True)
-class Level:
+class QuickMeter:
     """A meter that is quick enough to read after each line, and what it gains a step."""
 
     read: Callable[[], int | None]
     per_step: float
-    weighs: Resource | None = None  # where the tensors are that it counts in bytes
+    resource: Resource | None = None  # where the tensors are that it counts in bytes
 
     @classmethod
-    def of(cls, meter: str, per_step: float) -> "Level | None":
+    def of(cls, meter: str, per_step: float) -> "QuickMeter | None":
         row = METERS[meter]
         read = malloc.malloc_bytes if meter == "heap" else row.read
-        weighs = None if row.is_count else row.uses_up
-        return cls(read, per_step, weighs) if read and per_step > 0 and not row.is_slow else None
+        resource = None if row.is_count else row.uses_up
+        return cls(read, per_step, resource) if read and per_step > 0 and not row.is_slow else None
 
 
-class LevelProbe:
+class MeterProbe:
     """Finds the outermost line that gains what the loop does, then the one inside that, and so on.
 
     So a step takes dozens of readings and not thousands: one can take milliseconds.
     """
 
-    def __init__(self, level: Level, *, is_cycle: bool) -> None:
+    def __init__(self, level: QuickMeter, *, is_cycle: bool) -> None:
         """With `is_cycle`, what is lost are objects that the step's variables have held."""
         self.found: Stack = ()
         self.steps = 0  # measured inside that line
@@ -79,15 +79,15 @@ class LevelProbe:
         short = [it for it in values if id(type(it)) in _CONTAINERS and len(it) <= _MOST_ITEMS]
         values += gc.get_referents(*short)
         values = list({id(value): value for value in values}.values())
-        before, held = self._held.pop(id(frame), None), sum(map(self._weight, values))
+        before, held = self._held.pop(id(frame), None), sum(map(self._bytes_of, values))
         if event != RETURN:
             self._held[id(frame)] = held
         self._sample(values, stack)
         return 0 if event == CALL or before is None else held - before
 
-    def _weight(self, value: Any) -> int:
-        cls, on_host = type(value), self._level.weighs is Resource.MEMORY
-        if self._level.weighs and derives_from(cls, "torch._C", "TensorBase"):
+    def _bytes_of(self, value: Any) -> int:
+        cls, on_host = type(value), self._level.resource is Resource.MEMORY
+        if self._level.resource and derives_from(cls, "torch._C", "TensorBase"):
             facts = tensor_facts(value)
             return facts.bytes if facts.is_cpu == on_host and not facts.is_view else 0
         is_array = cls is loaded_namespace("numpy").get("ndarray")

@@ -10,7 +10,7 @@ from types import CodeType
 
 from .._base.source import shown_lines
 from .holder import Bound, Holder, SourceLine
-from .levels import Level, LevelProbe
+from .levels import MeterProbe, QuickMeter
 from .origin import is_general_file, is_user_file
 from .raw import loaded_namespace
 from .scopes import instructions_on
@@ -40,7 +40,7 @@ class Observer:
     ) -> None:
         """What is allocated inside `exclude` is left out of the meters."""
         self.lost: list[Holder] = []  # objects that only tracing shows
-        self.stood_aside = False  # for a debugger or a coverage tool
+        self.was_blocked = False  # for a debugger or a coverage tool
         self._searcher, self._roots, self._exclude = searcher, roots, exclude
         self._lines: dict[str, tuple[SourceLine, ...]] = {}  # by the holder's owner
         self._limits: dict[str, int] = {}
@@ -68,17 +68,17 @@ class Observer:
         )
 
     def trace(
-        self, holders: Sequence[Holder], level: Level | None, *, is_named: bool, every: int = 0
+        self, holders: Sequence[Holder], level: QuickMeter | None, *, is_named: bool, every: int = 0
     ) -> Tracing:
         """`level` is the growth, which may come only `every` so many steps."""
         wanted = [it for it in holders[:_HOLDERS_TRACED] if self._is_wanted(it.owner)]
         owner = holders[0].owner if holders and is_named else _NO_HOLDER
-        self.stood_aside = bool(wanted or level) and is_taken()
-        if wanted and not self.stood_aside:
+        self.was_blocked = bool(wanted or level) and is_taken()
+        if wanted and not self.was_blocked:
             yield from self._trace_holders(wanted, every)
         if level and self._is_wanted(owner, "level") and not is_taken():
             is_cycle = is_named and holders[0].evidence == "unrooted"
-            yield from self._trace_level(LevelProbe(level, is_cycle=is_cycle), owner, every)
+            yield from self._trace_level(MeterProbe(level, is_cycle=is_cycle), owner, every)
 
     def _is_wanted(self, owner: str, how: str = "marks") -> bool:
         self._tries[owner, how] += 1
@@ -108,7 +108,7 @@ class Observer:
         if probe.was_cut_short and not stacks and self._is_wanted(holders[0].owner):
             yield from self._trace_holders(holders, every)
 
-    def _trace_level(self, probe: LevelProbe, owner: str, every: int) -> Tracing:
+    def _trace_level(self, probe: MeterProbe, owner: str, every: int) -> Tracing:
         with Tracer(probe) as tracer:
             while tracer.is_running and probe.steps < max(_STEADY_STEPS, every):
                 tracer.only_inside = probe.found

@@ -9,11 +9,12 @@ from itertools import chain
 from types import FrameType
 
 from .._base.collector import collector_paused
+from .._base.units import counted
 from . import paths
 from .bounds import bound_of
 from .diff import Place, find_places, holder_at
 from .holder import Holder, Holding
-from .large_data import MOST_CENSUS_BLOCKS, Plan
+from .large_data import MOST_CENSUS_BLOCKS, SearchPlan
 from .marks import HolderProbe
 from .roots import failure_roots
 from .snapshot import Snapshot
@@ -21,7 +22,7 @@ from .torch_objects import address_range, missing_interfaces, torch_overrides_of
 from .walk import Walk
 from .whole_process import census_candidates, explore_process, explore_unrooted
 
-_MOST_PLACES, _RANKED = 256, 10
+_MOST_PLACES, _WITH_SIZE = 256, 10
 _LARGE_BUFFER = 2**18
 _MOST_HOLDINGS = 10
 # Beside the largest on its device, a holding with less than this share is a distraction.
@@ -37,14 +38,14 @@ class Searcher:
     def __init__(self) -> None:
         self.cut_short = ""  # what was left unsearched, as a sentence
         self.whole_process = False
-        self._plan = Plan()
+        self._plan = SearchPlan()
         self._before: Snapshot | None = None
         self._places: dict[str, Place] = {}  # by owner
         self._capacities: dict[str, int] = {}
 
     def mark(self, roots: Mapping[str, object], *, whole_process: bool = False) -> None:
         """Count what the roots reach and, with `whole_process`, all else that Python can see."""
-        self._before, self._plan, self.whole_process = None, Plan(), whole_process
+        self._before, self._plan, self.whole_process = None, SearchPlan(), whole_process
         with _walking(self._plan, census=whole_process) as walk:
             self._before = self._snapshot(walk, roots)
 
@@ -65,21 +66,24 @@ class Searcher:
                 holder = holder_at(place, bound, before, after, steps)
                 # A name is of more use than a type, so what has none leads only if it dwarfs it.
                 weight = 0.1 if holder.path.startswith(paths.UNROOTED_PREFIX) else 1
-                holders.append((weight * place.gain.rank, holder))
+                holders.append((weight * place.gain.size, holder))
             names = [*roots, *(paths.steps(place.path)[0] for place in places)]
             lacks_census = self.whole_process and not after.instances
             self.cut_short = _what_was_cut(walk, names, lacks_census=lacks_census)
         self._before, self._places = after, {place.owner: place for place in reversed(places)}
         largest = [holder for _, holder in sorted(holders, key=lambda pair: -pair[0])]
-        return [*(_ranked(it, before, after) for it in largest[:_RANKED]), *largest[_RANKED:]]
+        return [
+            *(_with_size(it, before, after) for it in largest[:_WITH_SIZE]),
+            *largest[_WITH_SIZE:],
+        ]
 
-    def ranks(self, roots: Mapping[str, object], holders: Sequence[Holder]) -> dict[str, int]:
+    def sizes(self, roots: Mapping[str, object], holders: Sequence[Holder]) -> dict[str, int]:
         """What these holders hold now, by owner. One whose root is gone is left out."""
         with _walking(self._plan) as walk:
             self._reach(walk, roots, holders)
             now = walk.snapshot()
         owners = [it.owner for it in holders if paths.root_of(it.owner) in now.rows]
-        return {owner: now.rank_of(owner) for owner in owners}
+        return {owner: now.size_of(owner) for owner in owners}
 
     def _reach(self, walk: Walk, roots: Mapping[str, object], holders: Sequence[Holder]) -> None:
         walk.explore_names(roots)
@@ -103,14 +107,14 @@ class Searcher:
         return walk.snapshot()
 
 
-def _ranked(holder: Holder, before: Snapshot, after: Snapshot) -> Holder:
-    now = after.rank_of(holder.owner)
-    return replace(holder, rank=(now, (now - before.rank_of(holder.owner)) / holder.steps))
+def _with_size(holder: Holder, before: Snapshot, after: Snapshot) -> Holder:
+    now = after.size_of(holder.owner)
+    return replace(holder, size=(now, (now - before.size_of(holder.owner)) / holder.steps))
 
 
 def large_buffers(roots: Mapping[str, object], *, whole_process: bool) -> list[tuple[int, int]]:
     """The address and the size of each large block of the host's memory that they reach."""
-    with _walking(Plan()) as walk:
+    with _walking(SearchPlan()) as walk:
         walk.explore_names(roots)
         if whole_process:
             explore_process(walk)
@@ -120,7 +124,7 @@ def large_buffers(roots: Mapping[str, object], *, whole_process: bool) -> list[t
 
 
 @contextmanager
-def _walking(plan: Plan, *, census: bool = False) -> Iterator[Walk]:
+def _walking(plan: SearchPlan, *, census: bool = False) -> Iterator[Walk]:
     census = census and sys.getallocatedblocks() <= MOST_CENSUS_BLOCKS
     with collector_paused(), torch_overrides_off():
         # Listed before the walk exists, so that none of its own tables is among them.
@@ -150,15 +154,14 @@ def _what_was_cut(walk: Walk, names: list[str], *, lacks_census: bool) -> str:
 
 def _some(places: Collection[str]) -> str:
     first, *others = sorted(set(map(paths.display, places)), key=lambda path: (len(path), path))
-    more = f" and {len(others):,} other place{'s' if others[1:] else ''}"
-    return first + more if others else first
+    return f"{first} and {counted(len(others), 'other place')}" if others else first
 
 
 def largest_holdings(frames: Iterable[FrameType]) -> list[Holding]:
     """What the user's names and these frames hold, largest first, and each byte once."""
     failing = list(frames)
     sizes: dict[str, Counter[str]] = {_HOST: Counter()}
-    with _walking(Plan()) as walk:
+    with _walking(SearchPlan()) as walk:
         # Or the variable that holds the error would be named for all that they hold.
         walk.seen.update((id(frame), frame) for frame in failing)
         for roots in failure_roots(failing):

@@ -9,7 +9,7 @@ from . import paths
 
 # Python cannot see the size of a graph node, a thread or an open file. These stand-ins only put
 # holders in order, and never appear in a figure.
-_RANK_OF_NODE, _RANK_OF_HANDLE, _RANK_OF_ITEM = 512, 4096, 8
+_NODE_SIZE, _HANDLE_SIZE, _ITEM_SIZE = 512, 4096, 8
 
 
 @dataclass(slots=True)
@@ -34,12 +34,12 @@ class Usage:
         return self.object_bytes + self.data_bytes
 
     @property
-    def rank(self) -> int:
+    def size(self) -> int:
         return (
             self.bytes
-            + _RANK_OF_NODE * self.nodes
-            + _RANK_OF_HANDLE * (self.threads + self.descriptors)
-            + _RANK_OF_ITEM * (self.items + self.objects)
+            + _NODE_SIZE * self.nodes
+            + _HANDLE_SIZE * (self.threads + self.descriptors)
+            + _ITEM_SIZE * (self.items + self.objects)
         )
 
     def add(self, other: "Usage") -> None:
@@ -82,11 +82,11 @@ class Snapshot:
         rows = [row for other, row in self.rows.items() if other.startswith(path)]
         return Usage(*map(sum, zip(*rows, strict=True)))
 
-    def rank_of(self, path: str) -> int:
+    def size_of(self, path: str) -> int:
         """Of all that a path holds. A chain counts though its nodes may be under another name."""
         depths = [graph.depth for other, graph in self.graphs.items() if other.startswith(path)]
         usage = self.under(path)
-        return usage.rank + _RANK_OF_NODE * max(max(depths, default=0) - usage.nodes, 0)
+        return usage.size + _NODE_SIZE * max(max(depths, default=0) - usage.nodes, 0)
 
     def depth(self, path: str) -> int:
         return self.graphs[path].depth if path in self.graphs else 0

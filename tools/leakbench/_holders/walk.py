@@ -10,7 +10,7 @@ from typing import Any
 
 from .._base.interrupts import suppress
 from . import paths
-from .large_data import LARGE_CLASS, MEDIUM, MOST_WORK, PATH_WORK, TENSOR_WORK, Plan, sample
+from .large_data import LARGE_CLASS, MEDIUM, MOST_WORK, PATH_WORK, TENSOR_WORK, SearchPlan, sample
 from .objects import (
     Layout,
     Layouts,
@@ -44,7 +44,7 @@ _TENSOR_HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
 class Walk:
     """Breadth first, so the shortest name wins. All objects at a path are handled as a batch."""
 
-    def __init__(self, plan: Plan, candidates: list[Any]) -> None:
+    def __init__(self, plan: SearchPlan, candidates: list[Any]) -> None:
         """`candidates` are the objects to count by class if no root reaches them."""
         self.plan, self.candidates, self.layouts = plan, candidates, Layouts()
         self.seen: dict[int, Any] = {}

@@ -9,7 +9,7 @@ from .._meters.table import METERS, Noise, label_of
 from . import limits
 from .evidence import Evidence
 from .growth import Growth
-from .verdict import Finding, Verdict
+from .verdict import Trends, Verdict
 
 SLOWING = "it still rises, but ever more slowly"
 
@@ -17,7 +17,7 @@ SLOWING = "it still rises, but ever more slowly"
 @dataclass(frozen=True)
 class Decision:
     verdict: Verdict
-    finding: Finding
+    trends: Trends
     reason: str = ""  # why it is inconclusive, or why growth that would end is a leak all the same
     provisional: bool = False  # inconclusive, but worth a warning now
     took_the_memory: bool = False  # if that ran out, it was by growth and not by one step's peak
@@ -25,132 +25,132 @@ class Decision:
     rule: str = ""  # the one that decided
 
 
-# A rule decides, or amends the finding for the rules after it, or does not apply.
-Rule = Callable[[Finding, Evidence], Decision | Finding | None]
+# A rule decides, or amends the trends for the rules after it, or does not apply.
+Rule = Callable[[Trends, Evidence], Decision | Trends | None]
 
 
-def decide(finding: Finding, evidence: Evidence) -> Decision:
+def decide(trends: Trends, evidence: Evidence) -> Decision:
     for rule in RULES:
-        outcome = rule(finding, evidence)
+        outcome = rule(trends, evidence)
         if isinstance(outcome, Decision):
-            is_expected = outcome.verdict is not Verdict.LEAK and _is_expected(finding, evidence)
+            is_expected = outcome.verdict is not Verdict.LEAK and _is_expected(trends, evidence)
             return replace(outcome, rule=rule.__name__, is_expected=is_expected)
-        finding = outcome or finding
+        trends = outcome or trends
     raise AssertionError("the last rule always decides")
 
 
-def garbage_does_not_fit(finding: Finding, evidence: Evidence) -> Decision | None:
+def garbage_does_not_fit(trends: Trends, evidence: Evidence) -> Decision | None:
     garbage = evidence.garbage
     if not (garbage and garbage.may_not_fit):
         return None
     waited = evidence.steps - garbage.after_collections[-1][0]
     is_sure = garbage.is_young or evidence.ending == "out_of_memory" or _is_urgent(evidence, waited)
-    if is_sure and finding.growing:
+    if is_sure and trends.growing:
         reason = "it is garbage, but memory runs out before the collector comes by"
-        return Decision(Verdict.LEAK, finding, reason, took_the_memory=True)
+        return Decision(Verdict.LEAK, trends, reason, took_the_memory=True)
     reason = "it is garbage, and memory may run out before the collector comes by"
-    return Decision(Verdict.INCONCLUSIVE, finding, reason, provisional=bool(finding.growing))
+    return Decision(Verdict.INCONCLUSIVE, trends, reason, provisional=bool(trends.growing))
 
 
-def garbage_is_left_out(finding: Finding, evidence: Evidence) -> Finding | None:
-    return evidence.garbage.beneath(finding) if evidence.garbage else None
+def garbage_is_left_out(trends: Trends, evidence: Evidence) -> Trends | None:
+    return evidence.garbage.beneath(trends) if evidence.garbage else None
 
 
-def growth_took_the_memory(finding: Finding, evidence: Evidence) -> Decision | None:
-    if not (finding.rising and evidence.ending == "out_of_memory"):
+def growth_took_the_memory(trends: Trends, evidence: Evidence) -> Decision | None:
+    if not (trends.rising and evidence.ending == "out_of_memory"):
         return None
     shares = [
-        rate * finding.growths[name].lasted / max(evidence.in_use.get(name, math.inf), 1)
-        for name, rate in finding.shares.items()
+        rate * trends.growths[name].lasted / max(evidence.in_use.get(name, math.inf), 1)
+        for name, rate in trends.shares.items()
     ]
     if evidence.steep_steps or max(shares, default=0) > limits.SHARE_OF_FAILURE:
-        return Decision(Verdict.LEAK, finding, took_the_memory=True)
+        return Decision(Verdict.LEAK, trends, took_the_memory=True)
     return None
 
 
-def capacity_does_not_fit(finding: Finding, evidence: Evidence) -> Decision | None:
+def capacity_does_not_fit(trends: Trends, evidence: Evidence) -> Decision | None:
     cause = evidence.cause
-    if cause and _is_expected(finding, evidence) and cause.steps_to_fill > evidence.steps_left:
-        return Decision(Verdict.LEAK, finding, "it has a limit, but memory runs out first")
+    if cause and _is_expected(trends, evidence) and cause.steps_to_fill > evidence.steps_left:
+        return Decision(Verdict.LEAK, trends, "it has a limit, but memory runs out first")
     return None
 
 
-def graphs_pile_up(finding: Finding, evidence: Evidence) -> Decision | None:
+def graphs_pile_up(trends: Trends, evidence: Evidence) -> Decision | None:
     """Whatever the trace shows. Its swings, and the gaps that graphs leave, can hide their size."""
-    meter = next((it for it in finding.growing if METERS[it].noise is not Noise.PAGES), "heap")
+    meter = next((it for it in trends.growing if METERS[it].noise is not Noise.PAGES), "heap")
     cause = evidence.cause
-    if not (evidence.is_over and cause and meter in finding.limits):
+    if not (evidence.is_over and cause and meter in trends.limits):
         return None
-    if cause.graphs_at_most <= finding.limits[meter].per_step or cause.length_tested:
+    if cause.graphs_at_most <= trends.limits[meter].per_step or cause.length_tested:
         return None
-    if meter not in finding.growing:
-        if not cause.graphs_are_weighed:  # it may be one of those swings
+    if meter not in trends.growing:
+        if not cause.graphs_are_sure:  # it may be one of those swings
             return None
         rate = max(evidence.earlier_rates.get(meter, 0), cause.graphs)
-        weighed = Growth("growing", rate, lasted=evidence.steps, rule="is_weighed")
-        if rate <= finding.limits[meter].per_step:
-            weighed = replace(weighed, per_step=None, reason="the trace's swings hide the rate")
-        finding = replace(finding, growths={meter: weighed})
-    return Decision(Verdict.LEAK, finding)
+        by_size = Growth("growing", rate, lasted=evidence.steps, rule="by_holder_size")
+        if rate <= trends.limits[meter].per_step:
+            by_size = replace(by_size, per_step=None, reason="the trace's swings hide the rate")
+        trends = replace(trends, growths={meter: by_size})
+    return Decision(Verdict.LEAK, trends)
 
 
-def holder_grows_beneath_a_cycle(finding: Finding, evidence: Evidence) -> Finding | None:
+def holder_grows_beneath_a_cycle(trends: Trends, evidence: Evidence) -> Trends | None:
     """A few troughs cannot show a rise that is small beside their cycle. The holder's size can."""
-    meter, rate, is_steady = (evidence.cause and evidence.cause.weighed) or ("", 0, False)
+    meter, rate, is_steady = (evidence.cause and evidence.cause.measured) or ("", 0, False)
     meter = "heap" if meter == "resident" else meter  # which is judged only now and then
-    if finding.growing or meter not in finding.growths:
+    if trends.growing or meter not in trends.growths:
         return None
-    growth, gained = finding.growths[meter], rate * evidence.steps
+    growth, gained = trends.growths[meter], rate * evidence.steps
     is_hidden = growth.cycle.height > limits.SAME_CYCLE * gained or rate < (growth.smallest or 0)
-    if not is_hidden or rate <= finding.limits[meter].per_step:
+    if not is_hidden or rate <= trends.limits[meter].per_step:
         return None
-    weighed = Growth("growing", rate, growth.smallest, lasted=evidence.steps, rule="is_weighed")
+    by_size = Growth("growing", rate, growth.smallest, lasted=evidence.steps, rule="by_holder_size")
     if not is_steady:
-        weighed = replace(weighed, trend="unclear", reason="a holder has grown beneath its swings")
-    return finding.with_growth(meter, weighed)
+        by_size = replace(by_size, trend="unclear", reason="a holder has grown beneath its swings")
+    return trends.with_growth(meter, by_size)
 
 
-def bursts_have_a_holder(finding: Finding, evidence: Evidence) -> Finding | None:
-    if _is_uneven(finding, evidence) and _is_named(evidence):
-        growing = replace(finding.growth, trend="growing", reason="")
-        return finding.with_growth(finding.meter, growing)
+def bursts_have_a_holder(trends: Trends, evidence: Evidence) -> Trends | None:
+    if _is_uneven(trends, evidence) and _is_named(evidence):
+        growing = replace(trends.growth, trend="growing", reason="")
+        return trends.with_growth(trends.meter, growing)
     return None
 
 
-def bursts_are_set_up(finding: Finding, evidence: Evidence) -> Finding | None:
-    growth = finding.growth
+def bursts_are_set_up(trends: Trends, evidence: Evidence) -> Trends | None:
+    growth = trends.growth
     # Beneath a long cycle the search may have had no two troughs, so its silence says nothing.
     has_searched = evidence.cause and growth.cycle.length < growth.lasted / limits.MANY_CYCLES
-    if evidence.cause and evidence.cause.unexpected > finding.limits[finding.meter].per_step:
+    if evidence.cause and evidence.cause.unexpected > trends.limits[trends.meter].per_step:
         return None
-    if _is_uneven(finding, evidence) and has_searched and growth.gained < limits.NATIVE_SET_UP:
+    if _is_uneven(trends, evidence) and has_searched and growth.gained < limits.NATIVE_SET_UP:
         flat = replace(growth, trend="flat", smallest=growth.per_step, reason="")
-        return finding.with_growth(finding.meter, flat)
+        return trends.with_growth(trends.meter, flat)
     return None
 
 
-def native_cache_may_be_filling(finding: Finding, evidence: Evidence) -> Decision | None:
-    doubts = {name: _may_be_set_up(name, finding, evidence) for name in finding.growing}
-    if not (_grows(finding, evidence) and all(doubts.values())):
+def native_cache_may_be_filling(trends: Trends, evidence: Evidence) -> Decision | None:
+    doubts = {name: _may_be_set_up(name, trends, evidence) for name in trends.growing}
+    if not (_grows(trends, evidence) and all(doubts.values())):
         return None
-    name = finding.meter if finding.meter in doubts else next(iter(doubts))
-    return Decision(Verdict.INCONCLUSIVE, finding, f"{label_of(name)}: {doubts[name]}")
+    name = trends.meter if trends.meter in doubts else next(iter(doubts))
+    return Decision(Verdict.INCONCLUSIVE, trends, f"{label_of(name)}: {doubts[name]}")
 
 
-def growth_is_unexplained(finding: Finding, evidence: Evidence) -> Decision | None:
+def growth_is_unexplained(trends: Trends, evidence: Evidence) -> Decision | None:
     """A native library may be filling a buffer that it has reserved, as well as leaking."""
-    if list(finding.growing) != ["unexplained"] or _is_named(evidence) or finding.maps_more:
+    if list(trends.growing) != ["unexplained"] or _is_named(evidence) or trends.maps_more:
         return None
-    gained = format_bytes(finding.growth.gained)
+    gained = format_bytes(trends.growth.gained)
     reason = f"the process has gained {gained} that neither its heap nor a holder explains"
-    return Decision(Verdict.INCONCLUSIVE, finding, reason, _is_large(finding, evidence))
+    return Decision(Verdict.INCONCLUSIVE, trends, reason, _is_large(trends, evidence))
 
 
-def growth_is_recent(finding: Finding, evidence: Evidence) -> Decision | None:
-    if not _grows(finding, evidence) or _is_held_to_the_end(finding, evidence):
+def growth_is_recent(trends: Trends, evidence: Evidence) -> Decision | None:
+    if not _grows(trends, evidence) or _is_held_to_the_end(trends, evidence):
         return None
-    sure = [name for name in finding.growing if not _may_be_set_up(name, finding, evidence)]
-    lasted, needed = max(finding.growths[name].lasted for name in sure), evidence.leak_steps
+    sure = [name for name in trends.growing if not _may_be_set_up(name, trends, evidence)]
+    lasted, needed = max(trends.growths[name].lasted for name in sure), evidence.leak_steps
     if _is_urgent(evidence, lasted):  # there is no waiting for an epoch to end
         needed = min(needed, limits.LEAK_STEPS)
     if evidence.steps >= needed and lasted >= limits.SHARE_AFTER_WARM_UP * needed:
@@ -159,59 +159,59 @@ def growth_is_recent(finding: Finding, evidence: Evidence) -> Decision | None:
         f"memory grew for {evidence.unit.span(lasted)}, which does not tell a leak from an epoch "
         f"or a buffer that is filling; that takes {evidence.unit.span(needed)}"
     )
-    return Decision(Verdict.INCONCLUSIVE, finding, reason, _is_large(finding, evidence))
+    return Decision(Verdict.INCONCLUSIVE, trends, reason, _is_large(trends, evidence))
 
 
-def length_is_tested(finding: Finding, evidence: Evidence) -> Decision | None:
+def length_is_tested(trends: Trends, evidence: Evidence) -> Decision | None:
     """The code may trim a buffer by hand. Only seeing it stop would show that this works."""
     cause = evidence.cause
-    if not (cause and cause.length_tested and _grows(finding, evidence)):
+    if not (cause and cause.length_tested and _grows(trends, evidence)):
         return None
     is_ahead = -limits.PAST_A_LIMIT * evidence.steps < cause.steps_to_limit < evidence.steps_left
-    if is_ahead and _is_covered(finding, evidence, cause.length_tested):
+    if is_ahead and _is_covered(trends, evidence, cause.length_tested):
         reason = "the code tests the holder's length, so it may stop growing; it has not yet"
-        return Decision(Verdict.INCONCLUSIVE, finding, reason)
+        return Decision(Verdict.INCONCLUSIVE, trends, reason)
     return None
 
 
-def holder_keeps_it(finding: Finding, evidence: Evidence) -> Decision | None:
-    is_leak = _grows(finding, evidence) and _is_held_to_the_end(finding, evidence)
-    return Decision(Verdict.LEAK, finding) if is_leak else None
+def holder_keeps_it(trends: Trends, evidence: Evidence) -> Decision | None:
+    is_leak = _grows(trends, evidence) and _is_held_to_the_end(trends, evidence)
+    return Decision(Verdict.LEAK, trends) if is_leak else None
 
 
-def growth_has_lasted(finding: Finding, evidence: Evidence) -> Decision | None:
-    return Decision(Verdict.LEAK, finding) if _grows(finding, evidence) else None
+def growth_has_lasted(trends: Trends, evidence: Evidence) -> Decision | None:
+    return Decision(Verdict.LEAK, trends) if _grows(trends, evidence) else None
 
 
-def gpu_memory_of_unknown_owner(finding: Finding, evidence: Evidence) -> Decision | None:
-    if not finding.unattributed:
+def gpu_memory_of_unknown_owner(trends: Trends, evidence: Evidence) -> Decision | None:
+    if not trends.unattributed:
         return None
     reason = (
-        f"GPU memory that torch does not count rises {evidence.unit.rate(finding.unattributed)}, "
+        f"GPU memory that torch does not count rises {evidence.unit.rate(trends.unattributed)}, "
         "and without NVML there is no telling whether this process or another takes it"
     )
-    return Decision(Verdict.INCONCLUSIVE, finding, reason)
+    return Decision(Verdict.INCONCLUSIVE, trends, reason)
 
 
-def trace_is_unclear(finding: Finding, evidence: Evidence) -> Decision | None:
-    is_unclear = finding.doubt and not _is_expected(finding, evidence)
-    return Decision(Verdict.INCONCLUSIVE, finding, finding.doubt) if is_unclear else None
+def trace_is_unclear(trends: Trends, evidence: Evidence) -> Decision | None:
+    is_unclear = trends.doubt and not _is_expected(trends, evidence)
+    return Decision(Verdict.INCONCLUSIVE, trends, trends.doubt) if is_unclear else None
 
 
-def too_few_steps(finding: Finding, evidence: Evidence) -> Decision | None:
+def too_few_steps(trends: Trends, evidence: Evidence) -> Decision | None:
     reason = f"no leak shows so far, but `clean` takes {evidence.unit.span(evidence.clean_steps)}"
     is_short = evidence.steps < evidence.clean_steps
-    return Decision(Verdict.INCONCLUSIVE, finding, reason) if is_short else None
+    return Decision(Verdict.INCONCLUSIVE, trends, reason) if is_short else None
 
 
-def memory_is_unseen(finding: Finding, evidence: Evidence) -> Decision | None:
+def memory_is_unseen(trends: Trends, evidence: Evidence) -> Decision | None:
     reason = " ".join(evidence.blind)
-    return Decision(Verdict.INCONCLUSIVE, finding, reason) if reason else None
+    return Decision(Verdict.INCONCLUSIVE, trends, reason) if reason else None
 
 
-def no_leak_shows(finding: Finding, evidence: Evidence) -> Decision:
+def no_leak_shows(trends: Trends, evidence: Evidence) -> Decision:
     """Nothing grows, or only holders that have an end or are ignored."""
-    return Decision(Verdict.CLEAN, finding)
+    return Decision(Verdict.CLEAN, trends)
 
 
 RULES: list[Rule] = [
@@ -241,13 +241,13 @@ def _is_named(evidence: Evidence) -> bool:
     return bool(evidence.cause and evidence.cause.is_named)
 
 
-def _is_expected(finding: Finding, evidence: Evidence) -> bool:
-    return bool(evidence.cause and evidence.cause.notes) and _is_covered(finding, evidence)
+def _is_expected(trends: Trends, evidence: Evidence) -> bool:
+    return bool(evidence.cause and evidence.cause.notes) and _is_covered(trends, evidence)
 
 
-def _is_covered(finding: Finding, evidence: Evidence, also: float = 0) -> bool:
+def _is_covered(trends: Trends, evidence: Evidence, also: float = 0) -> bool:
     """Whether the expected holders, and `also` so many bytes a step, leave no leak unexplained."""
-    cause, rising = evidence.cause, finding.rising
+    cause, rising = evidence.cause, trends.rising
     # No holder here explains another process.
     if not (cause and rising) or any(METERS[name].in_workers for name in rising):
         return False
@@ -255,56 +255,56 @@ def _is_covered(finding: Finding, evidence: Evidence, also: float = 0) -> bool:
         return False
     if cause.is_all_back:
         return True
-    unseen = finding.bytes_per_step / limits.RATE_ERROR - cause.expected_at_most
-    return max(cause.unexpected, unseen) - also <= finding.limits[finding.meter].per_step
+    unseen = trends.bytes_per_step / limits.RATE_ERROR - cause.expected_at_most
+    return max(cause.unexpected, unseen) - also <= trends.limits[trends.meter].per_step
 
 
-def _grows(finding: Finding, evidence: Evidence) -> bool:
-    return bool(finding.growing) and not _is_expected(finding, evidence)
+def _grows(trends: Trends, evidence: Evidence) -> bool:
+    return bool(trends.growing) and not _is_expected(trends, evidence)
 
 
-def _is_held_to_the_end(finding: Finding, evidence: Evidence) -> bool:
+def _is_held_to_the_end(trends: Trends, evidence: Evidence) -> bool:
     """Then the number of steps does not matter."""
-    cause, growth = evidence.cause, finding.growth
+    cause, growth = evidence.cause, trends.growth
     if not (evidence.is_over and cause and cause.unexpected):
         return False
     # Native memory may go with the objects that a holder gains at each step.
-    is_part = cause.steady >= limits.RARE_HOLDER_SHARE * finding.bytes_per_step
+    is_part = cause.steady >= limits.RARE_HOLDER_SHARE * trends.bytes_per_step
     if not (cause.is_named or is_part):
         return False
     quiet = evidence.steps - growth.last_rise.end if growth.last_rise and not growth.rhythm else 0
     has_paused = quiet > max(limits.SHARE_TO_STOP * evidence.steps, 2 * growth.cycle.length)
     is_unsteady = growth.is_slowing or growth.rule == "is_uneven" or cause.has_slowed or has_paused
     is_unsteady &= evidence.unit.per_step == 1  # by the second, a job's pace says nothing
-    if is_unsteady or METERS[finding.meter].in_workers or finding.meter == "resident":
+    if is_unsteady or METERS[trends.meter].in_workers or trends.meter == "resident":
         return False
-    share = min(cause.unexpected / max(finding.bytes_per_step, 1), 1) if cause.notes else 1
+    share = min(cause.unexpected / max(trends.bytes_per_step, 1), 1) if cause.notes else 1
     return share * growth.gained >= limits.HELD_BYTES and not cause.gave_a_result
 
 
-def _is_large(finding: Finding, evidence: Evidence) -> bool:
+def _is_large(trends: Trends, evidence: Evidence) -> bool:
     """Enough for a warning before the verdict. That waits for a holder, where there can be one."""
-    lasted = max(finding.growths[name].lasted for name in finding.growing)
+    lasted = max(trends.growths[name].lasted for name in trends.growing)
     steep_steps = limits.STEEP_STEPS if _is_named(evidence) else limits.NATIVE_STEEP_STEPS
-    return (evidence.cause is not None or METERS[finding.meter].in_workers) and (
-        (lasted >= limits.LEAK_STEPS and finding.bytes_per_step >= limits.WARNING_PER_STEP)
+    return (evidence.cause is not None or METERS[trends.meter].in_workers) and (
+        (lasted >= limits.LEAK_STEPS and trends.bytes_per_step >= limits.WARNING_PER_STEP)
         or evidence.steep_steps >= steep_steps
         or evidence.steps_left < limits.LEAK_STEPS
     )
 
 
-def _is_uneven(finding: Finding, evidence: Evidence) -> bool:
-    is_uneven = bool(finding.rising) and not finding.growing and finding.growth.rule == "is_uneven"
-    return is_uneven and not _is_expected(finding, evidence)
+def _is_uneven(trends: Trends, evidence: Evidence) -> bool:
+    is_uneven = bool(trends.rising) and not trends.growing and trends.growth.rule == "is_uneven"
+    return is_uneven and not _is_expected(trends, evidence)
 
 
 def _is_urgent(evidence: Evidence, lasted: int) -> bool:
     return lasted > limits.URGENT_SHARE * (lasted + evidence.steps_left)
 
 
-def _may_be_set_up(name: str, finding: Finding, evidence: Evidence) -> str:
+def _may_be_set_up(name: str, trends: Trends, evidence: Evidence) -> str:
     """Why growth may be a native cache that fills. With a holder there is no such doubt."""
-    growth = finding.growths[name]
+    growth = trends.growths[name]
     if _is_named(evidence) and not METERS[name].in_workers:
         return ""
     if growth.is_slowing:

@@ -8,11 +8,11 @@ from .._base.units import STEP, Unit
 from .ending import Ending
 from .growth import Growth
 from .limits import RISES, Limits
-from .verdict import Finding
+from .verdict import Trends
 
 
 @dataclass(frozen=True)
-class Cause:
+class HolderEvidence:
     """What the search for holders found, in bytes a step."""
 
     is_named: bool  # the holders account for the growth
@@ -30,13 +30,13 @@ class Cause:
     # Gained by holders whose graphs have piled up since they were found: at least, and at most.
     graphs: float = 0
     graphs_at_most: float = 0
-    graphs_are_weighed: bool = False  # often enough to need no trace
+    graphs_are_sure: bool = False  # often enough to need no trace
     gave_a_result: bool = False  # it is a variable of a function that predicts or loads something
     is_all_back: bool = False  # the holders were emptied, and the meter is where it began
-    has_slowed: bool = False  # the largest, when it was last weighed
-    # What weighing the holders again has shown, whatever the trace: a meter, a rate, and whether
+    has_slowed: bool = False  # the largest, when it was last measured
+    # What measuring the holders again has shown, whatever the trace: a meter, a rate, and whether
     # they have gained it each time.
-    weighed: tuple[str, float, bool] | None = None
+    measured: tuple[str, float, bool] | None = None
 
 
 @dataclass(frozen=True)
@@ -49,10 +49,10 @@ class Garbage:
     may_not_fit: bool = False
     is_young: bool = False  # then it comes by after a known number of objects, and that is sure
 
-    def beneath(self, finding: Finding) -> Finding:
+    def beneath(self, trends: Trends) -> Trends:
         """With only the growth that no collection frees."""
-        growth = self._growth(finding.limits[self.meter])
-        return finding.with_growth(self.meter, replace(growth, rule="after_collections"))
+        growth = self._growth(trends.limits[self.meter])
+        return trends.with_growth(self.meter, replace(growth, rule="after_collections"))
 
     def _growth(self, limits: Limits) -> Growth:
         points = self.after_collections[-RISES:]
@@ -77,7 +77,7 @@ class Evidence:
     # The steps that each verdict needs. A scenario's author has chosen enough.
     leak_steps: int = 0
     clean_steps: int = 0
-    cause: Cause | None = None  # None without a search
+    cause: HolderEvidence | None = None  # None without a search
     garbage: Garbage | None = None
     steps_left: float = float("inf")  # until memory runs out, at the present rate
     steep_steps: int = 0  # for how long it has gained STEEP_PER_STEP

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from .._base.units import GIB, KIB, MIB
-from .._meters.table import Noise
+from .._meters.table import METERS, Noise
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,31 @@ LIMITS = {
     Noise.PAGES: RESIDENT,
     Noise.COUNT: Limits(per_step=0, noise=0),
 }
+
+
+def heap_limits(
+    *, on_xla: bool, is_tuned: bool = False, processes: int = 1, allow: float | None = None
+) -> Limits:
+    """`is_tuned`: malloc's thread cache is off. `allow` is what the user of a job has given."""
+    if on_xla:
+        return XLA_HEAP
+    if allow is not None and allow < DEFAULT_HEAP.per_step:
+        return TOPPED_UP_HEAP
+    usual = EXACT_HEAP if is_tuned else DEFAULT_HEAP
+    return Limits(usual.per_step, usual.noise * processes)  # each has caches of its own
+
+
+def limits_of(name: str, heap: Limits = DEFAULT_HEAP, allow: float = 0) -> Limits:
+    """A meter's limits, for every verdict, exported script and alarm.
+
+    `allow` is intended growth, in bytes a step.
+    """
+    meter = METERS[name]
+    usual = WORKERS if meter.in_workers else LIMITS[meter.noise]
+    if meter.noise is Noise.HEAP and name != "shared":  # tuning malloc does not quieten that
+        usual = heap
+    return Limits(max(usual.per_step, 0 if meter.is_count else allow), usual.noise)
+
 
 # The shape of a trace. perf/judge_rates.py measures what these values give together. Where no
 # source is given, a value was tuned there.
@@ -198,12 +223,12 @@ JUDGED_AT, JUDGED_APART = (
 SEARCH_FROM, WIDEN_FROM = 128, 500
 # It also does so once this much has been gained, and the next time at twice as much.
 WIDEN_BYTES = 6 * MIB
-# A holder that the trace no longer shows is weighed again after this many times the steps. It still
-# grows if it has gained this share of what it used to, since other phases of the job add nothing.
-WEIGHED_APART, STILL_GROWING = 1.3, 0.4
+# A holder that the trace no longer shows is measured again after this many times the steps. It
+# still grows if it has gained this share of what it used to, since other phases add nothing.
+MEASURED_APART, STILL_GROWING = 1.3, 0.4
 # Where the least leak that a trace would show is this many times the limit, snapshots are compared
 # although nothing grows, each after the second times the steps.
-BLURRED, COMPARED_APART = 2, 1.3
+HIDING_FACTOR, COMPARED_APART = 2, 1.3
 # A holder was emptied if this share of its gain was given back. A fall of more than this many times
 # the gain is also something else's.
 EMPTIED_SHARE, FALL_OVER_GAIN = 0.6, 3

@@ -1,19 +1,17 @@
 """Which meter decides what, for each kind of scenario."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from .._base.units import format_bytes
-from .._meters.table import METERS, Noise
+from .._meters.table import DEVICE_METERS, METERS
 from .limits import (
-    DEFAULT_HEAP,
-    EXACT_HEAP,
     EXACT_MARGIN,
     RATIO,
     RESIDENT_MARGIN,
-    XLA_HEAP,
+    heap_limits,
 )
-from .verdict import Finding, Traces, Verdict, judge_traces, limits_for
+from .verdict import Traces, Trends, Verdict, judge_traces, limits_for
 
 Figure = tuple[int, str]  # bytes, and their meter
 
@@ -33,15 +31,13 @@ def resident_meter(meters: Collection[str]) -> str:
 
 
 def device_meter(meters: Collection[str]) -> str | None:
-    return next((name for name in meters if METERS[name].is_device), None)
+    return next((name for name in meters if name in DEVICE_METERS), None)
 
 
-def judge_variant(method: Method, traces: Traces) -> Finding:
-    if method.backend == "xla":
-        heap = XLA_HEAP
-    else:
-        heap = EXACT_HEAP if method.exact_heap else DEFAULT_HEAP
-        heap = replace(heap, noise=heap.noise * method.processes)  # each has caches of its own
+def judge_variant(method: Method, traces: Traces) -> Trends:
+    heap = heap_limits(
+        on_xla=method.backend == "xla", is_tuned=method.exact_heap, processes=method.processes
+    )
     judged = list(traces)
     if method.kind != "growth" and "resident" not in traces and "heap" in traces:
         # Ranks. Each one's heap is read, and their PSS creeps up as they write to forked pages.
@@ -68,15 +64,8 @@ def tracked_peak(method: Method, peaks: Mapping[str, int], heap_peak: int | None
     return peaks[resident_meter(peaks)], resident_meter(peaks)
 
 
-def kept_meter(method: Method, finding: Finding, meters: Collection[str]) -> str:
-    return resident_meter(meters) if method.resident else finding.meter
-
-
-def collectable(meter: str, kept: Mapping[str, int], collected: Mapping[str, int]) -> Figure:
-    # What a collection frees leaves the heap at once, and the resident set only by luck.
-    if METERS[meter].noise is Noise.PAGES and "heap" in kept:
-        meter = "heap"
-    return max(kept[meter] - collected[meter], 0), meter
+def kept_meter(method: Method, trends: Trends, meters: Collection[str]) -> str:
+    return resident_meter(meters) if method.resident else trends.meter
 
 
 def judge_against_fixed(leaky: Figure, fixed: Figure) -> tuple[Verdict, str]:

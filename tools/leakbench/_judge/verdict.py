@@ -4,22 +4,12 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from enum import Enum
 
-from .._meters.table import METERS, Noise, Resource, label_of
+from .._meters.table import METERS, Resource, label_of, total_within
 from .._meters.trace import Trace
 from .growth import Growth, judge_growth
-from .limits import DEVICE_WEIGHT, LIMITS, OWN_SHARE, WORKERS, Limits
+from .limits import DEVICE_WEIGHT, OWN_SHARE, Limits, limits_of
 
 Traces = Mapping[str, Trace]
-
-# Whatever the meter on the right reads, the one on the left reads too.
-_INCLUDES = {
-    "cuda_reserved": "cuda_allocated",
-    "cuda_driver": "cuda_reserved",
-    "shared": "cuda_pinned",
-    "resident": "heap",
-    "tree": "worker_pages",
-    "worker_pages": "workers",
-}
 
 
 class Verdict(str, Enum):
@@ -32,7 +22,7 @@ class Verdict(str, Enum):
 
 
 @dataclass(frozen=True)
-class Finding:
+class Trends:
     growths: Mapping[str, Growth]  # of every judged meter, the main one first
     limits: Mapping[str, Limits]
     other_gpu: Growth | None = None  # of memory that may be this process's or another's
@@ -58,7 +48,7 @@ class Finding:
     def shares(self) -> dict[str, float]:
         """The rising bytes, each counted under the innermost meter that sees it."""
         rates = {name: rate for name, rate in self.rising.items() if not METERS[name].is_count}
-        own = {name: rate - _inner_rate(name, rates) for name, rate in rates.items()}
+        own = {name: rate - total_within(name, rates) for name, rate in rates.items()}
         return {name: rate for name, rate in own.items() if rate > OWN_SHARE * rates[name]}
 
     @property
@@ -69,14 +59,14 @@ class Finding:
     @property
     def meter(self) -> str:
         """The meter in bytes that rises most steadily and most, or else the main one."""
-        weighed = {
+        priority = {
             name: (
                 not self.growths[name].is_slowing,
                 rate * (1 if METERS[name].uses_up is Resource.MEMORY else DEVICE_WEIGHT),
             )
             for name, rate in self.shares.items()
         }
-        return max(weighed, key=weighed.__getitem__, default=next(iter(self.growths)))
+        return max(priority, key=priority.__getitem__, default=next(iter(self.growths)))
 
     @property
     def growth(self) -> Growth:
@@ -89,7 +79,7 @@ class Finding:
         name = self.meter if self.meter in unclear else next(iter(unclear), None)
         return f"{label_of(name)}: {self.growths[name].reason}" if name else ""
 
-    def with_growth(self, meter: str, growth: Growth) -> "Finding":
+    def with_growth(self, meter: str, growth: Growth) -> "Trends":
         return replace(self, growths={**self.growths, meter: growth})
 
     def _rates(self, trend: str) -> dict[str, float]:
@@ -100,34 +90,17 @@ class Finding:
         }
 
 
-def _inner_rate(name: str, rates: Mapping[str, float]) -> float:
-    inner = _INCLUDES.get(name)
-    return rates.get(inner) or _inner_rate(inner, rates) if inner else 0
-
-
 def limits_for(
     meters: Collection[str], heap: Limits, *, resident: bool = False, allow: float = 0
 ) -> dict[str, Limits]:
     """The limits of those `meters` that are judged, the main one first.
 
     Resident memory is judged when asked for, or where it stands in for a blind heap meter.
-    `allow` is growth in bytes a step that is intended.
     """
     judged = [name for name, meter in METERS.items() if meter.is_judged and name in meters]
     if "resident" in meters and (resident or "heap" not in meters):
         judged.insert(sum(METERS[name].is_device for name in judged), "resident")
-    limits = {}
-    for name in judged:
-        # Shared memory has a heap's small change, whatever was done to quieten malloc.
-        is_heap = METERS[name].noise is Noise.HEAP and name != "shared"
-        other = WORKERS if METERS[name].in_workers else LIMITS[METERS[name].noise]
-        usual = heap if is_heap else other
-        limits[name] = _allowing(usual, 0 if METERS[name].is_count else allow)
-    return limits
-
-
-def _allowing(limits: Limits, allow: float) -> Limits:
-    return replace(limits, per_step=max(limits.per_step, allow))
+    return {name: limits_of(name, heap, allow) for name in judged}
 
 
 def judge_trace(trace: Trace, limits: Limits, epoch: int = 0) -> Growth:
@@ -136,9 +109,9 @@ def judge_trace(trace: Trace, limits: Limits, epoch: int = 0) -> Growth:
 
 def judge_traces(
     traces: Traces, limits: Mapping[str, Limits], allow: float, epoch: int = 0
-) -> Finding:
+) -> Trends:
     growths = {name: judge_trace(traces[name], it, epoch) for name, it in limits.items()}
     if "cuda_other" not in traces:
-        return Finding(growths, limits)
-    other = _allowing(LIMITS[Noise.SEGMENTS], allow)
-    return Finding(growths, limits, judge_trace(traces["cuda_other"], other, epoch))
+        return Trends(growths, limits)
+    other = limits_of("cuda_other", allow=allow)
+    return Trends(growths, limits, judge_trace(traces["cuda_other"], other, epoch))

@@ -13,7 +13,7 @@ def can_read_cuda() -> bool:
         return False
 
 
-class CudaStretch(NamedTuple):
+class CudaUse(NamedTuple):
     """Bytes over all GPUs, in the stretch of the program between two lines."""
 
     level: int = 0  # allocated at its end
@@ -21,7 +21,7 @@ class CudaStretch(NamedTuple):
     reserved: int = 0
 
 
-class CudaGauge:
+class CudaCounter:
     """torch's own peak is the user's, so it is read and never reset."""
 
     def __init__(self) -> None:
@@ -31,11 +31,11 @@ class CudaGauge:
     def sample(self) -> None:
         self._highest = max(self._highest, cuda.total("allocated_bytes"))
 
-    def take(self) -> CudaStretch:
+    def take(self) -> CudaUse:
         level, peak = cuda.total("allocated_bytes"), cuda.total("allocated_bytes", "peak")
         highest = max(self._highest, level)
         # A new peak also shows an operator's scratch memory. Peaks of several GPUs do not add up.
         if peak > self._torch_peak and len(cuda.gpus_in_use()) == 1:
             highest = max(highest, peak)
         self._highest, self._torch_peak = level, peak
-        return CudaStretch(level, highest, cuda.total("reserved_bytes"))
+        return CudaUse(level, highest, cuda.total("reserved_bytes"))

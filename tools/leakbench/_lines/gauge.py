@@ -9,7 +9,7 @@ from .._meters.malloc import malloc_bytes
 _MALLOC, _PYTHON, _MALLOC_AT_RESUME, _PYTHON_AT_RESUME, _LEVEL, _HIGHEST = range(6)
 
 
-class Gauge:
+class HeapCounter:
     """Adds up only what changes between `resume` and the next `pause`."""
 
     def __init__(self, *, reads_heap: bool) -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .._base.source import shown_lines
-from .cuda import CudaStretch
+from .cuda import CudaUse
 from .rows import LineMemory
 
 
@@ -26,14 +26,14 @@ class _Totals:
     reserved: int = 0
 
 
-class Ledger:
+class LineTotals:
     def __init__(self) -> None:
         self._totals: dict[Line, _Totals] = {}
         # For each profiled frame on the stack: its running line, and the levels at its start.
         self._running: list[tuple[Line, int, int] | None] = []
         self._level = self._cuda_level = 0
 
-    def advance(self, level: int, highest: int, cuda: CudaStretch) -> None:
+    def advance(self, level: int, highest: int, cuda: CudaUse) -> None:
         """Charge a stretch of the program to every running line, callers included."""
         charged = set()
         for line, start, cuda_start in filter(None, self._running):

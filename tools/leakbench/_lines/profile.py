@@ -6,10 +6,10 @@ from collections.abc import Callable, Collection
 from types import CodeType
 
 from .._meters.heap import is_whole, why_malloc_is_blind
-from .cuda import CudaGauge, can_read_cuda
-from .gauge import Gauge
+from .cuda import CudaCounter, can_read_cuda
+from .gauge import HeapCounter
 from .rows import LineMemory
-from .tracer import Tracer
+from .tracer import _LineTracer
 
 
 def why_no_lines() -> str | None:
@@ -33,20 +33,20 @@ def profile_lines(
         raise RuntimeError("cannot measure lines on CUDA: torch sees no GPU")
 
     heap, cuda = is_whole(), cuda and can_read_cuda()
-    tracer = Tracer(
-        files, _operator_builders(), Gauge(reads_heap=heap), CudaGauge() if cuda else None
+    tracer = _LineTracer(
+        files, _operator_builders(), HeapCounter(reads_heap=heap), CudaCounter() if cuda else None
     )
     previous = sys.gettrace()
     with AfterEachOperator(tracer.after_operator):
         torch.empty(0, device="cpu")  # the hook's first use imports much of torch
         gc.collect()  # or that import's garbage would be freed during some line
-        tracer.gauge.resume()
+        tracer.counter.resume()
         sys.settrace(tracer.on_call)
         try:
             action()
         finally:
             sys.settrace(previous)
-    return tracer.ledger.rows(heap=heap, cuda=cuda)
+    return tracer.totals.rows(heap=heap, cuda=cuda)
 
 
 def _operator_builders() -> list[CodeType]:

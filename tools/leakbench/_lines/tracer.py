@@ -1,4 +1,4 @@
-"""The trace function: at each line it stops the gauge, charges the last line, and restarts it."""
+"""The trace function: at each line it stops the counter, charges the last line, and restarts it."""
 
 import gc
 import os
@@ -6,21 +6,21 @@ from collections.abc import Collection
 from types import CodeType, FrameType
 from typing import Any
 
-from .cuda import CudaGauge, CudaStretch
-from .gauge import Gauge
-from .ledger import Ledger, Line
+from .cuda import CudaCounter, CudaUse
+from .gauge import HeapCounter
+from .ledger import Line, LineTotals
 
 
-class Tracer:
+class _LineTracer:
     def __init__(
         self,
         files: Collection[str],
         overhead: Collection[CodeType],
-        gauge: Gauge,
-        cuda: CudaGauge | None,
+        counter: HeapCounter,
+        cuda: CudaCounter | None,
     ) -> None:
         """`overhead` is code that runs only because of the profiler; it is charged to no line."""
-        self.gauge, self.ledger = gauge, Ledger()
+        self.counter, self.totals = counter, LineTotals()
         self._files = {os.path.realpath(file) for file in files}
         self._overhead = set(map(id, overhead))
         self._cuda = cuda
@@ -30,7 +30,7 @@ class Tracer:
         self._line_hook, self._overhead_hook = self._on_event, self._on_overhead_event
 
     def after_operator(self) -> None:
-        self.gauge.sample()
+        self.counter.sample()
         if self._cuda:
             self._cuda.sample()
 
@@ -48,12 +48,12 @@ class Tracer:
         return None
 
     def _on_event(self, frame: FrameType, event: str, arg: Any) -> Any:
-        # What a collection freed while the gauge is paused would be credited to no line.
+        # What a collection freed while the counter is paused would be credited to no line.
         was_enabled = gc.isenabled()
         gc.disable()
-        self.gauge.pause()
+        self.counter.pause()
         self._record(frame, event)
-        self.gauge.resume()
+        self.counter.resume()
         if was_enabled:
             gc.enable()
         if event != "return":
@@ -63,20 +63,20 @@ class Tracer:
 
     def _on_overhead_event(self, frame: FrameType, event: str, arg: Any) -> Any:
         if event == "return":
-            self.gauge.resume()  # with no pause before it, so all since the call is dropped
+            self.counter.resume()  # with no pause before it, so all since the call is dropped
             self._in_overhead = False
         return self._overhead_hook
 
     def _record(self, frame: FrameType, event: str) -> None:
-        on_cuda = self._cuda.take() if self._cuda else CudaStretch()
-        self.ledger.advance(self.gauge.level, self.gauge.highest, on_cuda)
+        on_cuda = self._cuda.take() if self._cuda else CudaUse()
+        self.totals.advance(self.counter.level, self.counter.highest, on_cuda)
         code = frame.f_code
         line = Line(code.co_filename, frame.f_lineno or code.co_firstlineno, code.co_name)
         if event == "call":
-            self.ledger.enter_frame(line)
+            self.totals.enter_frame(line)
         elif event == "line":
-            self.ledger.start_line(line)
+            self.totals.start_line(line)
         elif event == "return":
-            self.ledger.leave_frame()
+            self.totals.leave_frame()
         elif event == "new file":
             self._is_profiled[line.file] = os.path.realpath(line.file) in self._files

@@ -52,3 +52,11 @@ def unread_devices() -> list[str]:
     plug_in = getattr(names.get("_C"), "_get_privateuse1_backend_name", lambda: "privateuseone")
     modules = {name: names[name] for name in (*_OTHER_DEVICES, plug_in()) if name in names}
     return [name for name, it in modules.items() if getattr(it, "is_initialized", lambda: True)()]
+
+
+def jittor_has_started() -> bool:
+    return hasattr(sys.modules.get("jittor"), "liveness_info")
+
+
+def jittor_variables() -> int:
+    return int(sys.modules["jittor"].liveness_info()["lived_vars"])

@@ -4,28 +4,25 @@ import os
 import sys
 
 from .._base.interrupts import suppress
-from .._base.units import KIB
 from .errors import UnreadableError
 
-# An entry takes about 1.6 KB on gloo, and more the deeper the stack that it notes.
-ENTRY_BYTES = 2.5 * KIB
-_DEFAULT_ENTRIES = 2000
+_RECORDER_ENTRIES = 2000
 
 
-def has_started() -> bool:
+def distributed_has_started() -> bool:
     ask = getattr(sys.modules.get("torch.distributed"), "is_initialized", None)
     return bool(ask and ask())
 
 
-def _capacity() -> int:
+def _recorder_capacity() -> int:
     for name in ("TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE"):
         with suppress(KeyError, ValueError):
             return int(os.environ[name])
-    return _DEFAULT_ENTRIES
+    return _RECORDER_ENTRIES
 
 
-def recorded() -> int:
-    """How many entries the ring holds."""
+def recorded_collectives() -> int:
+    """The entries in torch.distributed's flight recorder, a ring that is slow to fill."""
     total = 0
     try:
         for group in list(sys.modules["torch.distributed.distributed_c10d"]._world.pg_map):
@@ -36,4 +33,4 @@ def recorded() -> int:
             "this torch does not count them, so its flight recorder may look like a leak until "
             "it is full; TORCH_FR_BUFFER_SIZE=0 turns it off"
         ) from None
-    return min(total, _capacity())
+    return min(total, _recorder_capacity())

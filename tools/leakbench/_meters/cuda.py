@@ -7,7 +7,7 @@ import functools
 import os
 import sys
 from collections.abc import Collection
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._base.interrupts import reraise_if_from_handler, suppress
 from .errors import UnreadableError
@@ -104,10 +104,17 @@ def _counted(gpu: int, name: str) -> int:
         return 0
 
 
-def use_of(gpu: int) -> tuple[int, int, int]:
-    """Allocated and reserved by torch, and in use by all processes together."""
+class GpuUse(NamedTuple):
+    allocated: int = 0
+    reserved: int = 0
+    in_use: int = 0  # by all processes together
+
+
+def use_of(gpu: int) -> GpuUse:
     free, capacity = _cuda().mem_get_info(gpu)
-    return _counted(gpu, "allocated_bytes"), _counted(gpu, "reserved_bytes"), capacity - free
+    return GpuUse(
+        _counted(gpu, "allocated_bytes"), _counted(gpu, "reserved_bytes"), capacity - free
+    )
 
 
 def other_bytes() -> int:

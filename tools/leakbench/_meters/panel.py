@@ -10,7 +10,7 @@ from .table import METERS
 Readings = dict[str, int]
 
 
-class Panel:
+class MeterSet:
     """A meter that cannot be read is left out, and `notes` says why."""
 
     def __init__(self, without: Collection[str] = ()) -> None:
@@ -79,15 +79,19 @@ class Panel:
     def blind(self) -> list[str]:
         """Memory that is known to be out of sight, so that no verdict may be `clean`."""
         unseen = [f"tensors on the {name} device" for name in accelerators.unread_devices()]
-        sees_all_of_cuda = "cuda_driver" in self.readers or "cuda_other" in self.readers
-        if "cuda_other" in self._unreadable:
-            unseen.append("GPU memory outside torch's allocator")
         for name in self._unreadable:
-            is_covered = name == "cuda_allocated" and sees_all_of_cuda
-            if (METERS[name].is_device and not is_covered) or name in ("cpu_tensors", "worker_gpu"):
-                unseen.append(METERS[name].label)
+            meter = METERS[name]
+            if meter.is_required and not (meter.is_device and self._is_read(meter.within)):
+                unseen.append(meter.label)
         if not malloc.allocator():
             unseen.append("a small leak in malloc")
         if not heap.can_read_python_bytes():
             unseen.append("a small leak of Python objects")
         return [f"No meter here can see {what}." for what in unseen]
+
+    def _is_read(self, name: str | None) -> bool:
+        """By that meter, its stand-in, or one around it."""
+        if name is None:
+            return False
+        is_read = any(name in (other, METERS[other].stands_in_for) for other in self.readers)
+        return is_read or self._is_read(METERS[name].within)

@@ -1,7 +1,7 @@
 """Every meter, one row each. A new meter is a reader and a row."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from enum import Enum
 from functools import partial
@@ -34,145 +34,238 @@ class Meter:
     label: str
     noise: Noise
     uses_up: Resource | None = None
-    is_judged: bool = True  # False where it only explains another, or is judged on request
-    is_device: bool = False  # it reads the bytes of live tensors on a device
-    in_workers: bool = False  # it reads child processes, where no holder can be named
-    is_saved: bool = True  # False where it only helps to judge the others
-    is_slow: bool = False  # a reading takes milliseconds
-    # None in place of a reading means that there is nothing to read just now.
+    within: str | None = None  # the meter that reads all of this memory, and more
+    explanation: str = ""  # of growth here, where the label leaves the cure open
+
+    # Reading it. None in place of a reading means that there is nothing to read just now.
     read: Callable[[], int | None] | None = None
     read_peak: Callable[[], int] | None = None  # the device's own high-water mark
     # Whether this process has the meter yet. Asking is cheap, and never starts a device.
     when: Callable[[], object] = lambda: True
     stands_in_for: str | None = None  # it is read only where that meter cannot be
+    is_slow: bool = False  # a reading takes milliseconds
+    survives_fork: bool = True  # False for a runtime with threads and locks
+    in_workers: bool = False  # it reads child processes, where no holder can be named
+    over_ranks: Callable[[list[int]], int] | None = sum  # None if pages would count twice
+    on_one_gpu: str = ""  # the field of `cuda.GpuUse` that follows it
+    in_script: str = ""  # the function that reads it in an exported script, as code
+
+    # Judging it.
+    is_judged: bool = True  # False where it only explains another, or is judged on request
+    is_saved: bool = True  # False where it only helps to judge the others
+    is_device: bool = False  # it reads the bytes of live tensors on a device
+    is_required: bool = False  # nothing is clean if it cannot be read
+    counts: Collection[str] = ()  # the evidence of the holders whose gain it counts
 
     @property
     def is_count(self) -> bool:
         return self.noise is Noise.COUNT
 
-
-def _jittor_variables() -> int:
-    return int(sys.modules["jittor"].liveness_info()["lived_vars"])
+    @property
+    def is_in_use(self) -> bool:
+        """Whether it reads bytes in use, which fall as soon as something is freed."""
+        return self.noise in (Noise.HEAP, Noise.EXACT)
 
 
 _CUDA = partial(Meter, uses_up=Resource.GPU, when=cuda.is_counting)
-_MPS = partial(Meter, uses_up=Resource.MEMORY, when=accelerators.mps_has_started)
 _HOST = partial(Meter, uses_up=Resource.MEMORY)
+_OWN = partial(_HOST, within="resident")
+_DEVICE = partial(Meter, noise=Noise.EXACT, is_device=True, is_required=True)
 _WORKERS = partial(_HOST, noise=Noise.PAGES, in_workers=True, is_slow=True)
 _COUNT = partial(Meter, noise=Noise.COUNT)
 
 # The first of these that a process has is its main meter.
 METERS = {
-    "cuda_allocated": _CUDA(
+    "cuda_allocated": _DEVICE(
         "CUDA allocated",
-        Noise.EXACT,
-        is_device=True,
+        uses_up=Resource.GPU,
+        within="cuda_reserved",
+        explanation="live tensors on the GPU; empty_cache() cannot free them",
         read=partial(cuda.total, "allocated_bytes"),
         read_peak=partial(cuda.total, "allocated_bytes", "peak"),
+        when=cuda.is_counting,
+        on_one_gpu="allocated",
+        in_script='lambda: gpu()["allocated_bytes"]["all"]["current"]',
     ),
-    "xla_allocated": Meter(
+    "xla_allocated": _DEVICE(
         "XLA device memory",
-        Noise.EXACT,
-        Resource.XLA,
-        is_device=True,
-        read=xla.memory,
-        read_peak=partial(xla.memory, "peak_bytes_used"),
-        when=xla.has_own_memory,
+        uses_up=Resource.XLA,
+        read=xla.xla_bytes,
+        read_peak=partial(xla.xla_bytes, "peak_bytes_used"),
+        when=xla.xla_has_own_memory,
+        survives_fork=False,
     ),
-    "mps_allocated": _MPS(
-        "MPS allocated", Noise.EXACT, is_device=True, read=accelerators.mps_bytes
+    "mps_allocated": _DEVICE(
+        "MPS allocated",
+        uses_up=Resource.MEMORY,
+        within="mps_driver",
+        read=accelerators.mps_bytes,
+        when=accelerators.mps_has_started,
+        survives_fork=False,
     ),
-    "xpu_allocated": Meter(
+    "xpu_allocated": _DEVICE(
         "XPU allocated",
-        Noise.EXACT,
-        Resource.XPU,
-        is_device=True,
+        uses_up=Resource.XPU,
         read=accelerators.xpu_bytes,
         when=accelerators.xpu_has_started,
+        survives_fork=False,
     ),
-    "heap": _HOST("heap in use", Noise.HEAP, read=heap.heap_bytes, when=heap.is_whole),
+    "heap": _OWN(
+        "heap in use", Noise.HEAP, read=heap.heap_bytes, when=heap.is_whole, in_script="heap"
+    ),
     # A figure's meter: the highest reading of `heap`, where none was taken inside a step.
     "heap_at_steps": Meter("heap in use, between steps", Noise.HEAP, is_judged=False),
-    "resident": _HOST("resident set", Noise.PAGES, is_judged=False, read=process.resident_bytes),
-    # The process's own pages, less `heap` and malloc's free space. Read only in a user's process.
-    "unexplained": _HOST("memory outside the heap", Noise.PAGES, is_judged=False),
-    # These three stand in for `heap` where it cannot be read whole.
-    "python_heap": _HOST(
-        "Python's small objects",
-        Noise.HEAP,
-        read=heap.python_bytes,
-        when=lambda: not heap.is_whole() and heap.can_read_python_bytes(),
+    "resident": _HOST(
+        "resident set",
+        Noise.PAGES,
+        read=process.resident_bytes,
+        over_ranks=None,
+        in_script="resident",
+        is_judged=False,
     ),
-    "malloc": _HOST(
+    # The process's own pages, less `heap` and malloc's free space. Read only in a user's process.
+    "unexplained": _OWN("memory outside the heap", Noise.PAGES, is_judged=False),
+    # These three stand in for `heap` where it cannot be read whole.
+    "malloc": _OWN(
         "malloc in use",
         Noise.HEAP,
         read=malloc.malloc_bytes,
         when=lambda: not heap.is_whole() and malloc.allocator(),
     ),
-    "cpu_tensors": _HOST(
+    "python_heap": _OWN(
+        "Python's small objects",
+        Noise.HEAP,
+        read=heap.python_bytes,
+        when=lambda: not heap.is_whole() and heap.can_read_python_bytes(),
+    ),
+    "cpu_tensors": _OWN(
         "CPU tensors' data",
         Noise.EXACT,
-        is_slow=True,
         read=heap.cpu_tensor_bytes,
         when=lambda: "torch.nn.parameter" in sys.modules and not malloc.holds_tensors(),
+        is_slow=True,
+        is_required=True,
     ),
-    "shared": _HOST(
-        "shared memory", Noise.HEAP, read=process.shared_bytes, when=lambda: process.HAS_PROC
+    "shared": _OWN(
+        "shared memory",
+        Noise.HEAP,
+        read=process.shared_bytes,
+        when=lambda: process.HAS_PROC,
+        over_ranks=None,
     ),
     # Read by whoever started the processes: `process.tree_bytes`.
-    "tree": _HOST("PSS of the process tree", Noise.PAGES),
-    "workers": _WORKERS("worker processes", read=workers.kept_bytes),
-    "worker_pages": _WORKERS("worker processes' pages", read=workers.page_bytes),
+    "tree": _HOST("PSS of the process tree", Noise.PAGES, in_script="process_tree"),
+    "workers": _WORKERS(
+        "worker processes", within="worker_pages", read=workers.kept_bytes, in_script="workers"
+    ),
+    "worker_pages": _WORKERS("worker processes' pages", within="tree", read=workers.page_bytes),
     "worker_gpu": _WORKERS(
-        "child processes' GPU memory", uses_up=Resource.GPU, read=workers.gpu_bytes
+        "child processes' GPU memory",
+        uses_up=Resource.GPU,
+        read=workers.gpu_bytes,
+        is_required=True,
     ),
     "cuda_reserved": _CUDA(
         "CUDA reserved",
         Noise.SEGMENTS,
+        within="cuda_driver",
+        explanation="the allocator's cache, not live tensors: growing shapes, or CUDA graphs?",
         read=partial(cuda.total, "reserved_bytes"),
         read_peak=partial(cuda.total, "reserved_bytes", "peak"),
+        on_one_gpu="reserved",
+        in_script='lambda: gpu()["reserved_bytes"]["all"]["current"]',
     ),
     "cuda_pinned": _HOST(
-        "pinned memory", Noise.SEGMENTS, read=cuda.pinned_bytes, when=cuda.has_started
+        "pinned memory",
+        Noise.SEGMENTS,
+        within="shared",
+        explanation="page-locked host memory, from pin_memory() or non_blocking copies",
+        read=cuda.pinned_bytes,
+        when=cuda.has_started,
+        in_script='lambda: pinned()["allocated_bytes"]["current"]',
     ),
     "cuda_driver": _CUDA(
-        "GPU memory by the driver", Noise.SEGMENTS, read=cuda.driver_bytes, when=cuda.gpus_in_use
+        "GPU memory by the driver",
+        Noise.SEGMENTS,
+        explanation="GPU memory that torch does not count: another library's, CUDA's own, or "
+        "tensors that bypass the caching allocator",
+        read=cuda.driver_bytes,
+        when=cuda.gpus_in_use,
+        on_one_gpu="in_use",
+        in_script="lambda: -torch.cuda.mem_get_info()[0]",
     ),
     # It may be another process's, so its growth forbids `clean` and proves no leak.
     "cuda_other": _CUDA(
         "other GPU memory, of all processes",
         Noise.SEGMENTS,
-        is_judged=False,
         read=cuda.other_bytes,
-        stands_in_for="cuda_driver",
         when=lambda: True,
+        stands_in_for="cuda_driver",
+        over_ranks=max,  # ranks that share a GPU each read all of it
+        on_one_gpu="in_use",
+        is_judged=False,
+        is_required=True,
     ),
-    "mps_driver": _MPS(
-        "MPS memory by the driver", Noise.SEGMENTS, read=accelerators.mps_driver_bytes
+    "mps_driver": _HOST(
+        "MPS memory by the driver",
+        Noise.SEGMENTS,
+        read=accelerators.mps_driver_bytes,
+        when=accelerators.mps_has_started,
+        survives_fork=False,
     ),
     # Tells memory that is newly mapped from pages of an old buffer that are newly touched.
     "mapped": Meter(
-        "address space", Noise.PAGES, is_judged=False, is_saved=False, read=process.mapped_bytes
+        "address space", Noise.PAGES, read=process.mapped_bytes, is_judged=False, is_saved=False
     ),
-    "python_blocks": _COUNT("Python blocks", is_judged=False, read=sys.getallocatedblocks),
+    "python_blocks": _COUNT("Python blocks", read=sys.getallocatedblocks, is_judged=False),
     "collectives": _COUNT(
         "recorded collectives",
+        read=collectives.recorded_collectives,
+        when=collectives.distributed_has_started,
+        survives_fork=False,
         is_judged=False,
         is_saved=False,
-        read=collectives.recorded,
-        when=collectives.has_started,
     ),
-    "threads": _COUNT("threads", read=process.thread_count),
+    "threads": _COUNT(
+        "threads",
+        read=process.thread_count,
+        in_script='lambda: len(os.listdir("/proc/self/task"))',
+        counts=["threads"],
+    ),
     "descriptors": _COUNT(
-        "descriptors", uses_up=Resource.DESCRIPTORS, read=process.descriptor_count
+        "descriptors",
+        uses_up=Resource.DESCRIPTORS,
+        read=process.descriptor_count,
+        in_script='lambda: len(os.listdir("/proc/self/fd"))',
+        counts=["descriptors"],
     ),
-    "xla_tensors": _COUNT("XLA tensors", read=xla.live_tensors, when=xla.has_started),
-    "xla_graphs": _COUNT("compiled XLA graphs", read=xla.compiled_graphs, when=xla.has_started),
+    "xla_tensors": _COUNT(
+        "XLA tensors",
+        read=xla.xla_tensors,
+        when=xla.xla_has_started,
+        survives_fork=False,
+        in_script='lambda: counter("CreateXlaTensor") - counter("DestroyXlaTensor")',
+        counts=["tensors", "view", "graph-list", "cache"],
+    ),
+    "xla_graphs": _COUNT(
+        "compiled XLA graphs",
+        read=xla.xla_graphs,
+        when=xla.xla_has_started,
+        survives_fork=False,
+        in_script="torch_xla.runtime.get_num_cached_compilation_graph",
+    ),
     "jittor_vars": _COUNT(
         "live Jittor variables",
-        read=_jittor_variables,
-        when=lambda: hasattr(sys.modules.get("jittor"), "liveness_info"),
+        read=accelerators.jittor_variables,
+        when=accelerators.jittor_has_started,
+        survives_fork=False,
     ),
+}
+DEVICE_METERS = [name for name, meter in METERS.items() if meter.is_device]
+
+_WITHIN = {
+    outer: [name for name, meter in METERS.items() if meter.within == outer]
+    for outer in (None, *METERS)
 }
 
 
@@ -183,3 +276,40 @@ def label_of(name: str) -> str:
 
 def is_count(name: str) -> bool:
     return name in METERS and METERS[name].is_count
+
+
+def total_of(name: str, amounts: Mapping[str, float]) -> float:
+    """A meter's amount, or the sum of those within it if that is more."""
+    return max(amounts.get(name, 0), total_within(name, amounts))
+
+
+def total_within(outer: str, amounts: Mapping[str, float]) -> float:
+    return sum(total_of(name, amounts) for name in _WITHIN[outer])
+
+
+def by_resource(amounts: Mapping[str, float]) -> dict[Resource, float]:
+    """What gains on these meters take from each resource. Meters that overlap count once."""
+    taken: dict[Resource, float] = {}
+    for name in _WITHIN[None]:
+        if (resource := METERS[name].uses_up) and (amount := total_of(name, amounts)) > 0:
+            taken[resource] = taken.get(resource, 0) + amount
+    return taken
+
+
+def collected_meter(name: str, read: Collection[str]) -> str:
+    """What a collection frees leaves the heap at once, and pages or segments only by luck."""
+    if METERS[name].is_in_use or METERS[name].is_count:
+        return name
+    return next(
+        (
+            inner
+            for inner in _WITHIN["resident"]
+            if METERS[inner].noise is Noise.HEAP and inner in read
+        ),
+        name,
+    )
+
+
+def between_steps(name: str) -> str:
+    """The meter of a peak that is only the highest reading of a trace."""
+    return "heap_at_steps" if name == "heap" else name

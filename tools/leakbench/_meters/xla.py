@@ -11,14 +11,14 @@ def _xla() -> Any:
     return sys.modules["torch_xla"]
 
 
-def has_started() -> bool:
+def xla_has_started() -> bool:
     ask = getattr(sys.modules.get("_XLAC"), "_xla_runtime_is_initialized", None)
     return bool(ask and ask())
 
 
-def has_own_memory() -> bool:
+def xla_has_own_memory() -> bool:
     """On the CPU, XLA's buffers are on the heap."""
-    return has_started() and _xla().runtime.device_type() != "CPU"
+    return xla_has_started() and _xla().runtime.device_type() != "CPU"
 
 
 class _TensorCount:
@@ -46,14 +46,14 @@ class _TensorCount:
         return self._latest
 
 
-live_tensors = _TensorCount()
+xla_tensors = _TensorCount()
 
 
-def compiled_graphs() -> int:
+def xla_graphs() -> int:
     return int(_xla().runtime.get_num_cached_compilation_graph())
 
 
-def memory(statistic: str = "bytes_used") -> int:
+def xla_bytes(statistic: str = "bytes_used") -> int:
     try:
         return int(_xla().core.xla_model.get_memory_info(_xla().device())[statistic])
     except RuntimeError as error:

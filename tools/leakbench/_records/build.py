@@ -4,18 +4,19 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypedDict
 
-from .._holders.holder import Holder, SourceLine
+from .._holders.holder import Holder, Holding, SourceLine
 from .._judge.decision import Decision
 from .._judge.growth import Growth
 from .._judge.limits import RESIDENT
 from .._judge.method import Figure, resident_meter
 from .._judge.verdict import judge_trace
-from .._meters.table import METERS
+from .._meters.table import METERS, between_steps
 from .._meters.trace import Trace
 from .record import (
     FORMAT,
     Count,
     HolderRecord,
+    HoldingRecord,
     LineRecord,
     Record,
     VariantRecord,
@@ -47,14 +48,14 @@ def judged_variant(
     decision: Decision, observed: Observed, peak: Figure, kept_meter: str, unmeasured: str
 ) -> VariantRecord:
     """`unmeasured` is the reason for every figure that is not set here or afterwards."""
-    finding, variant = decision.finding, unmeasured_variant(unmeasured)
+    trends, variant = decision.trends, unmeasured_variant(unmeasured)
     variant["verdict"], variant["reason"] = decision.verdict.value, decision.reason
-    variant["rule"], variant["trend_rule"] = decision.rule, finding.growth.rule
+    variant["rule"], variant["trend_rule"] = decision.rule, trends.growth.rule
     variant["steps"] = observed["steps"]
-    variant["growing"] = {name: round(rate, 3) for name, rate in finding.growing.items()}
-    _set_growth(variant, "growth_bytes_per_step", finding.growth, finding.meter)
-    if finding.growth.smallest is not None:
-        variant["smallest_leak_bytes_per_step"] = round(finding.growth.smallest, 1)
+    variant["growing"] = {name: round(rate, 3) for name, rate in trends.growing.items()}
+    _set_growth(variant, "growth_bytes_per_step", trends.growth, trends.meter)
+    if trends.growth.smallest is not None:
+        variant["smallest_leak_bytes_per_step"] = round(trends.growth.smallest, 1)
     for name, trace in observed["traces"].items():
         # Resident figures may come from another process: see `add_resident`.
         if METERS[name].is_saved and name != "resident":
@@ -65,10 +66,7 @@ def judged_variant(
     kept = observed["kept"][kept_meter]
     set_figure(variant, "kept_bytes", kept, kept_meter)
     if peak[0] < kept:  # the peak's usual meter does not see this memory
-        peak = (
-            observed["peaks"][kept_meter],
-            "heap_at_steps" if kept_meter == "heap" else kept_meter,
-        )
+        peak = observed["peaks"][kept_meter], between_steps(kept_meter)
     set_figure(variant, "peak_bytes", *peak)
     return variant
 
@@ -99,6 +97,10 @@ def holder_record(holder: Holder) -> HolderRecord:
     if holder.kept_at:
         record["kept_at"] = line_records(holder.kept_at)
     return record
+
+
+def holding_record(held: Holding) -> HoldingRecord:
+    return HoldingRecord(path=held.path, bytes=held.bytes, device=held.device)
 
 
 def line_records(lines: Sequence[SourceLine]) -> list[LineRecord]:

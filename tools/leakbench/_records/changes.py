@@ -4,10 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from .._judge.kinds import GROWTH
 from .._meters.table import label_of
 from .drift import TRACKED, moved
-from .record import Record, VariantRecord, figure_text, get_figure
+from .record import GROWTH, Record, VariantRecord, figure_text, get_figure, is_measured
 
 Meaning = Literal["regression", "improvement", "changed verdict", "no longer runs", "note"]
 ALARMS = ("regression", "changed verdict", "no longer runs")
@@ -21,6 +20,7 @@ class RecordChange:
     after: str
     finding: Meaning
     ratio: float | None = None
+    meter: str = ""  # the label of the one that both figures were read on
 
 
 @dataclass(frozen=True)
@@ -73,16 +73,13 @@ class Pair:
             has_ratio = before > 0 and (figure != GROWTH or bool(old["growing"]))
             yield RecordChange(
                 name,
-                f"{TRACKED[figure]} ({meter_name(new, figure)})",
+                TRACKED[figure],
                 figure_text(old, figure),
                 figure_text(new, figure),
                 finding,
                 after / before if has_ratio else None,
+                meter_name(new, figure),
             )
-
-
-def is_measured(record: Record) -> bool:
-    return record["status"] not in ("skipped", "failed")
 
 
 def meter_name(variant: VariantRecord, figure: str) -> str:

@@ -1,22 +1,17 @@
 """Which of the judge's drifts applies to a record's figure."""
 
-from .._judge.kinds import GROWTH
 from .._judge.limits import (
-    DEFAULT_HEAP,
     EXACT_DRIFT,
-    EXACT_HEAP,
-    LIMITS,
     RATE_DRIFT,
-    RESIDENT,
     RESIDENT_DRIFT,
     THREADED_DRIFT,
-    XLA_HEAP,
     XLA_HEAP_DRIFT,
     Drift,
-    Limits,
+    heap_limits,
+    limits_of,
 )
 from .._meters.table import METERS, Noise
-from .record import Record, VariantRecord, get_figure
+from .record import GROWTH, Record, VariantRecord, get_figure
 
 TRACKED = {"peak_bytes": "peak", GROWTH: "growth/step", "kept_bytes": "kept"}
 # The least share of a run that a rate is read over. asv's stored figures are floored by it.
@@ -24,28 +19,24 @@ _JUDGED_SHARE = 3 / 8
 
 
 def drift_of(record: Record, variant: VariantRecord, figure: str) -> Drift:
-    level, limits = _of_meter(record, variant, variant["meters"].get(figure, ""))
+    meter = variant["meters"].get(figure, "")
+    meter = meter if meter in METERS else "heap"  # a later release may have more
+    on_xla, is_tuned = record["backend"] == "xla", variant["meters"].get("peak_bytes") == "heap"
+    if not METERS[meter].is_in_use:
+        level = RESIDENT_DRIFT
+    elif on_xla:
+        level = XLA_HEAP_DRIFT
+    elif METERS[meter].noise is Noise.EXACT or (is_tuned and not _has_threads(variant)):
+        level = EXACT_DRIFT
+    else:
+        level = THREADED_DRIFT
     if figure != GROWTH:
         return level
     # The least growth that the judge could find, but for the scatter of this one trace.
+    limits = limits_of(meter, heap_limits(on_xla=on_xla, is_tuned=is_tuned))
     span = max(variant["steps"] * _JUDGED_SHARE, 1)
     least = round(max(limits.per_step, limits.noise / span))
     return Drift(least, max(level.relative, RATE_DRIFT))
-
-
-def _of_meter(record: Record, variant: VariantRecord, meter: str) -> tuple[Drift, Limits]:
-    noise = METERS[meter].noise if meter in METERS else Noise.HEAP
-    if noise is Noise.PAGES:
-        return RESIDENT_DRIFT, RESIDENT
-    if noise is Noise.SEGMENTS:
-        return RESIDENT_DRIFT, LIMITS[noise]
-    if record["backend"] == "xla":
-        return XLA_HEAP_DRIFT, XLA_HEAP
-    if noise is Noise.EXACT:
-        return EXACT_DRIFT, LIMITS[noise]
-    if variant["meters"].get("peak_bytes") == "heap":
-        return THREADED_DRIFT if _has_threads(variant) else EXACT_DRIFT, EXACT_HEAP
-    return THREADED_DRIFT, DEFAULT_HEAP
 
 
 def _has_threads(variant: VariantRecord) -> bool:

@@ -1,4 +1,4 @@
-"""The part of a record's environment that is the same under every interpreter."""
+"""A record's environment: the machine, the interpreter and the commit."""
 
 import functools
 import importlib.metadata
@@ -6,6 +6,7 @@ import json
 import os
 import platform
 import re
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from .._base.interrupts import suppress
 from .._base.pins import normal_name
 from .._base.version import __version__
 from .._meters.capacity import memory_limit
+from .._meters.heap import why_malloc_is_blind
 from .._scenario.catalogue import CHECKOUT
 from .privacy import scrub
 
@@ -115,3 +117,12 @@ def _installed_commit() -> str | None:
         return str(json.loads(origin or "")["vcs_info"]["commit_id"])
     except (importlib.metadata.PackageNotFoundError, ValueError, KeyError):
         return None
+
+
+def interpreter_environment() -> dict[str, Any]:
+    """The part that only the measured process knows."""
+    return {
+        "python": platform.python_version(),
+        "libc": " ".join(platform.libc_ver()).strip() or sys.platform,
+        "heap_meter_blind": why_malloc_is_blind(),
+    }

@@ -7,9 +7,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from .._base.errors import UsageError
+from .index import RecordReader
 from .record import FIGURES, Record, backend_label, get_figure
-from .store import load_records
 
 _FACTS = (
     *("created", "scenario", "kind", "backend", "series", "variant", "status", "expected"),
@@ -48,9 +47,9 @@ def load(path: str | os.PathLike[str]) -> pd.DataFrame:
     Skipped and failed records keep their rows, told apart by `status`, with NaN for figures.
     A file that does not open is named in a warning; if none opens, ValueError is raised.
     """
-    records, problems = load_records([Path(path)])
-    if not records:
-        raise problems[0] if problems else UsageError(f"{path}: no records")
-    for problem in problems:
+    reader = RecordReader(as_stored=True)
+    if not (records := reader.load([Path(path)])):
+        raise reader.first_problem(f"{path}: no records")
+    for problem in reader.problems.values():
         warnings.warn(str(problem), stacklevel=2)
     return to_frame(records)

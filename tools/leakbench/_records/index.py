@@ -1,25 +1,22 @@
-"""Choosing among many records without parsing their traces.
+"""Reading records: finding them, checking them, and bringing older ones up to date."""
 
-A year of nights is a gigabyte. What says whose a record is comes first in its file, so only that
-is read, and a record is opened in full once it has been chosen.
-"""
-
-import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from .._base.errors import UsageError
-from .record import FORMAT, Record
+from .._base.units import MIB, format_bytes
+from .._meters.table import between_steps, label_of
+from .record import Record, is_measured
 from .series import Commit, Series, commits_of, releases_of, series_of
-from .store import file_prefix, read_records, record_files
-from .validation import NewerFormatError, utc_time
+from .store import file_prefix, record_files
+from .validation import NewerFormatError, NotARecordError, parse_records
 
-_HEAD_BYTES = 8192
 _SAVED_NAME = re.compile(r"[\w-]+\.\w+\.\d{8}T\d+Z-[0-9a-f]+\.json")
+
+MAX_FILE_BYTES = 64 * MIB
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,26 +33,35 @@ class Entry:
 
 
 @dataclass
-class RecordIndex:
+class RecordReader:
     """Finds and opens records. A file that does not open is noted in `problems` and left out."""
 
     problems: dict[Path, UsageError] = field(default_factory=dict)
-    check_ends: bool = False  # also notice a file that is cut short when it is not chosen
+    as_stored: bool = False  # and not `migrated`
+
+    def load(self, paths: Iterable[Path]) -> list[Record]:
+        """Every record in these files and below these folders, oldest first."""
+        files = {os.path.realpath(file): file for path in paths for file in record_files(path)}
+        records = [record for file in files.values() for record in self._read(file)]
+        return sorted(records, key=lambda record: record["created"])
 
     def scan(self, paths: Iterable[Path], scenario: str | None = None) -> list[Entry]:
-        """Oldest first. Copies of one record, as merging leaves them, count once."""
+        """For choosing among more records than fit in memory: a year of nights is a gigabyte.
+
+        Oldest first. Copies of one record, as merging leaves them, count once.
+        """
         found = {}
         prefix = file_prefix(scenario) if scenario else ""
         for file in (file for path in paths for file in record_files(path)):
             name = file.rpartition("/")[2]
             if name.startswith(prefix) or not _SAVED_NAME.fullmatch(name):
-                for entry in self._entries(file):
-                    if scenario in (None, entry.series.scenario):
-                        found[entry.created, entry.series, entry.releases, entry.commits] = entry
+                for position, head in enumerate(self._read(file, head_only=True)):
+                    key = head["created"], series_of(head), releases_of(head), (*commits_of(head),)
+                    if scenario in (None, head["scenario"]):
+                        found[key] = Entry(file, position, *key, is_measured(head))
         return sorted(found.values(), key=lambda entry: entry.created)
 
     def open(self, entries: Iterable[Entry]) -> Iterator[Record]:
-        """One at a time, so that a long history need not be in memory at once."""
         arrays: dict[str, list[Record]] = {}
         for entry in entries:
             records = arrays.get(entry.path) or self._read(entry.path)
@@ -69,45 +75,42 @@ class RecordIndex:
             if isinstance(problem, NewerFormatError):
                 raise problem
 
-    def _read(self, file: str) -> list[Record]:
+    def first_problem(self, otherwise: str) -> UsageError:
+        return next(iter(self.problems.values()), UsageError(otherwise))
+
+    def _read(self, file: str, *, head_only: bool = False) -> list[Record]:
+        path = Path(file)
         try:
-            return read_records(Path(file))
+            if path.stat().st_size > MAX_FILE_BYTES:
+                raise NotARecordError("not a leakbench record: it is larger than 64 MiB")
+            records = parse_records(path.read_bytes(), head_only=head_only)
+            return records if head_only or self.as_stored else list(map(migrated, records))
+        except OSError as error:
+            self.problems[path] = UsageError(f"{path}: {error.strerror}")
         except UsageError as error:
-            self.problems[Path(file)] = error
-            return []
-
-    def _entries(self, file: str) -> list[Entry]:
-        try:
-            return [_entry(file, 0, _head(file, self.check_ends))]
-        except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
-            records = self._read(file)  # an array, an unusual layout, or damage
-        return [_entry(file, position, record) for position, record in enumerate(records)]
+            self.problems[path] = type(error)(f"{path}: {error}")
+        return []
 
 
-def _head(file: str, check_end: bool) -> Any:
-    """The fields that come before the variants."""
-    descriptor = os.open(file, os.O_RDONLY | os.O_NONBLOCK)
-    try:
-        start = os.read(descriptor, _HEAD_BYTES)
-        if check_end:
-            os.lseek(descriptor, -4, os.SEEK_END)
-            if not os.read(descriptor, 4).rstrip().endswith(b"}"):
-                raise ValueError("it is cut short")
-    finally:
-        os.close(descriptor)
-    fields = json.loads(start[: start.index(b'"variants":')].rstrip(b", \r\n").decode() + "}")
-    if fields["format"] != FORMAT:
-        raise ValueError("it has another format")
-    return fields
+def migrated(record: Record) -> Record:
+    """All that older records need.
 
-
-def _entry(file: str, position: int, record: Mapping[str, Any]) -> Entry:
-    return Entry(
-        file,
-        position,
-        utc_time(record["created"]),
-        series_of(record),
-        releases_of(record),
-        tuple(commits_of(record)),
-        record["status"] not in ("skipped", "failed"),
-    )
+    Release 0.1.0 could read the peak on a meter that did not see the memory that was kept. The
+    highest reading of the meter that did see it then takes its place.
+    """
+    variants, notes = {}, list(record["notes"])
+    for name, stored in record["variants"].items():
+        variant = variants[name] = stored.copy()
+        peak, kept, meters = variant["peak_bytes"], variant["kept_bytes"], variant["meters"]
+        if peak is not None and kept is not None and peak < kept:
+            meter = meters["kept_bytes"]
+            readings = variant["traces"][meter]["values"] if meter in variant["traces"] else []
+            variant["peak_bytes"] = max([kept, *readings])
+            variant["meters"] = meters | {"peak_bytes": between_steps(meter)}
+            notes.append(
+                f"The peak of {name} is its highest reading between steps. The recorded one, "
+                f"{format_bytes(peak)} ({label_of(meters['peak_bytes'])}), is below what was kept."
+            )
+    # Another program may have sorted the keys, and views take the variants in order.
+    order = sorted(variants, key=lambda name: (name != "leaky", name))
+    return {**record, "variants": {name: variants[name] for name in order}, "notes": notes}

@@ -19,6 +19,8 @@ from .record import Record
 Scrubber = Callable[[str, bool], str]
 
 SECRET = "<secret>"
+
+PLACEHOLDERS = (SECRET, "<user>", "<host>", "~/")
 SHORTEST_SECRET = 6
 
 _ANY_HOME = re.compile(
@@ -56,19 +58,8 @@ _LABELLED_SECRET = re.compile(
 # leakbench's own words and numbers, which a user named `cpu` must not change.
 _OWN_FIELDS = {
     *("origin", "created", "kind", "backend", "status", "expected", "verdict", "baseline"),
-    *(
-        "meters",
-        "traces",
-        "results",
-        "evidence",
-        "rule",
-        "trend_rule",
-        "size",
-        "commit",
-        "device",
-        "system",
-    ),
-    *("python", "torch", "torch_xla", "cuda", "libc", "leakbench"),
+    *("meters", "traces", "results", "evidence", "rule", "trend_rule", "size", "commit"),
+    *("device", "system", "python", "torch", "torch_xla", "cuda", "libc", "leakbench"),
     *("ending", "project_commit", "scenario_hash"),
 }
 _CATALOGUE_FIELDS = {"scenario", "summary", "fix", "diff", "source"}

@@ -1,5 +1,6 @@
 """A record: one scenario on one backend. docs/records.md describes each field."""
 
+from collections.abc import Mapping
 from typing import Any, TypedDict
 
 from .._base.units import format_bytes
@@ -9,6 +10,9 @@ from .._meters.trace import Trace
 from .._scenario.settings import Settings
 
 FORMAT = 1
+
+GROWTH = "growth_bytes_per_step"
+_JUDGED_FIGURES = {"retention": "kept_bytes", "duplication": "peak_bytes", "peak": "peak_bytes"}
 
 # A figure is a number with its meter in `meters`, or None with its reason in `skipped`.
 FIGURES = (
@@ -98,16 +102,22 @@ class VariantRecord(_VariantExtras):
     traces: dict[str, Trace]
 
 
-class Record(_RecordExtras):
+class RecordHead(TypedDict):
+    """What a record is chosen by."""
+
     format: int
     origin: str  # run, check or watch
     created: str
     scenario: str
-    scenario_version: int
     file: str | None  # the user's own scenario file or script; None for the catalogue's
-    kind: str
     backend: str
     status: Status
+    environment: dict[str, Any]
+
+
+class Record(RecordHead, _RecordExtras):
+    scenario_version: int
+    kind: str
     expected: Status | None
     reason: str | None
     summary: str
@@ -115,7 +125,6 @@ class Record(_RecordExtras):
     diff: str
     source: str
     settings: Settings
-    environment: dict[str, Any]
     baseline: str
     notes: list[str]
     variants: dict[str, VariantRecord]
@@ -158,3 +167,16 @@ def backend_label(record: Record) -> str:
     if record["backend"] == "xla" and device:
         return f"xla:{str(device).lower()}"
     return record["backend"]
+
+
+def is_measured(record: RecordHead) -> bool:
+    return record["status"] not in ("skipped", "failed")
+
+
+def judged_figure(kind: str, variants: Mapping[str, Mapping[str, Any]]) -> str:
+    """The figure that a kind of scenario is judged on."""
+    # Each rank also keeps freed activations and compiler scratch. That is no copy of anything,
+    # is the same in both variants, and can outweigh the data.
+    if kind == "duplication" and all(it["trimmed_bytes"] is not None for it in variants.values()):
+        return "trimmed_bytes"
+    return _JUDGED_FIGURES.get(kind, GROWTH)

@@ -1,10 +1,9 @@
 """Which records belong together."""
 
 import json
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from .record import Record
+from .record import Record, RecordHead
 
 
 class Series(NamedTuple):
@@ -25,9 +24,8 @@ class Series(NamedTuple):
         return self._replace(device="", gpu="")
 
 
-def series_of(record: Mapping[str, Any]) -> Series:
-    """It needs none of the record's variants, so the start of a file is enough."""
-    subject = (record[key] for key in Series._fields[:4])
+def series_of(record: RecordHead) -> Series:
+    subject = record["scenario"], record["origin"], record["file"], record["backend"]
     hardware = (record["environment"].get(key) for key in Series._fields[4:])
     return Series(*(str(it or "") for it in (*subject, *hardware)))
 
@@ -38,7 +36,7 @@ def same_series(one: Record, other: Record) -> bool:
     return first in (second, second.without_device) or second == first.without_device
 
 
-def releases_of(record: Mapping[str, Any]) -> str:
+def releases_of(record: RecordHead) -> str:
     """What --torch and --package vary within one run."""
     return " ".join(str(record["environment"].get(it) or "") for it in ("torch", "chosen_package"))
 
@@ -57,10 +55,10 @@ class Commit(NamedTuple):
     is_edited: bool
 
     def __str__(self) -> str:
-        return self.hash[:8] + " edited" * self.is_edited
+        return f"{self.hash[:8]} edited" if self.is_edited else self.hash[:8]
 
 
-def commits_of(record: Mapping[str, Any]) -> list[Commit]:
+def commits_of(record: RecordHead) -> list[Commit]:
     """That of the repository of a user's file, if there is one, and then leakbench's own."""
     environment = record["environment"]
     return [

@@ -3,24 +3,25 @@
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from datetime import datetime, timezone
 from pathlib import Path
 
 from .._base.errors import UsageError
 from .._base.files import make_ignored_folder, write_atomically
-from .._base.units import MIB
 from .record import Record
-from .validation import NotARecordError, parse_records
 
 HOME = Path(".leakbench")
 RUNS = HOME / "runs"
 NIGHTS = HOME / "nightly"
-MAX_FILE_BYTES = 64 * MIB
 
 
 def now() -> str:
     return datetime.now(timezone.utc).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def parse_time(created: str) -> datetime:
+    return datetime.fromisoformat(created.removesuffix("Z"))
 
 
 def _unique_stamp(time: str) -> str:
@@ -54,18 +55,6 @@ def save_record(record: Record, folder: Path) -> Path:
     return path
 
 
-def read_records(path: Path) -> list[Record]:
-    """The record in a file, or the array of them that `--json` prints."""
-    try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise NotARecordError("not a leakbench record: it is larger than 64 MiB")
-        return parse_records(path.read_bytes())
-    except OSError as error:
-        raise UsageError(f"{path}: {error.strerror}") from None
-    except UsageError as error:
-        raise type(error)(f"{path}: {error}") from None
-
-
 def record_files(path: Path) -> Iterator[str]:
     """The file itself, or the JSON files below a folder, hidden ones and asv's own left out.
 
@@ -78,16 +67,3 @@ def record_files(path: Path) -> Iterator[str]:
         for name in sorted(names):
             if name.lower().endswith(".json") and name[0] != ".":
                 yield f"{folder}/{name}"
-
-
-def load_records(paths: Iterable[Path]) -> tuple[list[Record], list[UsageError]]:
-    """Every record that opens, oldest first, and an error for each file that does not."""
-    records: list[Record] = []
-    problems: list[UsageError] = []
-    files = {os.path.realpath(file): Path(file) for path in paths for file in record_files(path)}
-    for file in files.values():
-        try:
-            records += read_records(file)
-        except UsageError as error:
-            problems.append(error)
-    return sorted(records, key=lambda record: record["created"]), problems

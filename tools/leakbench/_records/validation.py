@@ -6,7 +6,7 @@ from datetime import datetime, timezone
 from typing import Any, cast
 
 from .._base.errors import UsageError
-from .record import FIGURES, FORMAT, Record, VariantRecord
+from .record import FIGURES, FORMAT, Record, RecordHead, VariantRecord
 
 # Parsed, `[[],[],…]` takes 24 times its size. Real records stay under both of these limits:
 # 64 MiB of the smallest have 600,000 brackets, and the longest traces have 200,000 numbers.
@@ -24,17 +24,16 @@ class NewerFormatError(UsageError):
     """The record is sound, and needs a later release. It must not be set aside as damaged."""
 
 
-def parse_records(data: bytes) -> list[Record]:
-    """A record or an array of them, in UTF-8 or UTF-16."""
+def parse_records(data: bytes, *, head_only: bool = False) -> list[Record]:
+    """A record or an array of them, in UTF-8 or UTF-16. Checking only the head is quicker."""
     try:
         text = data.decode(json.detect_encoding(data))
         most_values = MOST_VALUES_A_RECORD * max(text.count('"format"'), 1)
         if text.count("[") + text.count("{") > MOST_BRACKETS or text.count(",") > most_values:
             raise ValueError("it has far more parts than records have")
         parsed = json.loads(text)
-        return [
-            _checked(it) for it in (parsed if isinstance(parsed, list) and parsed else [parsed])
-        ]
+        entries = parsed if isinstance(parsed, list) and parsed else [parsed]
+        return [_checked(entry, head_only) for entry in entries]
     except NewerFormatError:
         raise
     except (json.JSONDecodeError, UnicodeError, RecursionError) as error:
@@ -53,7 +52,7 @@ def utc_time(text: str) -> str:
     return time.replace(tzinfo=None).isoformat(timespec="milliseconds") + "Z"
 
 
-def _checked(data: object) -> Record:
+def _checked(data: object, head_only: bool) -> Record:
     import msgspec  # here, since workers and watched jobs only write records
 
     version = data.get("format") if isinstance(data, dict) else None
@@ -64,12 +63,14 @@ def _checked(data: object) -> Record:
             f"its format is {version}, and this release reads up to {FORMAT}: upgrade leakbench"
         )
     # Only as a check: the converted copy would lose the fields that a later release has added.
-    msgspec.convert(data, Record)
+    msgspec.convert(data, RecordHead if head_only else Record)
     record = cast(Record, data)
-    _check_size(record, "the record", 0)
     if record["origin"] not in ("run", "check", "watch"):
         raise ValueError(f"its origin is {record['origin'][:40]!r}, not run, check or watch")
     record["created"] = utc_time(record["created"])
+    if head_only:
+        return record
+    _check_size(record, "the record", 0)
     for name, variant in record["variants"].items():
         _check_variant(variant, name[:40])
     return record

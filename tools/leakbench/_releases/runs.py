@@ -14,10 +14,10 @@ from .._judge.status import Status
 from .._records.environment import machine_environment
 from .._records.record import Record
 from .._records.store import save_record
-from .._report.progress import run_with_progress
 from .._runner.assemble import unmeasured_record
 from .._runner.options import Options
 from .._runner.plan import Plan
+from .._runner.progress import run_and_save
 from .._scenario.pins import released
 from .torch_environments import TorchRecipe, python_for
 from .versions import LATEST, Release, resolve
@@ -30,7 +30,19 @@ def run_release(
     if release.package == "torch":
         return _run_torch(release, index, plans, options, folder)
     moved = [_with_release(plan, release) for plan in plans]
-    return run_with_progress(moved, replace(options, index=index), folder)
+    return run_and_save(moved, replace(options, index=index), folder)
+
+
+def runs_on(
+    releases: Sequence[Release],
+    index: PackageIndex,
+    plans: Sequence[Plan],
+    options: Options,
+    folder: Path,
+) -> list[Generator[Record, None, None]]:
+    """One for each release or, with none, one on what is installed."""
+    runs = [run_release(release, index, plans, options, folder) for release in releases]
+    return runs or [run_and_save(plans, options, folder)]
 
 
 def on_newest(plan: Plan) -> Plan:
@@ -74,7 +86,7 @@ def _run_torch(
             with python_for(TorchRecipe(release.version, index, build), say) as python:
                 say(f"{release}: {python}")
                 moved = [replace(plan, python=python) for plan in group]
-                done = run_with_progress(moved, replace(options, python=python), folder)
+                done = run_and_save(moved, replace(options, python=python), folder)
                 with contextlib.closing(done):
                     yield from done
         except BuildError as error:

@@ -1,4 +1,4 @@
-"""`leakbench run --torch` and `--package`: the same plans on each release in turn."""
+"""`leakbench run`: the same plans on each release in turn, or on what is installed."""
 
 import contextlib
 import json
@@ -13,12 +13,12 @@ from .._records.record import Record, is_as_expected
 from .._report.terminal import print_record
 from .._runner.options import Options
 from .._runner.plan import Plan
-from .runs import run_release
+from .runs import runs_on
 from .versions import Release
 from .views import print_side_by_side
 
 
-def run_side_by_side(
+def run_and_show(
     releases: Sequence[Release],
     index: PackageIndex,
     plans: Sequence[Plan],
@@ -27,26 +27,29 @@ def run_side_by_side(
     as_json: bool,
 ) -> int:
     """The command's exit code."""
-    by_release: dict[Release, list[Record]] = {release: [] for release in releases}
+    runs: list[list[Record]] = []
     order = [(plan.backend, plan.scenario.name) for plan in plans]
     try:
-        for release, records in by_release.items():
-            with contextlib.closing(run_release(release, index, plans, options, folder)) as done:
-                records.extend(done)
+        for run in runs_on(releases, index, plans, options, folder):
+            runs.append([])
+            with contextlib.closing(run):
+                runs[-1].extend(run)
     finally:  # after Ctrl-C too, what has finished is shown
-        for records in by_release.values():
+        for records in runs:
             records.sort(key=lambda record: order.index((record["backend"], record["scenario"])))
-        every = [record for records in by_release.values() for record in records]
+        every = [record for records in runs for record in records]
         if as_json:
             print(json.dumps(every))
         elif every:
             console = Console()
             console.print()
+            on_torch = any(release.package == "torch" for release in releases)
             for record in every:
-                has_torch = releases[0].package == "torch" and record["environment"]["torch"]
-                print_record(console, record, release=bool(has_torch))
-            if len(by_release) > 1:
-                print_side_by_side(console, by_release)
+                print_record(
+                    console, record, release=on_torch and bool(record["environment"]["torch"])
+                )
+            if len(releases) > 1:
+                print_side_by_side(console, dict(zip(releases, runs, strict=False)))
         if every:
             say(f"Figures are above the baseline. Records: {folder}")
     return 0 if all(map(is_as_expected, every)) else 1

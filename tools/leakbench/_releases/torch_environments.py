@@ -9,12 +9,12 @@ from dataclasses import dataclass
 
 from packaging.version import Version
 
+from .._base.pins import Pin
 from .._base.wheels import THIS_PYTHON
 from .._envs.builder import Builder, BuildError, installed_versions
 from .._envs.cache import CachedEnvironment, Say, cache_folder, held
 from .._envs.index import PackageIndex
 from .._runner.interpreters import find_python
-from .versions import is_release
 
 # The worker needs psutil and most scenarios numpy, and an index of torch's need have neither.
 COMPANIONS = ("numpy", "psutil")
@@ -52,9 +52,12 @@ class TorchRecipe:
 
     def is_whole(self) -> bool:
         """A stamp is not enough: the base Python may have gone, or torch been replaced by hand."""
-        return self.environment.read_stamp() is not None and is_release(
-            _torch_of(str(self.environment.python), isolated=True), self.release
+        return self.environment.read_stamp() is not None and self.is_met_by(
+            _torch_of(str(self.environment.python), isolated=True)
         )
+
+    def is_met_by(self, version: str) -> bool:
+        return Pin("torch", str(self.release)).is_met_by(version)
 
     def install(self, builder: Builder) -> dict[str, str]:
         index, release, flags = self.index, self.release, ("--no-compile", "--prefer-binary")
@@ -67,7 +70,7 @@ class TorchRecipe:
         builder.install(*flags, "--only-binary=torch", f"torch=={release}", index=index)
         builder.install(*companions, *COMPANIONS)
         torch = builder.run(builder.python, "-I", "-c", _FIRST_IMPORT).split()[-1]
-        if not is_release(torch, release):
+        if not self.is_met_by(torch):
             raise BuildError(f"its wheel holds torch {torch}")
         return {"torch": torch}
 
@@ -80,7 +83,7 @@ def python_for(recipe: TorchRecipe, say: Say) -> Iterator[str]:
         return
     with held(recipe, say):
         python = str(recipe.environment.python)
-        if not is_release(found := _torch_of(python), recipe.release):
+        if not recipe.is_met_by(found := _torch_of(python)):
             raise BuildError(f"torch {found} on PYTHONPATH hides it")
         yield python
 
@@ -91,7 +94,7 @@ def _existing_python(recipe: TorchRecipe) -> str | None:
         return None
     for python in dict.fromkeys((sys.executable, find_python("xla", "torch"))):
         has = installed_versions(python, "torch", "torch_xla")
-        if not is_release(has.get("torch", ""), recipe.release):
+        if not recipe.is_met_by(has.get("torch", "")):
             continue
         if recipe.backend == "cuda" and has["torch"].endswith("+cpu"):
             continue

@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from packaging.specifiers import Specifier
 from packaging.version import InvalidVersion, Version
 
 from .._base.errors import UsageError
@@ -84,14 +83,6 @@ def resolve(package: str, text: str, index: PackageIndex, python: str | None = N
     if text == LATEST:
         return Release(package, newest(offered(package, index, python)))
     return Release(package, parse_release(text, package))
-
-
-def is_release(installed: str, release: Version) -> bool:
-    """2.13.0+cpu is a build of 2.13.0, but not the other way round."""
-    try:
-        return Specifier(f"=={release}").contains(Version(installed), prereleases=True)
-    except InvalidVersion:
-        return False
 
 
 def newest(offered: Iterable[Version]) -> Version:

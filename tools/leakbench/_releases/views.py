@@ -8,13 +8,14 @@ from rich.text import Text
 
 from .._base.text import plain
 from .._meters.table import label_of
-from .._records.record import Record, figure_text, is_as_expected
+from .._records.drift import TRACKED
+from .._records.record import Record, figure_text
+from .._report.terminal import status_style
 from .search import DECISIVE, Bisection
 from .versions import Release
 
 Column = tuple[Release, Record]
 
-_FIGURES = {"peak_bytes": "peak", "growth_bytes_per_step": "growth/step", "kept_bytes": "kept"}
 _GAP = 2
 
 
@@ -40,7 +41,7 @@ def _figure_rows(records: Sequence[Record]) -> list[tuple[str, str, str]]:
     """Variant, figure and meter: figures from different meters never share a row."""
     rows = {
         (name, figure, variant["meters"][figure]): None
-        for figure in _FIGURES
+        for figure in TRACKED
         for record in records
         for name, variant in record["variants"].items()
         if figure in variant["meters"]
@@ -49,15 +50,14 @@ def _figure_rows(records: Sequence[Record]) -> list[tuple[str, str, str]]:
 
 
 def _label(variant: str, figure: str, meter: str) -> str:
-    return f"{variant} {_FIGURES[figure]} ({label_of(meter)})"
+    return f"{variant} {TRACKED[figure]} ({label_of(meter)})"
 
 
 def _cells(column: Column, rows: Sequence[tuple[str, str, str]]) -> list[Text]:
     release, record = column
-    style = "dim" if record["status"] == "skipped" else "green" if is_as_expected(record) else "red"
     imported = record["environment"].get(release.package) if release.package == "torch" else None
     title = f"{release.package} {imported or release.version}"
-    cells = [Text(plain(title), "bold"), Text(record["status"], style)]
+    cells = [Text(plain(title), "bold"), Text(record["status"], status_style(record))]
     for name, figure, meter in rows:
         variant = record["variants"][name]
         other_meter = variant["meters"].get(figure, meter) != meter

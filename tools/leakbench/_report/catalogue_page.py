@@ -2,14 +2,14 @@
 
 import re
 import sys
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from .._base.files import write_atomically
 from .._scenario.catalogue import CHECKOUT, Scenario, catalogue
 from .._scenario.facts import Facts
 from .._scenario.pins import released
 from .._scenario.sections import Section, in_sections
-from .escape import markdown_text
+from .escape import linked_table, markdown_text
 
 INTRODUCTION = """\
 # The catalogue
@@ -126,16 +126,6 @@ def _row(scenario: Scenario, section: Section, scenarios: Sequence[Scenario]) ->
         "Advice" if section is Section.CONTROLS else "Fix": markdown_text(facts.fix),
         **(releases if section is Section.RELEASED else {"Backends": backends_text(scenario)}),
     }
-
-
-def linked_table(rows: Sequence[Mapping[str, str]]) -> str:
-    """The cells are Markdown already, and the first row's keys are the titles."""
-
-    def line(cells: Iterable[str]) -> str:
-        return f"| {' | '.join(cells)} |"
-
-    head = [line(rows[0]), line("---" for _ in rows[0])]
-    return "\n".join([*head, *(line(row.values()) for row in rows)])
 
 
 if __name__ == "__main__":

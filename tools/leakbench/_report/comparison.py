@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+from .._base.units import counted
 from .._records.changes import ALARMS, Pair
 from .._records.record import Record, backend_label
 from .escape import markdown_table, markdown_text
@@ -26,7 +27,10 @@ def _changes(pairs: Sequence[Pair]) -> str:
         [
             pair.after["scenario"],
             _where(pair, pairs),
-            *(change.variant, change.what, change.before, change.after),
+            change.variant,
+            f"{change.what} ({change.meter})" if change.meter else change.what,
+            change.before,
+            change.after,
             "" if change.ratio is None else f"{change.ratio - 1:+.0%}",
             change.finding,
         ]
@@ -34,7 +38,7 @@ def _changes(pairs: Sequence[Pair]) -> str:
         for change in pair.changes
     ]
     if not rows:
-        return f"No change beyond noise in {len(pairs)} record{'s' * (len(pairs) != 1)}."
+        return f"No change beyond noise in {counted(len(pairs), 'record')}."
     rows.sort(key=lambda row: row[-1] not in ALARMS)
     header = ("scenario", "backend", "variant", "what", "before", "after", "change", "finding")
     return markdown_table(header, rows, right=(4, 5, 6))

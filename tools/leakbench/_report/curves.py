@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from itertools import pairwise
 from statistics import median
 
-from .findings import curve_meter
 from .groups import Case, Group, split
 from .history import Timeline
 from .plot import Point, Subplot, image
+from .remarks import curve_meter
 from .tables import TITLES
 
 RUNS_DRAWN = 5

@@ -1,7 +1,7 @@
 """Text from users and exceptions, made harmless for Markdown and for spreadsheets."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from .._base.text import plain
 
@@ -30,17 +30,20 @@ def without_references(escaped: str) -> str:
 
 
 def markdown_table(
-    header: Sequence[str], rows: Iterable[Sequence[str]], right: Iterable[int] = ()
+    header: Sequence[str], rows: Iterable[Sequence[str]], right: Collection[int] = ()
 ) -> str:
     """A table without a final newline. Cells are escaped; the columns in `right` align right."""
+    return _table([list(map(markdown_text, cells)) for cells in (header, *rows)], right)
 
-    def line(cells: Iterable[str]) -> str:
-        return f"| {' | '.join(cells)} |"
 
-    aligned = set(right)
-    rule = line("--:" if column in aligned else "---" for column in range(len(header)))
-    head, *body = (line(map(markdown_text, cells)) for cells in (header, *rows))
-    return "\n".join([head, rule, *body])
+def linked_table(rows: Sequence[Mapping[str, str]]) -> str:
+    """The cells are Markdown already, and the first row's keys are the titles."""
+    return _table([list(rows[0]), *(list(row.values()) for row in rows)], ())
+
+
+def _table(rows: Sequence[Sequence[str]], right: Collection[int]) -> str:
+    rule = ["--:" if column in right else "---" for column in range(len(rows[0]))]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in [rows[0], rule, *rows[1:]])
 
 
 def markdown_code(text: str, language: str = "") -> str:
@@ -51,9 +54,9 @@ def markdown_code(text: str, language: str = "") -> str:
 
 def markdown_span(text: str) -> str:
     """Code within a line, though not within a table."""
-    ticks = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
-    pad = " " * (len(ticks) > 1)
-    return f"{ticks}{pad}{plain(text)}{pad}{ticks}"
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    pad = " " if len(fence) > 1 else ""
+    return f"{fence}{pad}{plain(text)}{pad}{fence}"
 
 
 def code_lines(text: str) -> list[str]:

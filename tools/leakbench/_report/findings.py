@@ -1,21 +1,30 @@
 """What a report says in words. Every claim comes from a record's own status and figures."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from statistics import median
 
-from .._base.units import format_bytes
-from .._judge.kinds import GROWTH
-from .._meters.table import is_count, label_of
-from .._records.record import VariantRecord, is_as_expected
+from .._meters.table import label_of
+from .._records.record import GROWTH, is_as_expected
 from .groups import Case, Group
-from .tables import OPTIONAL, TITLES
-from .text import Remark, clip, ending_text, growing_counts, holder_remarks, size_text
+from .tables import TITLES
+from .text import clip, ending_text, growing_counts, size_text
 
 LEGEND = (
     "Figures are above the baseline, and each names its meter. Over repeated runs a figure is "
     "the median, with the lowest and highest in brackets."
 )
+
+_BRIEFLY = {
+    GROWTH: "{} a step",
+    "peak_bytes": "peak {}",
+    "kept_bytes": "kept {}",
+    "trimmed_bytes": "kept after malloc_trim {}",
+}
+_IN_A_SENTENCE = TITLES | {
+    "kept_bytes": "memory kept at the end",
+    "trimmed_bytes": "memory kept after malloc_trim",
+}
 
 
 def finding(case: Case) -> str:
@@ -95,70 +104,10 @@ def figures_text(group: Group, *, brief: bool = False) -> str:
         sizes.append(size + (f" ({found[name][0]})" if meters[1:] and name in found else ""))
     about = [] if meters[1:] else meters
     if brief:
-        text, title = " vs ".join(sizes), TITLES[figure].removesuffix(" at the end")
-        text = f"{text} a step" if "per_step" in figure else f"{title} {text}"
-        about += [f"{len(group.records)} runs"] * (len(group.records) > 1)
+        text = _BRIEFLY[figure].format(" vs ".join(sizes))
+        about += [f"{len(group.records)} runs"] if group.records[1:] else []
     else:
-        text = f"{TITLES[figure].replace('kept', 'memory kept')} is {' against '.join(sizes)}"
+        text = f"{_IN_A_SENTENCE[figure]} is {' against '.join(sizes)}"
         about.append(f"{min(record['variants'][name]['steps'] for name in found)} steps")
     text += f" ({', '.join(about)})" if about else ""
     return ", ".join([text, *counts]) if brief else ", and ".join([*counts, text])
-
-
-def remarks(group: Group) -> list[Remark]:
-    """The answers to what a maintainer asks next."""
-    reasons = dict.fromkeys(it["reason"] for it in group.records)
-    found = [Remark("Reason", reason) for reason in reasons if reason]
-    skips: dict[Remark, None] = {}  # why a cell of the table says "skipped"
-    for name, variant in group.measured.items():
-        if name != "fixed" or variant["verdict"] != "clean":
-            whose = " (fixed)" if name == "fixed" else ""
-            about = [*_holders(variant), _collection(variant), *_trend(variant, group)]
-            found += [it._replace(label=it.label + whose) for it in about]
-        for figure, title in TITLES.items():
-            if figure in variant["skipped"] and figure not in OPTIONAL:
-                skips[Remark("Not measured", f"{title}: {variant['skipped'][figure]}")] = None
-    found += [*(Remark("Note", note) for note in group.record["notes"]), *skips]
-    return [Remark(*map(clip, it)) for it in found]
-
-
-def _holders(variant: VariantRecord) -> Iterator[Remark]:
-    if variant["holders"] is None and variant["growing"] and variant["verdict"] == "leak":
-        yield Remark("Holder", "no search was made")
-    yield from holder_remarks(variant)
-
-
-def _collection(variant: VariantRecord) -> Remark:
-    freed, kept, meters = variant["collectable_bytes"], variant["kept_bytes"], variant["meters"]
-    if freed is None:
-        return Remark("gc.collect()", f"skipped: {variant['skipped']['collectable_bytes']}")
-    meter, text = meters["collectable_bytes"], f"frees {format_bytes(freed)}"
-    if kept is not None and kept >= freed and meters["kept_bytes"] == meter:
-        text += f" of the {format_bytes(kept)} kept"
-    return Remark("gc.collect()", f"{text} ({label_of(meter)})")
-
-
-def curve_meter(variant: VariantRecord) -> str | None:
-    """The meter of the memory kept, unless only a count grows."""
-    growing, meters, traces = variant["growing"], variant["meters"], variant["traces"]
-    only_counts = sorted(growing) if all(map(is_count, growing)) else []
-    choices = (*only_counts, meters.get("kept_bytes"), meters.get(GROWTH))
-    return next((name for name in choices if name in traces and traces[name]["steps"]), None)
-
-
-def _trend(variant: VariantRecord, group: Group) -> Iterator[Remark]:
-    """Whether it levels off. Lowest readings, since a sawtooth's tops prove nothing."""
-    meter = curve_meter(variant)
-    if meter is None or group.record["kind"] != "growth":
-        return
-    steps, values = variant["traces"][meter]["steps"], variant["traces"][meter]["values"]
-    first, length = min(steps), max(steps) - min(steps) + 1
-    quarters: list[list[int]] = [[], [], [], []]
-    for step, value in zip(steps, values, strict=True):
-        quarters[4 * (step - first) // length].append(value)
-    if all(quarters):
-        show = str if is_count(meter) else format_bytes
-        floors = " → ".join(show(min(quarter)) for quarter in quarters)
-        yield Remark("Lowest reading in each quarter of the run", f"{floors} ({label_of(meter)})")
-    if variant["verdict"] == "clean" and (smallest := variant["smallest_leak_bytes_per_step"]):
-        yield Remark("Smallest leak that would have shown", f"{format_bytes(smallest)} a step")

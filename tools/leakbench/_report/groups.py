@@ -7,11 +7,16 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
 
-from .._base.units import format_bytes
-from .._judge.kinds import judged_figure
-from .._meters.table import label_of
-from .._records.changes import is_measured
-from .._records.record import FIGURES, Record, VariantRecord, backend_label, get_figure
+from .._base.wheels import numbers
+from .._records.record import (
+    FIGURES,
+    Record,
+    VariantRecord,
+    backend_label,
+    get_figure,
+    is_measured,
+    judged_figure,
+)
 from .._records.series import commits_of, series_of
 from .text import packages_text, status_text
 
@@ -67,10 +72,10 @@ class Group:
         return str(self.record["environment"].get("torch") or "unknown")
 
     @cached_property
-    def place(self) -> tuple[str, tuple[str, ...]]:
+    def place(self) -> tuple[str, bool, tuple[int, ...], str]:
         """Its backend and torch release, in a form that sorts."""
-        release = [part.zfill(8) for part in self.torch.partition("+")[0].split(".")]
-        return self.backend, (*release, self.torch)
+        release = numbers(self.torch)
+        return self.backend, not release, release, self.torch
 
     @cached_property
     def marks(self) -> dict[str, str]:
@@ -113,7 +118,7 @@ class Case:
         marks = [it for key, it in group.marks.items() if peers[key, it] < peers["all"]]
         # An edited file, or a script that was watched twice, differ in nothing but their time.
         has_twin = peers[frozenset(group.marks.items())] > 1
-        return marks + [group.record["created"][:19].replace("T", " ")] * has_twin
+        return [*marks, group.record["created"][:19].replace("T", " ")] if has_twin else marks
 
     @cached_property
     def _peers(self) -> dict[Hashable, Counter[Hashable]]:
@@ -140,7 +145,7 @@ class Case:
 def make_cases(records: Iterable[Record]) -> list[Case]:
     environments: dict[str, int] = {}
     groups = []
-    repeats = split(map(as_shown, in_order(records)), _measurement)
+    repeats = split(in_order(records), _measurement)
     for runs in sorted(repeats, key=lambda it: it[0]["backend"]):
         environment = json.dumps(runs[0]["environment"], sort_keys=True)
         groups.append(Group(runs, environments.setdefault(environment, len(environments) + 1)))
@@ -162,30 +167,6 @@ def in_order(records: Iterable[Record]) -> list[Record]:
             twins = list({json.dumps(it, sort_keys=True): it for it in twins}.values())
         found += twins
     return found
-
-
-def as_shown(record: Record) -> Record:
-    """With the leaky variant first, and no peak below what was kept.
-
-    Release 0.1.0 could read the peak on a meter that did not see the memory that was kept. The
-    highest reading of the meter that did see it then takes its place.
-    """
-    variants, notes = {}, list(record["notes"])
-    for name in sorted(record["variants"], key=lambda it: (it != "leaky", it)):
-        variant = variants[name] = record["variants"][name].copy()
-        peak, kept, meters = variant["peak_bytes"], variant["kept_bytes"], variant["meters"]
-        if peak is not None and kept is not None and peak < kept:
-            meter = meters["kept_bytes"]
-            readings = variant["traces"][meter]["values"] if meter in variant["traces"] else []
-            variant["peak_bytes"] = max([kept, *readings])
-            variant["meters"] = meters | {
-                "peak_bytes": "heap_at_steps" if meter == "heap" else meter
-            }
-            notes.append(
-                f"The peak of {name} is its highest reading between steps. The recorded one, "
-                f"{format_bytes(peak)} ({label_of(meters['peak_bytes'])}), is below what was kept."
-            )
-    return {**record, "variants": variants, "notes": notes}
 
 
 def tally(words: Iterable[str]) -> str:

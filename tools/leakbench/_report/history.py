@@ -7,12 +7,12 @@ from datetime import datetime
 from functools import cached_property
 
 from .._meters.table import label_of
-from .._records.changes import Pair, is_measured
+from .._records.changes import Pair
 from .._records.drift import TRACKED
-from .._records.record import Record, backend_label, get_figure
+from .._records.record import Record, backend_label, get_figure, is_measured
 from .._records.series import Series, commits_of, series_of, work_of
+from .._records.store import parse_time
 from .escape import markdown_table, markdown_text
-from .groups import as_shown
 from .tables import Table
 from .text import clip, size_text, status_text
 
@@ -53,7 +53,7 @@ class Timeline:
         rows = []
         for previous, row in zip([self.rows[0], *self.rows], self.rows, strict=False):
             is_other_work = bool(row.figures) and row.work != previous.work
-            remarks = ["other settings or version"] * is_other_work + [row.remark]
+            remarks = ["other settings or version" if is_other_work else "", row.remark]
             rows.append(
                 [
                     *(f"{row.time:%Y-%m-%d %H:%M}", row.commit, row.torch, row.status),
@@ -81,7 +81,7 @@ def make_timelines(oldest_first: Iterable[Record]) -> list[Timeline]:
     rows: dict[Series, list[Row]] = defaultdict(list)
     latest: dict[tuple[Series, str], Record] = {}
     titles = {}
-    for record in map(as_shown, oldest_first):
+    for record in oldest_first:
         series, work = series_of(record), work_of(record)
         name = series.file or series.scenario
         titles[series] = f"{name} on {backend_label(record)}, {series.gpu or series.cpu}"
@@ -103,7 +103,7 @@ def _row(record: Record, work: str, comparable: Record | None) -> Row:
         remarks.append(clip(record["reason"] or ""))
     elif comparable:
         for change in Pair(comparable, record).changes:
-            what = f"{change.variant} {change.what.partition(' (')[0]}".strip()
+            what = f"{change.variant} {change.what}".strip()
             remarks.append(
                 f"{what}: {'other meter' if change.finding == 'note' else change.finding}"
             )
@@ -113,7 +113,7 @@ def _row(record: Record, work: str, comparable: Record | None) -> Row:
         for figure in TRACKED
         if (value := get_figure(variant, figure)) is not None
     }
-    time = datetime.fromisoformat(record["created"].removesuffix("Z"))
+    time = parse_time(record["created"])
     commit, torch = str(commits_of(record)[0]), str(record["environment"].get("torch") or "")
     return Row(time, commit, torch, status_text(record), work, figures, "; ".join(remarks))
 

@@ -1,4 +1,4 @@
-"""Many scenarios at a glance: a row for each scenario, and a column for each backend."""
+"""The overview of many scenarios: a row for each scenario, and a column for each backend."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,7 +11,9 @@ from .tables import Table
 from .text import clip, ending_text
 
 MOST_IN_A_CELL = 8
-LEGEND = "A cell has the status, then leaky vs fixed on the figure that is judged, and the meter."
+CELL_LEGEND = (
+    "A cell has the status, then leaky vs fixed on the figure that is judged, and the meter."
+)
 _SECTIONS = ("Core scenarios", "Scenarios", "Controls")
 
 
@@ -48,7 +50,8 @@ class Overview:
         releases = {it.torch for it in groups}
         outcomes = []
         for group in sorted(newest, key=lambda it: it.place):
-            name = [f"torch {group.torch}"] * (len(releases) > 1) + case.marks(group)
+            name = [f"torch {group.torch}"] if len(releases) > 1 else []
+            name += case.marks(group)
             outcomes.append(CellPart(group, clip(", ".join(name), 200), _details(group)))
         return outcomes, len(groups) - len(newest)
 

@@ -10,13 +10,14 @@ from .._base.text import plain
 from .._meters.table import label_of
 from .._records.record import Record, is_as_expected
 from .._records.series import series_of
-from . import findings, overview, tables
 from .curves import group_panel
 from .escape import code_lines
 from .groups import Case, Group, in_order, split
 from .history import Timeline, make_timelines
+from .outline import outline
 from .plot import MOST_PANELS, inline_svg
-from .repeat import Script, repeat_commands
+from .repeat import Script
+from .tables import group_table
 
 HISTORY_ROWS = 60
 
@@ -50,14 +51,10 @@ def html_report(cases: Sequence[Case], past: Sequence[Record], script: Script | 
     cases = [case.current() for case in cases]
     return templates.get_template("page.jinja").render(
         cases=cases,
-        script=script,
-        overview=overview.Overview(cases),
-        legend=f"{overview.LEGEND} {findings.LEGEND}",
+        blocks=outline(cases, script),
         history_rows=HISTORY_ROWS,
-        findings=findings,
-        tables=tables,
+        group_table=group_table,
         history=history,
         chart=chart,
         code_lines=code_lines,
-        repeat_commands=repeat_commands,
     )

@@ -6,13 +6,12 @@ from pathlib import Path
 
 from .._base.files import write_atomically
 from .._base.wheels import numbers
-from .._records.store import load_records
+from .._records.index import RecordReader
 from .._scenario.catalogue import CHECKOUT, find_scenario
-from .catalogue_page import linked_table
-from .escape import markdown_text
+from .escape import linked_table, markdown_text
 from .findings import figures_text
 from .groups import Case, Group, make_cases
-from .text import packages_text
+from .text import package_texts
 
 _GENERATED = "<!-- Generated from {}/ by `python -m leakbench._report.release_tables`. -->"
 _TORCH = """\
@@ -67,7 +66,7 @@ def released_page(cases: Sequence[Case]) -> str:
         group, record = case.lead, case.lead.record
         links = [f"[report]({record['source']})"]
         links += [f"[fix]({record['upstream_fix']})"] if "upstream_fix" in record else []
-        subject = markdown_text(packages_text(record).partition(", ")[0])
+        subject = markdown_text(package_texts(record)[0])
         rows.append(
             _about(case)
             | {"Release": subject, "Upstream": ", ".join(links), "Status": group.status}
@@ -97,9 +96,10 @@ def _figures(group: Group) -> str:
 def pages(results: Path) -> dict[Path, str]:
     found = {}
     for name, render in (("torch", torch_page), ("released", released_page)):
-        records, problems = load_records([results / name])
-        if problems:
-            raise problems[0]
+        reader = RecordReader()
+        records = reader.load([results / name])
+        if reader.problems:
+            raise reader.first_problem("")
         found[results / f"{name}.md"] = render(make_cases(records))
     return found
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from statistics import median
 from typing import Any, NamedTuple
 
-from .._base.units import format_bytes
+from .._base.units import counted, format_bytes
 from .._meters.table import label_of
 from .._records.record import Record
 from .._records.series import commits_of
@@ -63,7 +63,8 @@ def _columns(group: Group) -> tuple[Column, ...]:
         del by_figure["device_peak_bytes"]
     for figure, variants in by_figure.items():
         meters = {meter for by_meter in variants.values() for meter in by_meter}
-        columns += [Column(figure, it) for it in sorted(meters) or [""] * (figure not in OPTIONAL)]
+        if meters or figure not in OPTIONAL:
+            columns += [Column(figure, meter) for meter in sorted(meters) or [""]]
     return tuple(columns)
 
 
@@ -101,16 +102,13 @@ def group_table(group: Group) -> Table:
 
     rows = [["verdict", *map(verdict, variants)], ["steps", *(_steps(group, n) for n in variants)]]
     rows += [[it.title, *(it.cell(group, name) for name in variants)] for it in _columns(group)]
-    return Table([f"{runs} run{'s' * (runs > 1)}", *variants], rows, range(1, len(variants) + 1))
+    return Table([counted(runs, "run"), *variants], rows, range(1, len(variants) + 1))
 
 
 def lines_table(lines: Sequence[Mapping[str, Any]], most: int = 8) -> Table:
     """The lines that need or keep most, in the order of the source."""
     titles = {"peak_bytes": "peak (heap)", "kept_bytes": "kept (heap)"}
-    if any("cuda_peak_bytes" in line for line in lines):
-        titles |= {"cuda_peak_bytes": "peak (CUDA)", "cuda_kept_bytes": "kept (CUDA)"}
-    else:  # older records have only the totals
-        titles |= {"cuda_active_bytes": "CUDA active", "cuda_reserved_bytes": "CUDA reserved"}
+    titles |= {"cuda_peak_bytes": "peak (CUDA)", "cuda_kept_bytes": "kept (CUDA)"}
 
     def size(line: Mapping[str, Any], figure: str) -> float | None:
         return line[figure] if isinstance(line.get(figure), int | float) else None

@@ -5,14 +5,13 @@ from typing import Any
 
 from .._base.files import source_hash
 from .._base.units import format_bytes
-from .._judge.kinds import judged_figure
 from .._judge.method import judge_against_fixed
 from .._judge.status import Status, judge_status
 from .._judge.verdict import Verdict
 from .._meters.table import label_of
 from .._records.build import new_record
 from .._records.environment import project_environment
-from .._records.record import Record, VariantRecord, get_figure, unmeasured_variant
+from .._records.record import Record, VariantRecord, get_figure, judged_figure, unmeasured_variant
 from .._scenario.expected import expected_status
 from .figures import Passes, variant_record
 from .plan import Plan
@@ -89,8 +88,8 @@ def _reason(variants: Mapping[str, VariantRecord]) -> str | None:
         if variant["verdict"] == "leak" and name != "leaky":
             reasons.append(f"{name}: it grows ({', '.join(map(label_of, variant['growing']))})")
         elif variant["reason"]:
-            is_of_a_trace = variant["reason"].startswith((*map(label_of, variant["traces"]),))
-            advice = "; try more --steps" if is_of_a_trace else ""
+            needs_steps = variant.get("rule") in ("trace_is_unclear", "native_cache_may_be_filling")
+            advice = "; try more --steps" if needs_steps else ""
             reasons.append(f"{name}: {variant['reason']}{advice}")
     return "; ".join(reasons) or None
 

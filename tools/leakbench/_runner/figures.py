@@ -4,18 +4,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .._judge.decision import Decision, decide
-from .._judge.evidence import Cause, Evidence, Garbage
+from .._judge.evidence import Evidence, Garbage, HolderEvidence
 from .._judge.limits import FEWEST_STEPS, GARBAGE_SHARE
-from .._judge.method import (
-    Method,
-    collectable,
-    device_meter,
-    judge_variant,
-    kept_meter,
-    tracked_peak,
-)
-from .._judge.verdict import Finding
+from .._judge.method import Method, device_meter, judge_variant, kept_meter, tracked_peak
+from .._judge.verdict import Trends
 from .._meters.capacity import memory_limit
+from .._meters.table import collected_meter
 from .._records.build import add_resident, judged_variant
 from .._records.record import (
     HolderRecord,
@@ -40,7 +34,7 @@ class Passes:
     heap_peak: int | None = None
     holders: list[HolderRecord] | None = None
     kept_at: list[LineRecord] = field(default_factory=list)
-    cause: Cause | None = None
+    cause: HolderEvidence | None = None
     lines: list[dict[str, Any]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     error: str | None = None
@@ -53,41 +47,41 @@ def _method(plan: Plan, passes: Passes) -> Method:
     return Method(facts.kind, plan.backend, plan.on_resident, tuned, facts.intended_growth, ranks)
 
 
-def judge_pass(plan: Plan, passes: Passes) -> Finding:
+def judge_pass(plan: Plan, passes: Passes) -> Trends:
     assert passes.main
     return judge_variant(_method(plan, passes), passes.main["traces"])
 
 
 def _decide(plan: Plan, passes: Passes, main: Measurement) -> Decision:
-    finding = judge_pass(plan, passes)
+    trends = judge_pass(plan, passes)
     evidence = Evidence(
         main["steps"],
         cause=passes.cause,
-        garbage=_garbage(finding, passes.collecting),
-        steps_left=memory_limit() / max(finding.bytes_per_step, 1),
+        garbage=_garbage(trends, passes.collecting),
+        steps_left=memory_limit() / max(trends.bytes_per_step, 1),
         blind=main["blind"],
     )
-    return decide(finding, evidence)
+    return decide(trends, evidence)
 
 
-def may_be_garbage(finding: Finding, main: Measurement) -> bool:
+def may_be_garbage(trends: Trends, main: Measurement) -> bool:
     """Whether the trace is not flat, and the collection at the end freed a good part of it."""
-    meter, growth = finding.meter, finding.growth
+    meter, growth = trends.meter, trends.growth
     is_whole = bool(main["collected"]) and main["steps"] >= 2 * FEWEST_STEPS
     if not (main["collector_on"] and is_whole) or growth.trend == "flat":
         return False
     freed = main["kept"][meter] - main["collected"][meter]
-    return freed > max(finding.limits[meter].noise, GARBAGE_SHARE * growth.gained)
+    return freed > max(trends.limits[meter].noise, GARBAGE_SHARE * growth.gained)
 
 
-def _garbage(finding: Finding, collecting: Measurement | None) -> Garbage | None:
+def _garbage(trends: Trends, collecting: Measurement | None) -> Garbage | None:
     """One collection may have freed what the set-up left, so it takes two to show no growth."""
-    meter = finding.meter
+    meter = trends.meter
     if not (collecting and meter in collecting["collected"]):
         return None
     steps, early, late = collecting["steps"], collecting["collected_early"], collecting["collected"]
     garbage = Garbage(meter, [(steps // 2, early[meter]), (steps, late[meter])])
-    return garbage if garbage.beneath(finding).growths[meter].trend == "flat" else None
+    return garbage if garbage.beneath(trends).growths[meter].trend == "flat" else None
 
 
 def variant_record(plan: Plan, passes: Passes) -> VariantRecord:
@@ -96,7 +90,7 @@ def variant_record(plan: Plan, passes: Passes) -> VariantRecord:
         return unmeasured_variant(passes.error or "it did not run")
     decision = _decide(plan, passes, main)
     peak = tracked_peak(method, main["peaks"], passes.heap_peak)
-    meter = kept_meter(method, decision.finding, main["kept"])
+    meter = kept_meter(method, decision.trends, main["kept"])
     variant = judged_variant(decision, main, peak, meter, "the variant ended before its last step")
     variant["results"], variant["lines"] = main["results"], passes.lines
     variant["holders"] = passes.holders
@@ -125,5 +119,6 @@ def _add_endings(variant: VariantRecord, main: Measurement, meter: str) -> None:
     else:
         variant["skipped"]["trimmed_bytes"] = "it is read only for ranks, at their last step"
     if main["collected"]:
-        freed = collectable(meter, main["kept"], main["collected"])
-        set_figure(variant, "collectable_bytes", *freed)
+        meter = collected_meter(meter, main["kept"])
+        freed = max(main["kept"][meter] - main["collected"][meter], 0)
+        set_figure(variant, "collectable_bytes", freed, meter)

@@ -1,4 +1,4 @@
-"""Finding or installing what the plans' variants pin, before any worker starts."""
+"""Trends or installing what the plans' variants pin, before any worker starts."""
 
 import contextlib
 import functools
@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from .._base.pins import Pin
+from .._base.pins import Pin, pins_text
 from .._base.text import say
 from .._envs.builder import BuildError
 from .._envs.index import PackageIndex
@@ -25,7 +25,7 @@ def with_packages(plans: Sequence[Plan], index: PackageIndex) -> Iterator[list[P
                 packages = pinned_packages(pins, python, index, say if installs else None)
                 return stack.enter_context(packages)
             except BuildError as error:
-                return f"{_listed(pins)} could not be installed: {error}"
+                return f"{pins_text(pins)} could not be installed: {error}"
 
         def completed(plan: Plan) -> Plan:
             installed, scenario = {}, plan.scenario
@@ -33,7 +33,7 @@ def with_packages(plans: Sequence[Plan], index: PackageIndex) -> Iterator[list[P
                 found = find(pins, plan.python, scenario.is_asked_for)
                 if found is None:
                     name = shlex.quote(scenario.name if scenario.built_in else scenario.path.name)
-                    reason = f"it needs {_listed(pins)}, which `leakbench run {name}` installs"
+                    reason = f"it needs {pins_text(pins)}, which `leakbench run {name}` installs"
                     return replace(plan, not_run=("skipped", reason))
                 if isinstance(found, str):
                     return replace(plan, not_run=("failed", found))
@@ -41,7 +41,3 @@ def with_packages(plans: Sequence[Plan], index: PackageIndex) -> Iterator[list[P
             return replace(plan, installed=installed)
 
         yield list(map(completed, plans))
-
-
-def _listed(pins: Sequence[Pin]) -> str:
-    return " ".join(map(str, pins))

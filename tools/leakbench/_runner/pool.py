@@ -65,8 +65,8 @@ class _Supervisor:
         self.stop()
         ending = describe_exit(self._process.wait())
         self._log.seek(0)
-        last_words = self._log.read().decode(errors="replace").strip().splitlines()[-1:]
-        return {"error": ": ".join([f"the worker's interpreter {ending}", *last_words])}
+        last_output = self._log.read().decode(errors="replace").strip().splitlines()[-1:]
+        return {"error": ": ".join([f"the worker's interpreter {ending}", *last_output])}
 
     def stop(self) -> None:
         with contextlib.suppress(BrokenPipeError):

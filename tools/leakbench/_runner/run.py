@@ -7,13 +7,12 @@ from dataclasses import replace
 from typing import Any, cast
 
 from .._base.errors import unknown
-from .._judge.evidence import Cause
+from .._judge.evidence import HolderEvidence
 from .._records.environment import machine_environment
 from .._records.privacy import scrub_records
 from .._records.record import Record
 from .._scenario.catalogue import Scenario
 from .._scenario.settings import declared_settings, resolve_settings
-from .._worker.frameworks import WITHOUT_DYNAMO
 from .._worker.protocol import Job, Outcome, PassName
 from .assemble import measured_record, unmeasured_record
 from .figures import Passes, judge_pass, may_be_garbage
@@ -50,14 +49,14 @@ def make_plans(scenarios: Sequence[Scenario], options: Options) -> list[Plan]:
 
 
 def run_plans(
-    plans: Sequence[Plan], options: Options, on_progress: OnProgress = lambda *_: None
+    plans: Sequence[Plan], options: Options, on_progress: OnProgress | None = None
 ) -> Generator[Record, None, None]:
     """Yield each record as soon as it is whole. Closing the generator stops every worker."""
     with (
         with_packages(plans, options.index) as plans,
         open_pool(worker_environ(tuned=True), default_jobs(plans, options)) as (pool, executor),
     ):
-        runner = _Runner(pool, options, on_progress)
+        runner = _Runner(pool, options, on_progress or (lambda *_: None))
         probes: dict[tuple[str, str, str], Future[Outcome]] = {}
         work = []
         for plan in plans:
@@ -152,11 +151,7 @@ class _Runner:
         if tuned and "tree" not in tuned["traces"] and _has_exact_heap(probe.result()):
             passes.main = tuned
             passes.heap_peak = run("peak", optional="The peak inside a step")
-            if self._options.resident and not (plan.scenario.may_optimize or plan.pins):
-                environ = worker_environ(tuned=False) | {WITHOUT_DYNAMO: "1"}
-                passes.fresh = run("fresh", read_heap=False, environ=environ)
-            # Had the variant imported it after all, that would be in its figures.
-            if self._options.resident and (not passes.fresh or passes.fresh["has_dynamo"]):
+            if self._options.resident:
                 passes.fresh = run("fresh", read_heap=False)
         else:
             passes.main = passes.fresh = run("fresh")
@@ -164,8 +159,8 @@ class _Runner:
             return passes
         # A variant that ran out has dropped its locals by the end, so these stop where it did.
         plan = replace(plan, settings={**plan.settings, "steps": passes.main["steps"]})
-        finding = judge_pass(plan, passes)
-        if may_be_garbage(finding, passes.main):
+        trends = judge_pass(plan, passes)
+        if may_be_garbage(trends, passes.main):
             name: PassName = "heap" if passes.main is tuned else "fresh"
             passes.collecting = run(name, collect_at=passes.main["steps"] // 2)
         if plan.framework != "torch":
@@ -173,10 +168,10 @@ class _Runner:
         is_compared = variant == "leaky" and plan.scenario.facts.kind != "growth"
         # A healthy variant's verdict may rest on its holder, which can be a queue that will fill.
         is_wanted = self._options.holders or variant != "leaky"
-        if is_wanted and plan.in_one_process and finding.rising and not is_compared:
-            growth, meter = finding.bytes_per_step, finding.meter
+        if is_wanted and plan.in_one_process and trends.rising and not is_compared:
+            growth, meter = trends.bytes_per_step, trends.meter
             if found := run("holders", optional="The holder", growth=growth, meter=meter):
-                passes.holders, passes.cause = found["holders"], Cause(**found["cause"])
+                passes.holders, passes.cause = found["holders"], HolderEvidence(**found["cause"])
                 passes.kept_at = found["kept_at"]
                 passes.notes += filter(None, [found["cut_short"]])
                 if passes.holders and not passes.cause.is_named:

@@ -1,4 +1,4 @@
-"""Finding scenarios, and reading them without importing them."""
+"""Trends scenarios, and reading them without importing them."""
 
 import ast
 import difflib
@@ -28,7 +28,6 @@ class Scenario:
     variants: tuple[str, ...]  # leaky and fixed, or healthy
     diff: str  # from leaky to fixed
     facts: Facts
-    may_optimize: bool = True  # whether it names torch.optim
     has_workload: bool = False  # one function for both variants, which differ by their releases
     is_asked_for: bool = False  # then what it pins may be installed
 
@@ -86,7 +85,6 @@ def _parse(path: Path) -> Scenario:
         variants,
         diff,
         facts,
-        ".optim" in source,
         has_workload,
     )
 

@@ -31,7 +31,7 @@ class Detector:
 
 
 @dataclass(frozen=True)
-class Reply:
+class Score:
     """What one detector said of one variant."""
 
     detector: str
@@ -99,12 +99,12 @@ def _truths(plan: Plan, expected: str | None) -> dict[str, bool]:
 
 def run_detector(
     detector: Detector, plans: Sequence[Plan], options: Options
-) -> Generator[Reply, None, None]:
-    """An answer for each variant whose truth is known. The plans have their packages."""
+) -> Generator[Score, None, None]:
+    """A score for each variant whose truth is known. The plans have their packages."""
 
-    def ask(pool: Pool, plan: Plan, variant: str, truth: bool) -> Reply | None:
+    def ask(pool: Pool, plan: Plan, variant: str, truth: bool) -> Score | None:
         holder = plan.scenario.facts.holder if truth else None
-        answer = Reply(
+        score = Score(
             detector.name, plan.scenario.name, variant, truth, holder, is_released=bool(plan.pins)
         )
         job = make_job(plan, options, variant, "detect")
@@ -113,8 +113,8 @@ def run_detector(
         if "absent" in outcome:
             return None
         if "value" in outcome:
-            return replace(answer, **outcome["value"])
-        return replace(answer, error=outcome.get("error") or outcome["unavailable"])
+            return replace(score, **outcome["value"])
+        return replace(score, error=outcome.get("error") or outcome["unavailable"])
 
     environ = worker_environ(tuned=False) | detector.environ
     with open_pool(environ, default_jobs(plans, options)) as (pool, executor):

@@ -109,7 +109,7 @@ class Asv:
 
 
 def _cause(log: Path, start: int, code: int) -> str:
-    """pip's verdict if it gave one, else the last line that speaks of an error."""
+    """pip's verdict if it gave one, else the last line that mentions an error."""
     text = log.read_bytes()[start:].decode(errors="replace")
     lines = [line.strip(" \u00b7") for line in text.split("\n")]
     from_pip = [line for line in lines if line.startswith("ERROR: ")]

@@ -9,7 +9,7 @@ from pathlib import Path
 from .._base.errors import UsageError
 from .._base.git import find_commit, repository_of
 from .._records.changes import Pair
-from .._records.index import Entry, RecordIndex
+from .._records.index import Entry, RecordReader
 from .._records.record import Record
 from .._report.comparison import bullets, comparison_blocks, series_name
 from .._scenario.catalogue import CHECKOUT
@@ -17,11 +17,11 @@ from .pairing import latest_records, pair_up, partner
 
 
 def compare(
-    before: str, after: str, stores: Sequence[Path], index: RecordIndex
+    before: str, after: str, stores: Sequence[Path], reader: RecordReader
 ) -> tuple[str, bool]:
     """Markdown, and whether anything got worse. A commit's records are looked for in `stores`."""
-    stored = functools.cache(lambda: index.scan(stores))
-    old, new = (_side(name, stores, stored, index) for name in (before, after))
+    stored = functools.cache(lambda: reader.scan(stores))
+    old, new = (_side(name, stores, stored, reader) for name in (before, after))
     pairs = pair_up(old, new)
     if not pairs:
         raise UsageError(f"{before} and {after} have no scenario and backend in common")
@@ -46,20 +46,20 @@ def _is_worse(pair: Pair) -> bool:
 
 
 def _side(
-    name: str, stores: Sequence[Path], stored: Callable[[], list[Entry]], index: RecordIndex
+    name: str, stores: Sequence[Path], stored: Callable[[], list[Entry]], reader: RecordReader
 ) -> list[Record]:
-    known_problems = len(index.problems)
+    known_problems = len(reader.problems)
     if os.path.lexists(name):
-        entries = index.scan([Path(name)])
+        entries = reader.scan([Path(name)])
     elif not (entries := _of_commit(commit := _full_hash(name), stored())):
-        index.refuse_newer_formats()
+        reader.refuse_newer_formats()
         where = ", ".join(map(str, stores)) or ".leakbench"
         named = commit[:8] if commit.startswith(name.lower()) else f"{commit[:8]} ({name})"
         raise UsageError(f"no records of commit {named} in {where} (see --records)")
-    records = latest_records(entries, index)
-    index.refuse_newer_formats()
+    records = latest_records(entries, reader)
+    reader.refuse_newer_formats()
     if not records:
-        problems = list(index.problems.values())[known_problems:]
+        problems = list(reader.problems.values())[known_problems:]
         raise problems[0] if problems else UsageError(f"{name}: no records")
     return records
 

@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
-from .._records.index import RecordIndex
+from .._records.index import RecordReader
 from .._records.validation import NotARecordError
 
 _ASV_KEYS = {"machine.json": ("machine",), "benchmarks.json": ()}
@@ -15,9 +15,9 @@ _ASV_RESULT_KEYS = (
 )
 
 
-def set_aside_records(index: RecordIndex) -> Iterator[str]:
-    """Yields a line for each file that the index could not open."""
-    for path, problem in index.problems.items():
+def set_aside_records(reader: RecordReader) -> Iterator[str]:
+    """Yields a line for each file that the reader could not open."""
+    for path, problem in reader.problems.items():
         if isinstance(problem, NotARecordError):
             yield f"Set aside as {_set_aside(path).name}: {problem}"
         else:

@@ -21,13 +21,12 @@ from typing import Any
 from .._base.children import run_child, when_parent_ends
 from .._base.errors import UsageError
 from .._base.text import plain
-from .._records.changes import is_measured
-from .._records.record import Record
-from .._records.store import file_prefix, save_record
-from .._report.text import progress_line
+from .._records.record import Record, is_measured
+from .._records.store import file_prefix
 from .._runner.options import Options
 from .._runner.plan import Plan
-from .._runner.run import make_plans, run_plans
+from .._runner.progress import run_and_save
+from .._runner.run import make_plans
 from .._scenario.catalogue import FOLDER, Scenario, read_scenario
 from .._scenario.settings import declared_settings
 
@@ -82,10 +81,7 @@ def measure(request: Request) -> None:
     plans = [plan for plan in make_plans(scenarios, options) if _is_due(plan, folder)]
     for backend in request.backends:  # apart, since a GPU takes one worker at a time
         own = [plan for plan in plans if plan.backend == backend]
-        with contextlib.closing(run_plans(own, options)) as records:
-            for done, record in enumerate(records, 1):
-                save_record(record, folder)
-                print(plain(progress_line(record, done, len(own))), file=sys.stderr, flush=True)
+        list(run_and_save(own, options, folder, bars=False))
 
 
 def _scenarios(request: Request) -> Iterator[Scenario]:

@@ -13,7 +13,7 @@ from .._base.text import say
 from .._base.wheels import why_no_xla
 from .._judge.status import Status
 from .._records.environment import machine_environment
-from .._records.index import RecordIndex
+from .._records.index import RecordReader
 from .._records.privacy import scrub_records
 from .._records.record import Record, is_as_expected
 from .._records.store import HOME, NIGHTS, save_record
@@ -50,10 +50,10 @@ def run_night(plans: Sequence[Plan], options: Options, machine: str, store: Path
     with contextlib.ExitStack() as stack:
         folders = [asv.work, store / machine] if asv else [store / machine]
         locks = [stack.enter_context(locked(folder)) for folder in folders]
-        index = RecordIndex(check_ends=True)
-        index.scan([store / machine])
-        index.refuse_newer_formats()
-        index.scan(path for path in store.iterdir() if path.is_dir() and path.name != machine)
+        reader = RecordReader()
+        reader.scan([store / machine])
+        reader.refuse_newer_formats()
+        reader.scan(path for path in store.iterdir() if path.is_dir() and path.name != machine)
         purpose = _purpose(plans, options, commit, edits)
         night, resumed = open_night(store / machine, commit, purpose)
         say(f"{'Finishing the interrupted night' if resumed else 'Records'}: {night}")
@@ -69,8 +69,8 @@ def run_night(plans: Sequence[Plan], options: Options, machine: str, store: Path
             problem = asv.publish(night)
             summary.failures += filter(None, [problem])
             say(f"Log: {night / LOG}" if problem else f"Site: {asv.site}")
-        summary.pairs = pair_with_earlier(summary.records, finished_nights(night.parent), index)
-        summary.notes += set_aside_records(index)
+        summary.pairs = pair_with_earlier(summary.records, finished_nights(night.parent), reader)
+        summary.notes += set_aside_records(reader)
         print(summary.markdown(), end="", flush=True)
         write_atomically(night / SUMMARY, summary.markdown())
     return summary

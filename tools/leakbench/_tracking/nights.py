@@ -4,7 +4,6 @@ No name is used twice and no record is rewritten, so machines' folders merge by 
 """
 
 import contextlib
-import fcntl
 import secrets
 import time
 from collections.abc import Iterator, Sequence
@@ -12,7 +11,7 @@ from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
 from .._base.errors import UsageError
-from .._base.files import write_atomically
+from .._base.files import try_lock, write_atomically
 from .._base.git import repository_of
 from .._records.store import HOME, NIGHTS
 from .._scenario.catalogue import CHECKOUT
@@ -62,12 +61,8 @@ def locked(folder: Path) -> Iterator[int]:
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / ".lock").open("a") as file:
         deadline = time.monotonic() + _LOCK_PATIENCE
-        while True:
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            except BlockingIOError:
-                if time.monotonic() > deadline:
-                    raise OSError(f"another nightly is running: it holds {file.name}") from None
-                time.sleep(0.1)
+        while not try_lock(file.fileno(), alone=True):
+            if time.monotonic() > deadline:
+                raise OSError(f"another nightly is running: it holds {file.name}")
+            time.sleep(0.1)
         yield file.fileno()

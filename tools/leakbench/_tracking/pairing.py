@@ -2,41 +2,41 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from datetime import datetime, timedelta
+from datetime import timedelta
 from pathlib import Path
 
-from .._records.changes import Pair, is_measured
-from .._records.index import Entry, RecordIndex
-from .._records.record import Record
+from .._records.changes import Pair
+from .._records.index import Entry, RecordReader
+from .._records.record import Record, is_measured
 from .._records.series import Series, releases_of, same_series, same_work, series_of
+from .._records.store import parse_time
 
 # Records this close to the newest of their series count as one run, as of two torch releases.
 ONE_RUN = timedelta(hours=6)
 
 
-def latest_records(entries: Iterable[Entry], index: RecordIndex) -> list[Record]:
+def latest_records(entries: Iterable[Entry], reader: RecordReader) -> list[Record]:
     """The newest run of each scenario and backend on each kind of machine."""
     machines = defaultdict(list)
     for entry in entries:
         machines[entry.series.without_device].append(entry)
-    return [record for _, it in sorted(machines.items()) for record in _newest_run(it, index)]
+    return [record for _, it in sorted(machines.items()) for record in _newest_run(it, reader)]
 
 
-def _newest_run(entries: Sequence[Entry], index: RecordIndex) -> list[Record]:
+def _newest_run(entries: Sequence[Entry], reader: RecordReader) -> list[Record]:
     found: dict[tuple[Series, str], Record] = {}
     newest: Entry | None = None
     for entry in reversed(entries):
-        if newest and (_time(newest) - _time(entry) > ONE_RUN or not newest.is_measured):
+        if newest and (
+            parse_time(newest.created) - parse_time(entry.created) > ONE_RUN
+            or not newest.is_measured
+        ):
             break
         if (entry.series, entry.releases) in found or (newest and not entry.is_measured):
             continue
-        for record in index.open([entry]):  # if it is damaged, the one before takes its place
+        for record in reader.open([entry]):  # if it is damaged, the one before takes its place
             found[entry.series, entry.releases], newest = record, newest or entry
     return list(reversed(found.values()))
-
-
-def _time(entry: Entry) -> datetime:
-    return datetime.fromisoformat(entry.created.removesuffix("Z"))
 
 
 def partner(record: Record, candidates: Iterable[Record]) -> Record | None:
@@ -60,7 +60,7 @@ def pair_up(before: Sequence[Record], after: Sequence[Record]) -> list[Pair]:
 
 
 def pair_with_earlier(
-    records: Sequence[Record], nights: Sequence[Path], index: RecordIndex
+    records: Sequence[Record], nights: Sequence[Path], reader: RecordReader
 ) -> list[Pair]:
     """Each record with the newest one of the same work on the same hardware, under any torch.
 
@@ -74,9 +74,9 @@ def pair_with_earlier(
             break
         wanted = {(record["scenario"], record["backend"]) for record in waiting}
         entries = [
-            it for it in index.scan([night]) if (it.series.scenario, it.series.backend) in wanted
+            it for it in reader.scan([night]) if (it.series.scenario, it.series.backend) in wanted
         ]
-        earlier = latest_records(entries, index)
+        earlier = latest_records(entries, reader)
         for record in list(waiting):
             if found := partner(record, [it for it in earlier if _is_baseline(it, record)]):
                 pairs.append(Pair(found, record))

@@ -4,9 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from .._records.changes import ALARMS, Pair, is_measured
+from .._records.changes import ALARMS, Pair
 from .._records.privacy import scrub
-from .._records.record import Record, backend_label, is_as_expected
+from .._records.record import Record, backend_label, is_as_expected, is_measured
 from .._report.comparison import bullets, comparison_blocks, series_name
 from .._report.escape import markdown_table, markdown_text
 from .._report.text import status_text
@@ -28,7 +28,7 @@ class Summary:
             for record in self.records
             if not is_as_expected(record)
         ]
-        return Counter([*found, *wrong, *["failure"] * len(self.failures)])
+        return Counter([*found, *wrong, *("failure" for _ in self.failures)])
 
     def markdown(self) -> str:
         alarms = ", ".join(f"{name} ({count})" for name, count in self.alarms.items())

@@ -30,8 +30,8 @@ def holders(job: Job, module: ModuleType, slots: Slots) -> dict[str, Any]:
     The variant's own names take milliseconds to search, and the whole process takes seconds.
     """
     from .._holders import Observer, Searcher, roots_of, tracing
-    from .._holders.cause import cause_of, scaled_to, shortlist
-    from .._holders.levels import Level
+    from .._holders.cause import holder_evidence, scaled_to, shortlist
+    from .._holders.levels import QuickMeter
     from .._records.build import holder_record, line_records
 
     searcher, variant, steps = Searcher(), Variant(job, module), job["settings"]["steps"]
@@ -49,10 +49,10 @@ def holders(job: Job, module: ModuleType, slots: Slots) -> dict[str, Any]:
         searcher.mark(roots(whole_process), whole_process=whole_process)
         first, last = last, _advance(variant, slots, until)
         found = shortlist(searcher.compare(roots(whole_process), max(last - first, 1)), rate)
-        if is_named := cause_of(found, rate).is_named:
+        if is_named := holder_evidence(found, rate).is_named:
             break
     observer, traced = Observer(searcher, roots), [it for it in found if not it.is_expected]
-    level = Level.of(job["meter"], rate) if traced or not is_named else None
+    level = QuickMeter.of(job["meter"], rate) if traced or not is_named else None
     procedure = observer.trace(traced, level, is_named=is_named)
     with contextlib.closing(procedure), contextlib.suppress(StopIteration):
         with tracing.paused():
@@ -65,7 +65,7 @@ def holders(job: Job, module: ModuleType, slots: Slots) -> dict[str, Any]:
     return {
         "holders": [holder_record(it) for it in scaled_to(rate, found[:MOST_HOLDERS])],
         "kept_at": line_records(observer.unheld_lines),
-        "cause": asdict(cause_of(found, rate)),
+        "cause": asdict(holder_evidence(found, rate)),
         "cut_short": searcher.cut_short,
     }
 

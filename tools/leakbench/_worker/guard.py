@@ -12,13 +12,13 @@ START_UP_SECONDS = 300  # importing torch from a cold network disk is no hang
 
 class Guard:
     def __init__(self, worker: int, slots: Slots, memory_cap: int, timeout: float) -> None:
-        self.pause = POLL_SECONDS  # how long to wait before the next look
+        self.pause = POLL_SECONDS  # how long to wait before the next poll
         self.progress = (0, 0)  # whether it has started, and its step
         self._worker, self._slots = worker, slots.values
         self._memory_cap, self._timeout = memory_cap, timeout
         self._progressed_at = time.monotonic()
 
-    def look(self) -> tuple[str, str] | None:
+    def poll(self) -> tuple[str, str] | None:
         """Sample the tree. If the worker has passed a limit, say how, and name the limit."""
         slots, spent = self._slots, time.process_time()
         used = process.tree_bytes(self._worker)

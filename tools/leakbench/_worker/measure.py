@@ -3,7 +3,6 @@
 import functools
 import gc
 import math
-import sys
 import time
 from array import array
 from collections.abc import Callable
@@ -14,7 +13,7 @@ from .._base.units import MIB
 from .._meters import process, workers
 from .._meters.pacing import Pace, Pacer
 from .._meters.panel import Readings
-from .._meters.table import is_count
+from .._meters.table import METERS, is_count
 from .._meters.trace import Recorder
 from .protocol import Job, Measurement, Slots
 from .ranks import Ranks
@@ -29,7 +28,7 @@ PACE = Pace(share=0.5, overdraft=math.inf)
 LONGEST_GAP = 12  # in steps, early in a run; the pacer widens it later
 FEWEST_READINGS = 64
 SETTLE_SECONDS = 0.3
-_OF_CHILDREN = ("tree", "workers", "worker_pages")
+_OF_CHILDREN = ["tree", *(name for name, meter in METERS.items() if meter.in_workers)]
 
 
 def measure(job: Job, module: ModuleType, slots: Slots, folder: Path) -> Measurement:
@@ -135,7 +134,6 @@ def measure(job: Job, module: ModuleType, slots: Slots, folder: Path) -> Measure
         notes=notes,
         blind=blind,
         collector_on=collector_on,
-        has_dynamo="torch._dynamo" in sys.modules,
     )
 
 

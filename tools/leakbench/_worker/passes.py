@@ -3,13 +3,11 @@
 import json
 import os
 import pkgutil
-import platform
-import sys
 from pathlib import Path
 from typing import Any
 
 from .._base.files import write_atomically
-from .._meters import heap, malloc
+from .._meters import malloc
 from . import explain
 from .detect import detect
 from .failures import UnavailableError, describe_exception
@@ -67,12 +65,9 @@ def _run(job: Job, folder: Path) -> Any:
 
 
 def _environment(job: Job) -> dict[str, Any]:
+    from .._records.environment import interpreter_environment
+
     framework = load_framework(job["framework"])
     framework.require(job["backend"])
-    return {
-        "python": platform.python_version(),
-        "libc": " ".join(platform.libc_ver()).strip() or sys.platform,
-        "malloc": malloc.allocator(),
-        "heap_meter_blind": heap.why_malloc_is_blind(),
-        **framework.describe(job["backend"]),
-    }
+    found = interpreter_environment() | {"malloc": malloc.allocator()}
+    return found | framework.describe(job["backend"])

@@ -54,7 +54,6 @@ class Measurement(TypedDict):
     notes: list[str]
     blind: list[str]  # a sentence for each kind of memory that no meter saw
     collector_on: bool  # at the last step
-    has_dynamo: bool
 
 
 class Outcome(TypedDict, total=False):

@@ -10,6 +10,7 @@ from typing import Any
 
 from .._base.children import describe_exit
 from .._meters.panel import Readings
+from .._meters.table import METERS
 from .._scenario.contract import Run
 from .failures import WorkerError, describe_exception
 from .protocol import Job
@@ -58,12 +59,11 @@ class Ranks:
 
     def _sum(self, method: str) -> Readings:
         answers = self._ask(method)
-        # These would count a shared page once for each rank. The tree's meter takes their place.
-        names = [name for name in answers[0] if name not in ("resident", "shared")]
-        names = [name for name in names if all(name in answer for answer in answers)]
-        readings = {name: [answer[name] for answer in answers] for name in names}
-        # Ranks that share a GPU each read all of its other memory.
-        return {name: (max if name == "cuda_other" else sum)(it) for name, it in readings.items()}
+        return {
+            name: combine([answer[name] for answer in answers])
+            for name in answers[0]
+            if (combine := METERS[name].over_ranks) and all(name in answer for answer in answers)
+        }
 
     def notes(self) -> list[str]:
         return self._sentences("notes")

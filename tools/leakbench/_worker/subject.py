@@ -2,9 +2,10 @@
 
 import gc
 
+from .._base.collector import collector_runs
 from .._meters import malloc
-from .._meters.panel import Panel, Readings
-from .._meters.table import METERS, Noise
+from .._meters.panel import MeterSet, Readings
+from .._meters.table import DEVICE_METERS, METERS, Noise
 from .protocol import Job
 from .variant import Variant
 
@@ -18,19 +19,19 @@ class Subject:
         without = {name for name, meter in METERS.items() if meter.in_workers or not meter.is_saved}
         if not job["read_heap"]:
             without |= {name for name, meter in METERS.items() if meter.noise is Noise.HEAP}
-        self._panel = Panel(without)
-        self._peaks_at_start = self._panel.peaks()
+        self._meter_set = MeterSet(without)
+        self._peaks_at_start = self._meter_set.peaks()
 
     def notes(self) -> list[str]:
-        return self._panel.notes
+        return self._meter_set.notes
 
     def blind(self) -> list[str]:
         """A device that the variant starts by itself has no baseline, and so no trace."""
-        late = Panel(without=[name for name, meter in METERS.items() if not meter.is_device]).read()
-        return self._panel.blind + [
+        late = MeterSet(without=METERS.keys() - DEVICE_METERS).read()
+        return self._meter_set.blind + [
             f"{METERS[name].label} was not read: that device is not the backend."
             for name, used in late.items()
-            if used and name not in self._panel.readers
+            if used and name not in self._meter_set.readers
         ]
 
     def step(self) -> tuple[bool, float | None]:
@@ -38,15 +39,15 @@ class Subject:
         return self._variant.step(), self._variant.result
 
     def read(self) -> Readings:
-        return self._panel.read()
+        return self._meter_set.read()
 
     def device_peaks(self) -> Readings:
         """A TPU's mark cannot be reset, so one that has not moved is the warm-up's."""
-        peaks = self._panel.peaks()
+        peaks = self._meter_set.peaks()
         return {name: it if it > self._peaks_at_start[name] else 0 for name, it in peaks.items()}
 
     def collector_on(self) -> bool:
-        return gc.isenabled() and gc.get_threshold()[0] > 0
+        return collector_runs()
 
     def collect(self) -> None:
         gc.collect()

@@ -76,7 +76,7 @@ def _run(job: Job, send: Send, messages: int) -> Outcome:
         if (folder / "outcome").exists():
             outcome: Outcome = json.loads((folder / "outcome").read_text())
             return outcome
-        return {"error": f"{ending} after step {slots.values[Slots.STEP]}{_last_words(folder)}"}
+        return {"error": f"{ending} after step {slots.values[Slots.STEP]}{_last_output(folder)}"}
 
 
 def _become_worker(job: Job, folder: Path) -> NoReturn:
@@ -109,7 +109,7 @@ def _watch(worker: int, job: Job, slots: Slots, send: Send, stopped: list[int]) 
         if ended:
             return describe_exit(os.waitstatus_to_exitcode(status))
         before = guard.progress
-        if passed := guard.look():
+        if passed := guard.poll():
             how, limit = passed
             return f"{how} (--{limit})"
         if guard.progress != before:
@@ -129,7 +129,7 @@ def _kill_descendants(worker: int) -> None:
             return
 
 
-def _last_words(folder: Path) -> str:
+def _last_output(folder: Path) -> str:
     with contextlib.suppress(OSError), (folder / "log").open("rb") as log:
         start = log.seek(max(0, log.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES))
         *earlier, last = log.read().decode(errors="replace").strip().splitlines() or [""]

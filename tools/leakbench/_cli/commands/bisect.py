@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
 from ..._base.errors import UsageError
 from ..._base.files import check_writable
@@ -17,7 +17,6 @@ from ..._scenario.pins import released
 from .. import flags
 from ..releases import named_releases
 
-Name = Annotated[str, Argument(metavar="NAME|FILE", help="A scenario, or a file of your own.")]
 Range = Annotated[
     str | None,
     Option("--torch", metavar="A..B", help="The releases of torch to search; B may be latest."),
@@ -44,7 +43,7 @@ Repeat = Annotated[
 
 
 def command(
-    name: Name,
+    name: flags.Name,
     torch_range: Range = None,
     package_range: PackageRange = None,
     index_url: flags.IndexUrl = None,

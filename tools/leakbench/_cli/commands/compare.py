@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from ..._base.text import say
-from ..._records.index import RecordIndex
+from ..._records.index import RecordReader
 
 Before = Annotated[str, Argument(metavar="A", help="Before: a record file, a folder or a commit.")]
 After = Annotated[str, Argument(metavar="B", help="After: a record file, a folder or a commit.")]
@@ -40,9 +40,9 @@ def command(
     from ..._tracking.compare import compare
     from ..._tracking.nights import record_stores
 
-    index = RecordIndex()
-    text, is_worse = compare(before, after, record_stores(stores or ()), index)
+    reader = RecordReader()
+    text, is_worse = compare(before, after, record_stores(stores or ()), reader)
     print(text, flush=True)
-    for problem in index.problems.values():
+    for problem in reader.problems.values():
         say(f"Left out: {problem}")
     return int(fail_on_regression and is_worse)

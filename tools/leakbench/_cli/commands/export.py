@@ -1,9 +1,8 @@
 """`leakbench export`"""
 
-from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
 from ..._base.errors import unknown
 from ..._base.text import say
@@ -14,13 +13,6 @@ from ..._scenario.catalogue import find_scenario
 from ..._scenario.facts import BACKENDS
 from .. import flags
 
-Name = Annotated[
-    str,
-    Argument(metavar="NAME|FILE", help="A scenario, or a file of your own.", show_default=False),
-]
-Output = Annotated[
-    Path | None, Option("--output", "-o", metavar="FILE", help="Write here, not to the terminal.")
-]
 Backend = Annotated[
     str | None,
     Option(
@@ -30,8 +22,8 @@ Backend = Annotated[
 
 
 def command(
-    name: Name,
-    output: Output = None,
+    name: flags.Name,
+    output: flags.OutputFile = None,
     backend: Backend = None,
     size: flags.Size = "small",
     steps: flags.Steps = None,

@@ -9,11 +9,10 @@ from typer import Argument, Option
 from ..._base.errors import UsageError, unknown
 from ..._base.files import check_writable, make_ignored_folder, write_atomically
 from ..._base.text import say
-from ..._records.index import RecordIndex
+from ..._records.index import RecordReader
 from ..._records.store import HOME, file_prefix
-from ..._scenario.facts import BACKENDS
+from .. import flags
 
-Name = Annotated[str, Argument(metavar="NAME|FILE", help="A scenario, or a file of your own.")]
 Stores = Annotated[
     list[Path] | None,
     Argument(
@@ -34,7 +33,7 @@ Plot = Annotated[
 
 
 def command(
-    name: Name, stores: Stores = None, backends: Backends = None, plot: Plot = None
+    name: flags.Name, stores: Stores = None, backends: Backends = None, plot: Plot = None
 ) -> None:
     """Show a scenario over time, as a Markdown table and a plot.
 
@@ -43,43 +42,38 @@ def command(
     from ..._report.history import history_markdown, make_timelines
     from ..._tracking.nights import record_stores
 
-    for backend in backends or ():
-        if backend not in (*BACKENDS, "all"):
-            raise unknown("backend", backend, (*BACKENDS, "all"))
+    flags.check_backends(backends or ())
     if plot:
         if plot.suffix.lower() not in (".png", ".svg", ".pdf"):
             raise UsageError(f"--plot {plot}: the name must end in .png, .svg or .pdf")
         check_writable(plot.parent)
     scenario = Path(name).stem if name.endswith(".py") else name
-    stores, index = record_stores(stores or ()), RecordIndex()
-    found = index.scan(stores, scenario)
+    stores, reader = record_stores(stores or ()), RecordReader()
+    found = reader.scan(stores, scenario)
     chosen = [it for it in found if {"all", it.series.backend} & set(backends or ["all"])]
-    timelines = make_timelines(index.open(chosen))
-    index.refuse_newer_formats()
+    timelines = make_timelines(reader.open(chosen))
+    reader.refuse_newer_formats()
     if found and not chosen:
         raise UsageError(f"no records of {scenario} on {', '.join(backends or ())}")
     if not timelines:
-        raise _why_none(scenario, stores, index)
+        raise _why_none(scenario, stores, reader)
     print(history_markdown(timelines), flush=True)
-    for problem in index.problems.values():
+    for problem in reader.problems.values():
         say(f"Left out: {problem}")
     if not any(it.columns for it in timelines):
         say("No plot: nothing was measured.")
         return
-    try:
-        from ..._report.curves import history_image
-    except ImportError as error:
-        raise UsageError(f"the plot needs matplotlib: {error}") from None
+    from ..._report.curves import history_image
 
     plot = plot or make_ignored_folder(HOME) / "history" / f"{file_prefix(scenario)}png"
     write_atomically(plot, history_image(timelines, plot.suffix[1:].lower()))
     say(f"Plot: {plot}")
 
 
-def _why_none(scenario: str, stores: Sequence[Path], index: RecordIndex) -> UsageError:
-    if index.problems:
-        return next(iter(index.problems.values()))
-    if known := {entry.series.scenario for entry in index.scan(stores)}:
+def _why_none(scenario: str, stores: Sequence[Path], reader: RecordReader) -> UsageError:
+    if reader.problems:
+        return reader.first_problem("")
+    if known := {entry.series.scenario for entry in reader.scan(stores)}:
         return UsageError(f"no records: {unknown('scenario', scenario, known)}")
     where = ", ".join(map(str, stores)) or ".leakbench"
     return UsageError(f"no records in {where}: name a folder, or try `leakbench nightly`")

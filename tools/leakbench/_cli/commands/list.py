@@ -8,6 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from ..._base.pins import pins_text
 from ..._base.text import plain
 from ..._report.catalogue_page import backends_text, sightings_text
 from ..._scenario.catalogue import Scenario, catalogue, select_scenarios
@@ -55,7 +56,7 @@ def _details(scenario: Scenario) -> list[tuple[str, str]]:
         **{f"not on {backend}": why for backend, why in facts.unsupported.items()},
         "leaks with": sightings_text(facts, "reproduced"),
         "not with": sightings_text(facts, "clean"),
-        **{f"{name} on": " ".join(map(str, pins)) for name, pins in pins_of(scenario).items()},
+        **{f"{name} on": pins_text(pins) for name, pins in pins_of(scenario).items()},
         "pattern": facts.pattern,
         "seen in": ", ".join(it.name for it in catalogue() if it.facts.pattern == scenario.name),
         "tags": ", ".join(facts.tags),
@@ -76,4 +77,4 @@ def _print_blocks(blocks: Iterable[tuple[str, Sequence[tuple[str, str]]]]) -> No
         table.add_column(overflow="fold")
         for row in rows:
             table.add_row(*(Text(plain(cell)) for cell in row))
-        console.print(Text("\n" * bool(index) + plain(heading), style="bold"), table)
+        console.print(Text(f"\n{plain(heading)}" if index else plain(heading), style="bold"), table)

@@ -1,7 +1,6 @@
 """`leakbench report`"""
 
 import contextlib
-import importlib.util
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,15 +12,13 @@ from ..._base.errors import UsageError, unknown
 from ..._base.files import check_writable
 from ..._base.text import say
 from ..._envs.index import PackageIndex
-from ..._records.index import RecordIndex
+from ..._records.index import RecordReader
 from ..._records.record import Record, is_as_expected
-from ..._records.store import latest_run_folder, load_records, new_run_folder, record_files
-from ..._records.validation import NewerFormatError
-from ..._releases.runs import run_release
+from ..._records.store import latest_run_folder, new_run_folder, record_files
+from ..._releases.runs import runs_on
 from ..._releases.versions import Release
 from ..._report.destination import check_destination, deliver, is_stream
 from ..._report.groups import split
-from ..._report.progress import run_with_progress
 from ..._runner.options import Options
 from ..._runner.run import make_plans
 from ..._scenario.catalogue import FOLDER, select_scenarios
@@ -47,15 +44,12 @@ Format = Annotated[
         help=f"{', '.join(FORMATS)}.  [default: by the ending of -o, or else markdown]",
     ),
 ]
-Output = Annotated[
-    Path | None, Option("--output", "-o", metavar="FILE", help="Write here, not to the terminal.")
-]
 
 
 def command(
     sources: Sources = None,
     format_name: Format = None,
-    output: Output = None,
+    output: flags.OutputFile = None,
     backends: flags.Backends = None,
     python: flags.Python = None,
     torch: flags.Releases = None,
@@ -88,7 +82,7 @@ def command(
     to_read = paths if sources else [latest_run_folder()]
     files = [Path(file) for path in to_read for file in record_files(path)]
     check_destination(output, [*files, *map(Path, names)])
-    records = _read(to_read)
+    records = _read(to_read, as_stored=format_name in ("csv", "json"))
     fresh = _run(names, options, releases, index) if names else []
     records += fresh
 
@@ -114,8 +108,6 @@ def _choose_format(name: str | None, output: Path | None) -> str:
         raise unknown("format", name, FORMATS)
     if name == "png" and is_stream(output) and sys.stdout.isatty():
         raise UsageError("a PNG cannot be shown in the terminal: give -o FILE")
-    if name in ("png", "svg", "html") and importlib.util.find_spec("matplotlib") is None:
-        raise UsageError(f"--format {name} needs matplotlib: install it, or use Markdown")
     return name
 
 
@@ -128,17 +120,18 @@ def _is_scenario(source: str) -> bool:
     return path.suffix == ".py" and not path.is_dir()
 
 
-def _read(paths: Sequence[Path]) -> list[Record]:
+def _read(paths: Sequence[Path], *, as_stored: bool) -> list[Record]:
     """A file that was named must open. In a folder, one that does not is named and left out."""
-    records, problems = load_records(path for path in paths if not path.is_dir())
-    if problems:
-        raise problems[0]
+    reader = RecordReader(as_stored=as_stored)
+    records = reader.load(path for path in paths if not path.is_dir())
+    if reader.problems:
+        raise reader.first_problem("")
     for folder in filter(Path.is_dir, paths):
-        found, problems = load_records([folder])
-        fatal = [it for it in problems if not found or isinstance(it, NewerFormatError)]
-        if fatal or not found:
-            raise fatal[0] if fatal else UsageError(f"{folder}: no records in this folder")
-        for problem in problems:
+        reader.problems.clear()
+        if not (found := reader.load([folder])):
+            raise reader.first_problem(f"{folder}: no records in this folder")
+        reader.refuse_newer_formats()
+        for problem in reader.problems.values():
             say(f"leakbench: left out {problem}")
         records += found
     return records
@@ -150,12 +143,8 @@ def _run(
     plans = make_plans(select_scenarios(names), options)
     folder = new_run_folder()
     check_writable(folder)
-    if releases:
-        runs = [run_release(release, index, plans, options, folder) for release in releases]
-    else:
-        runs = [run_with_progress(plans, options, folder)]
     records: list[Record] = []
-    for run in runs:
+    for run in runs_on(releases, index, plans, options, folder):
         with contextlib.closing(run):
             records += run
     say(f"Records: {folder}")
@@ -165,7 +154,7 @@ def _run(
 def _earlier(records: Sequence[Record]) -> list[Record]:
     from ..._tracking.nights import record_stores
 
-    index, names = RecordIndex(), {record["scenario"] for record in records}
-    by_name = split(index.scan(record_stores(())), lambda it: it.series.scenario)
+    reader, names = RecordReader(), {record["scenario"] for record in records}
+    by_name = split(reader.scan(record_stores(())), lambda it: it.series.scenario)
     wanted = (it for it in by_name if it[0].series.scenario in names)
-    return list(index.open(entry for entries in wanted for entry in entries[-HISTORY_RECORDS:]))
+    return list(reader.open(entry for entries in wanted for entry in entries[-HISTORY_RECORDS:]))

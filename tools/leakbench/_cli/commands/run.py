@@ -1,24 +1,15 @@
 """`leakbench run`"""
 
-import contextlib
-import json
-import sys
 from dataclasses import replace
-from pathlib import Path
 from typing import Annotated
 
-from rich.console import Console
 from typer import Option
 
 from ..._base.errors import UsageError
 from ..._base.files import check_writable
-from ..._base.text import plain
-from ..._records.record import Record, is_as_expected
 from ..._records.store import new_run_folder
 from ..._releases.runs import on_newest
-from ..._releases.side_by_side import run_side_by_side
-from ..._report.progress import run_with_progress
-from ..._report.terminal import print_record
+from ..._releases.side_by_side import run_and_show
 from ..._runner.run import make_plans
 from ..._scenario.catalogue import select_scenarios
 from .. import flags
@@ -73,35 +64,13 @@ def command(
         options, resident=flags.wants_resident(resident, everything, tags), lines=lines
     )
     if tensorboard or count:
-        from ..._detect.options import check_board, class_names
+        from ..._detect.options import check_tensorboard, class_names
 
-        check_board(tensorboard, class_names(count or ()))
+        check_tensorboard(tensorboard, class_names(count or ()))
         options = replace(options, tensorboard=str(tensorboard), count=count or ())
     plans = make_plans(scenarios, options)
     folder = output or new_run_folder()
     check_writable(folder)
     releases, index = chosen_releases(torch or (), packages or (), python, index_url)
-    if releases:
-        return run_side_by_side(releases, index, plans, options, folder, as_json)
     plans = list(map(on_newest, plans)) if newest else plans
-    order = [(plan.backend, plan.scenario.name) for plan in plans]
-    records: list[Record] = []
-    try:
-        with contextlib.closing(run_with_progress(plans, options, folder)) as finished:
-            records.extend(finished)
-    finally:  # after Ctrl-C too, what has finished is shown
-        records.sort(key=lambda record: order.index((record["backend"], record["scenario"])))
-        _show(records, folder, as_json)
-    return 0 if all(map(is_as_expected, records)) else 1
-
-
-def _show(records: list[Record], folder: Path, as_json: bool) -> None:
-    if as_json:
-        print(json.dumps(records))
-    elif records:
-        console = Console()
-        console.print()
-        for record in records:
-            print_record(console, record)
-    if records:
-        print(plain(f"Figures are above the baseline. Records: {folder}"), file=sys.stderr)
+    return run_and_show(releases, index, plans, options, folder, as_json)

@@ -49,7 +49,7 @@ def command(
     plans = scorable(select_scenarios(names or (), tags or (), everything=not names))
     if not plans:
         raise UsageError("none of these is a growth scenario or a control that runs on the CPU")
-    answers, broken = [], False
+    scores, broken = [], False
     with with_packages(plans, options.index) as plans:
         if left_out := [plan.not_run[1] for plan in plans if plan.not_run]:
             more = f", and {len(left_out) - 1} more" if left_out[1:] else ""
@@ -61,10 +61,10 @@ def command(
             say(f"scoring {detector.name}")
             with contextlib.closing(run_detector(detector, plans, options)) as given:
                 own = list(given)
-            answers += own
-            broken |= all(answer.error for answer in own)
+            scores += own
+            broken |= all(score.error for score in own)
     if as_json:
-        print(json.dumps([asdict(it) | {"names_holder": it.names_holder} for it in answers]))
+        print(json.dumps([asdict(it) | {"names_holder": it.names_holder} for it in scores]))
     else:
-        print(score_table(detectors, answers))
+        print(score_table(detectors, scores))
     return 1 if broken else 0

@@ -72,20 +72,20 @@ def command(
 
     Example: leakbench watch train.py --epochs 3
     """
-    from ..._detect.options import check_board, class_names, holder_paths
+    from ..._detect.options import check_tensorboard, class_names, holder_paths
     from ..._detect.script.launch import WatchOptions, launch
 
     if lines is not None and not all(part.isidentifier() for part in lines.split(".")):
         raise UsageError(f"--lines needs a function's name, such as Net.forward, not {lines!r}")
     classes = class_names(count or ())
-    check_board(tensorboard, classes)
+    check_tensorboard(tensorboard, classes)
     if output:
         check_writable(output)
     options = WatchOptions(
-        allow=_size("--allow", allow),
+        allow=None if allow is None else parse_bytes(allow, "--allow"),
         ignore=list(holder_paths(ignore or ())),
         fail_on_leak=fail_on_leak,
-        max_growth=_size("--max-growth", max_growth),
+        max_growth=None if max_growth is None else parse_bytes(max_growth, "--max-growth"),
         output=str(output) if output else None,
         tensorboard=str(tensorboard) if tensorboard else None,
         count=classes,
@@ -93,10 +93,3 @@ def command(
         mailbox="",
     )
     launch(["-m", *program] if is_module else program, options)
-
-
-def _size(flag: str, text: str | None) -> int | None:
-    try:
-        return None if text is None else parse_bytes(text)
-    except ValueError as error:
-        raise UsageError(f"{flag}: {error}") from None

@@ -20,15 +20,13 @@ from ..._holders.raw import loaded_namespace
 from ..._meters import workers
 from ..._meters.table import METERS
 from .. import termination
-from ..options import open_board
-from ..session import BOARD_SHARE, WatchedJob
+from ..options import open_scalar_log
+from ..session import TENSORBOARD_SHARE, WatchedJob
 from . import hooks
-from .clocks import Clocks
+from .clocks import StepCounter
 from .launch import IMPORTING, WatchOptions, boot_arguments
 from .mailbox import POLL_SECONDS, Mailbox
 
-# Their runtimes have threads and locks, which do not survive a fork.
-_UNSAFE_AFTER_FORK = ("xla_", "mps_", "xpu_", "jittor_", "collectives")
 # Where multiprocessing keeps the pids of its own two helpers, which run none of the job's steps.
 _HELPERS = (
     ("forkserver", "_forkserver", "_forkserver_pid"),
@@ -39,13 +37,13 @@ _HARMLESS_FLAGS = ("-u", "-B", "-O", "-OO")
 _IN_SPAWNED_CHILD = f"""\
 {IMPORTING}
 try:
-    from leakbench._detect.script.children import Watcher, make_way
+    from leakbench._detect.script.children import Watcher, unload_shadowed
     watcher = Watcher(options, job, "a spawned process")
 except Exception:
     pass
 sys.path[:] = path
 if watcher:
-    make_way(set(sys.modules) - imported)
+    unload_shadowed(set(sys.modules) - imported)
 """
 
 
@@ -62,8 +60,14 @@ class Watcher:
             output=Path(options["output"]) if options["output"] else None,
         )
         mailbox = Mailbox(options["mailbox"])
-        board = None if name else open_board(options["tensorboard"], options["count"], BOARD_SHARE)
-        self.clocks = Clocks(watched, mailbox, board, None if name else options["lines"], name=name)
+        scalar_log = (
+            None
+            if name
+            else open_scalar_log(options["tensorboard"], options["count"], TENSORBOARD_SHARE)
+        )
+        self.clocks = StepCounter(
+            watched, mailbox, scalar_log, None if name else options["lines"], name=name
+        )
         self._reruns: set[int] = set()
         self._unsafe: list[str] = []
         self._is_child = self._will_follow = False
@@ -148,14 +152,14 @@ class Watcher:
         self._will_follow = False
         is_for_exec = sys._getframe(1).f_globals.get("__name__") == "subprocess"
         if self.clocks.session.is_active and not is_for_exec:
-            devices = [name for name in METERS if name.startswith(_UNSAFE_AFTER_FORK)]
+            devices = [name for name, meter in METERS.items() if not meter.survives_fork]
             self._unsafe = [it for it in devices if it in self.clocks.unsafe or METERS[it].when()]
             self._will_follow = bool(self._expect_child()["mailbox"])
 
     def _in_forked_child(self) -> None:
         if self._will_follow:
             job, mailbox = self.clocks.session.job, Mailbox(self.clocks.mailbox.path)
-            self.clocks = Clocks(job, mailbox, name="a forked process", unsafe=self._unsafe)
+            self.clocks = StepCounter(job, mailbox, name="a forked process", unsafe=self._unsafe)
             self._reruns = set()
             self._become_child()
 
@@ -189,7 +193,7 @@ def _start_of_rerun(command: object, program: list[str]) -> int:
     return start if program in (rest, list(map(os.path.abspath, rest))) else 0
 
 
-def make_way(imported: set[str]) -> None:
+def unload_shadowed(imported: set[str]) -> None:
     """Forget each module of ours that the program has one of its own for. We keep using ours."""
     for name in {it for it in imported if "." not in it} - {__name__.partition(".")[0]}:
         ours = getattr(sys.modules[name], "__spec__", None)

@@ -4,30 +4,30 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from ..._base.units import format_bytes
+from ..._base.units import BATCH, format_bytes
 from ..._judge.limits import FEWEST_STEPS, HELD_BYTES
 from ..._judge.verdict import Verdict
 from ..result import Result
 
-_LONG = 0.25  # of the job's time: a shorter last stretch counts only if it shows a leak
+_LONG = 0.25  # of the job's time: a shorter last phase counts only if it shows a leak
 _MOST_ROWS = 20
 
 
 @dataclass(frozen=True)
-class Stretch:
+class Phase:
     result: Result
     first: float  # the times of its first and its last step
     last: float
 
 
-def of_stretches(stretches: Sequence[Stretch]) -> Result:
+def of_phases(phases: Sequence[Phase]) -> Result:
     """The worst result that counts. They come in order: steps, forward calls, the timer's."""
-    main = next((it for it in stretches if it.result.steps >= FEWEST_STEPS), None)
-    main = main or next((it for it in stretches if it.result.holders), stretches[0])
+    main = next((it for it in phases if it.result.steps >= FEWEST_STEPS), None)
+    main = main or next((it for it in phases if it.result.holders), phases[0])
     # What ended before the loop began is set-up, such as loading data or computing features.
-    others = [it for it in stretches if it is not main and it.last >= main.first]
-    counted = [it for it in others if _counts(it, main, stretches)]
-    worst = max([main, *counted], key=lambda it: _gravity(it.result))
+    others = [it for it in phases if it is not main and it.last >= main.first]
+    counted = [it for it in others if _counts(it, main, phases)]
+    worst = max([main, *counted], key=lambda it: _severity(it.result))
     rest = [it.result for it in (main, *others) if it is not worst]
     notes = [  # so that what is left out does not pass for clean
         f"Outside its loop the job gained {format_bytes(result.most_gained)}, in too short a time "
@@ -39,12 +39,12 @@ def of_stretches(stretches: Sequence[Stretch]) -> Result:
     return _joined(replace(worst.result, notes=[*worst.result.notes, *notes]), rest)
 
 
-def _counts(other: Stretch, main: Stretch, stretches: Sequence[Stretch]) -> bool:
+def _counts(other: Phase, main: Phase, phases: Sequence[Phase]) -> bool:
     if main.last > other.last and _was_given_back(other.result, main.result):
         return False
     if other.result.verdict is Verdict.LEAK or _is_provisional(other.result):
         return True
-    seconds = max(it.last for it in stretches) - main.first
+    seconds = max(it.last for it in phases) - main.first
     is_pause = other.first > main.first and other.last < main.last and _is_timed(other.result)
     unseen = other.last - (other.first if is_pause else max(main.last, other.first))
     return unseen > _LONG * seconds
@@ -75,9 +75,7 @@ def _joined(result: Result, rest: Sequence[Result]) -> Result:
 
 def kind_of(child: Result) -> tuple[object, ...]:
     """Children that differ only by their number share a row."""
-    name = (
-        child.process if child.process.startswith("rank") else re.sub(r"[\d:]", "", child.process)
-    )
+    name = re.sub(r"[-_][\d:]+$", "", child.process)  # such as ForkPoolWorker-1:2
     return name, child.verdict, *(holder.path for holder in child.holders[:1])
 
 
@@ -93,10 +91,10 @@ def of_processes(own: Result, children: Sequence[tuple[Result, int]]) -> Result:
     """The worst of them, with a table. Each child comes with the number that are like it."""
     if not children:
         return own
-    children = sorted(children, key=lambda entry: _gravity(entry[0])[:3], reverse=True)
+    children = sorted(children, key=lambda entry: _severity(entry[0])[:3], reverse=True)
     results = [own, *(child for child, _ in children)]
     main = max(results, key=lambda it: (_runs_a_model(it), it.steps >= FEWEST_STEPS))
-    worst = max([main, *filter(_rises, results)], key=_gravity)
+    worst = max([main, *filter(_rises, results)], key=_severity)
     rows = [("process", "verdict", "after", "growth", "holder")]
     rows += [_row(result, count) for result, count in [(own, 1), *children[:_MOST_ROWS]]]
     worst = _joined(worst, [replace(it, holders=[]) for it in results if it is not worst])
@@ -108,12 +106,12 @@ def _row(result: Result, count: int) -> tuple[str, str, str, str, str]:
     if not result.measured or (result.steps < FEWEST_STEPS and not _rises(result)):
         return name, "", "too few steps", "", ""
     unit, rate = result.measured.unit, result.bytes_per_step
-    growth = "" if rate is None else unit.rate(rate, signed=True)
+    growth = unit.rate(rate, signed=True) if rate is not None and _rises(result) else ""
     holders = [holder.path for holder in result.holders if not holder.is_expected]
     return name, str(result.verdict), unit.span(result.steps), growth, "".join(holders[:1])
 
 
-def _gravity(result: Result) -> tuple[bool, ...]:
+def _severity(result: Result) -> tuple[bool, ...]:
     """Of results without growth, `clean` is the one that had steps enough."""
     rises = _rises(result)
     is_leak, is_clean = result.verdict is Verdict.LEAK, result.verdict is Verdict.CLEAN
@@ -124,7 +122,7 @@ def _rises(result: Result) -> bool:
     """Or may, where no meter can tell."""
     if result.verdict is Verdict.CLEAN or not result.measured:
         return False
-    is_rising = bool(result.measured.decision.finding.rising)
+    is_rising = bool(result.measured.decision.trends.rising)
     return result.verdict is Verdict.LEAK or is_rising or _is_blind(result)
 
 
@@ -142,5 +140,5 @@ def _is_timed(result: Result) -> bool:
 
 
 def _runs_a_model(result: Result) -> bool:
-    is_batches = result.measured is not None and result.measured.unit.name == "batch"
+    is_batches = result.measured is not None and result.measured.unit == BATCH
     return not (_is_timed(result) or is_batches)

@@ -15,7 +15,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from ..._base.collector import collector_paused
-from ..._base.units import MIB, STEP, Unit
+from ..._base.units import BATCH, FORWARD_CALL, MIB, STEP, Unit
 from ..._holders import tracing
 from ..._holders.moments import COMPILER_MODULES, MainThreadCall, is_recording, start_thread
 from ..._holders.origin import is_user_file
@@ -23,31 +23,31 @@ from ..._judge.ending import Ending
 from ..._judge.limits import FEWEST_STEPS
 from ..._judge.verdict import Verdict
 from ..._meters.process import HAS_PROC
+from ..._meters.table import DEVICE_METERS
 from ..._records.scalars import ScalarLog
 from ..lines import OneCall
 from ..monitor import Monitor
 from ..result import Result
-from ..sensors import Sensors
+from ..sensors import JobMeters
 from ..session import Session, WatchedJob, job_roots
-from .choice import Stretch, of_processes, of_stretches
+from .choice import Phase, of_phases, of_processes
 from .mailbox import POLL_SECONDS, ChildSession, Mailbox
 from .rounds import Rounds
 
-_TICK_SECONDS = 0.02
+_TIMER_SECONDS = 0.02
 _SILENCE_SECONDS = 0.5  # without a step, before the timer takes over; more if steps are slow
 # Loading a data set grows steadily too, so the timer is slow to search and slower to warn.
-_SEARCH_TICKS = round(2 / _TICK_SECONDS)
-_SEARCH_BYTES, _IN_USE = 32 * MIB, ("heap", "cuda_allocated")
+_SEARCH_AFTER = round(2 / _TIMER_SECONDS)
+_SEARCH_BYTES, _IN_USE = 32 * MIB, ("heap", *DEVICE_METERS)
 _IDLE_BYTES = 1024
-_WARN_TICKS = round(120 / _TICK_SECONDS)
+_WARN_AFTER = round(120 / _TIMER_SECONDS)
 _LINES_AT_STEP = 3  # past the first step's set-up, and long before the steps that are judged
 
-_BATCH, _FORWARD = Unit("batch", "batches"), Unit("forward call", "forward calls")
-_TIME = Unit("second", "seconds", _TICK_SECONDS)
+_TIME = Unit("second", "seconds", _TIMER_SECONDS)
 _NOTES = {
-    _BATCH: "",
+    BATCH: "",
     STEP: "Steps were counted by optimizer.step().",
-    _FORWARD: "Forward calls were counted where no optimizer stepped, as in validation or serving.",
+    FORWARD_CALL: "No optimizer stepped, as in validation, so forward calls are counted.",
     _TIME: "No optimizer or module was called, so growth is given by the second.",
 }
 _LOADED_OR_LEAKED = (
@@ -62,35 +62,35 @@ class _Clock:
     first: float  # the times of its first and its latest step
     last: float
 
-    def stretch(self, ending: Ending, main: "_Clock | None" = None) -> Stretch:
+    def phase(self, ending: Ending, main: "_Clock | None" = None) -> Phase:
         """Beside a `main` loop it is a phase of the job, unless it went on for longer after it."""
         lasts = main in (None, self) or bool(
             main and self.last - main.last > main.last - main.first
         )
-        return Stretch(self.monitor.conclude(ending, lasts_the_job=lasts), self.first, self.last)
+        return Phase(self.monitor.conclude(ending, lasts_the_job=lasts), self.first, self.last)
 
 
-class Clocks:
+class StepCounter:
     """One process's. In a child, `name` is set, and `unsafe` are meters not to be read."""
 
     def __init__(
         self,
         job: WatchedJob,
         mailbox: Mailbox,
-        board: ScalarLog | None = None,
+        scalar_log: ScalarLog | None = None,
         lines: str | None = None,
         *,
         name: str = "",
         unsafe: Collection[str] = (),
     ) -> None:
-        self.session = (ChildSession if name else Session)(job, board, self._conclude)
+        self.session = (ChildSession if name else Session)(job, scalar_log, self._conclude)
         if isinstance(self.session, ChildSession):
             self.session.join(mailbox)
         self.mailbox, self.unsafe, self._name = mailbox, unsafe, name
         self._one_call = OneCall(lines) if lines else None
         self._clocks: dict[Unit, _Clock] = {}
-        self._sensors: Sensors | None = None
-        self._unexplained: Stretch | None = None  # the timer's, if it grew between two steps
+        self._meters: JobMeters | None = None
+        self._unexplained: Phase | None = None  # the timer's, if it grew between two steps
         self._rounds = Rounds()
         self._stepped_at = 0.0
         self._timer_from = 0.0
@@ -103,11 +103,11 @@ class Clocks:
         self._count(STEP, self._rounds.after_step(optimizer))
 
     def model_called(self, model: object) -> None:
-        if _BATCH not in self._clocks:  # in a worker it is a transform
-            self._count(_FORWARD, self._rounds.before_call(model))
+        if BATCH not in self._clocks:  # in a worker it is a transform
+            self._count(FORWARD_CALL, self._rounds.before_call(model))
 
     def batch_fetched(self) -> None:
-        self._count(_BATCH, 1)
+        self._count(BATCH, 1)
 
     def _count(self, unit: Unit, count: int) -> None:
         if not count:
@@ -122,11 +122,11 @@ class Clocks:
     def _step(self, unit: Unit, count: int) -> None:
         now = time.monotonic()
         self._stop_timer()
-        self._sensors = self._sensors or self.session.job.sensors(self.unsafe)
-        monitor = self._advance(unit, now, self._sensors)
+        self._meters = self._meters or self.session.job.meters(self.unsafe)
+        monitor = self._advance(unit, now, self._meters)
         self.session.step(monitor, count, logs=monitor is self._logged())
         if monitor.steps >= _LINES_AT_STEP and self._one_call:
-            self._one_call.arm(self._sensors)
+            self._one_call.arm(self._meters)
         self._put_off_timer(now)
 
     def _put_off_timer(self, now: float) -> None:
@@ -134,16 +134,16 @@ class Clocks:
         # One long gap, such as a checkpoint's, must not keep the timer off for as long again.
         self._timer_from = self._stepped_at + min(max(_SILENCE_SECONDS, 2 * gap), 30)
 
-    def _advance(self, unit: Unit, now: float, sensors: Sensors | None) -> Monitor:
+    def _advance(self, unit: Unit, now: float, meters: JobMeters | None) -> Monitor:
         if unit not in self._clocks:
             job = self.session.job
-            sensors = sensors or job.sensors(self.unsafe)
+            meters = meters or job.meters(self.unsafe)
             roots = partial(job_roots, at_any_moment=unit is _TIME)
-            monitor = job.monitor(sensors, roots, unit, is_main=unit in (STEP, _FORWARD))
+            monitor = job.monitor(meters, roots, unit, is_main=unit in (STEP, FORWARD_CALL))
             monitor.notes += filter(None, [_NOTES[unit]])
             self._clocks[unit] = _Clock(monitor, now, now)
             if self._name:
-                self.session.label = "a DataLoader worker" if unit is _BATCH else _named(self._name)
+                self.session.label = "a DataLoader worker" if unit is BATCH else _named(self._name)
         self._clocks[unit].last = now
         return self._clocks[unit].monitor
 
@@ -158,16 +158,16 @@ class Clocks:
         counted_to, session = time.monotonic(), self.session
         while session.is_active:
             if isinstance(session, ChildSession):  # there may be dozens, so each wakes seldom
-                time.sleep(_TICK_SECONDS if self._grows_fast() else POLL_SECONDS)
+                time.sleep(_TIMER_SECONDS if self._grows_fast() else POLL_SECONDS)
                 with collector_paused():
                     session.answer_requests(self._read_now)
             else:
-                time.sleep(min(max(_TICK_SECONDS, self._timer_from - time.monotonic()), 1))
+                time.sleep(min(max(_TIMER_SECONDS, self._timer_from - time.monotonic()), 1))
             counted_to = max(counted_to, self._timer_from)
-            count = int((time.monotonic() - counted_to) / _TICK_SECONDS)
-            if count > 0 and _BATCH not in self._clocks and not self._is_waiting():
-                counted_to += count * _TICK_SECONDS
-                session.guarded(partial(self._tick, count))
+            count = int((time.monotonic() - counted_to) / _TIMER_SECONDS)
+            if count > 0 and BATCH not in self._clocks and not self._is_waiting():
+                counted_to += count * _TIMER_SECONDS
+                session.guarded(partial(self._count_time, count))
                 if (timer := self._clocks.get(_TIME)) and timer.monitor.needs_the_job:
                     self._on_main_thread.ask()
 
@@ -178,7 +178,7 @@ class Clocks:
         before = self._activity
         self._activity = (
             time.clock_gettime(self._main_clock),
-            timer.monitor.sampler.sensors.read_quickly(),
+            timer.monitor.sampler.meters.read_quickly(),
         )
         return self._activity[0] == before[0] and abs(self._activity[1] - before[1]) < _IDLE_BYTES
 
@@ -196,7 +196,7 @@ class Clocks:
     def _search_for_timer(self) -> None:
         started = time.monotonic()
         self._step_timer(0)
-        if time.monotonic() - started > 2 * _TICK_SECONDS:  # the job stood still meanwhile
+        if time.monotonic() - started > 2 * _TIMER_SECONDS:  # the job stood still meanwhile
             self._timer_from = max(self._timer_from, time.monotonic())
 
     def _grows_fast(self) -> bool:
@@ -205,20 +205,20 @@ class Clocks:
 
     def _step_timer(self, count: int) -> None:
         if timer := self._clocks.get(_TIME):
-            has_lasted = timer.monitor.steps >= _SEARCH_TICKS or self._grows_fast()
+            has_lasted = timer.monitor.steps >= _SEARCH_AFTER or self._grows_fast()
             logs = has_lasted and timer.monitor is self._logged()
             self.session.step(
-                timer.monitor, count, logs=logs, searches=has_lasted, warns_from=_WARN_TICKS
+                timer.monitor, count, logs=logs, searches=has_lasted, warns_from=_WARN_AFTER
             )
 
     @collector_paused()  # or the job's finalizers could run on this thread
-    def _tick(self, count: int) -> None:
+    def _count_time(self, count: int) -> None:
         now = time.monotonic()
         if now < self._timer_from:  # a step came while this thread waited
             return
         timer = self._clocks.get(_TIME)
         if _is_setting_up():
-            if timer and timer.monitor.steps < _SEARCH_TICKS:  # all of it was set-up
+            if timer and timer.monitor.steps < _SEARCH_AFTER:  # all of it was set-up
                 self._stop_timer()
             return
         self._advance(_TIME, now, None)
@@ -227,20 +227,20 @@ class Clocks:
     def _stop_timer(self) -> None:
         if timer := self._clocks.pop(_TIME, None):
             self.session.forget(timer.monitor)
-            if self._clocks and timer.monitor.steps >= _SEARCH_TICKS:
-                stretch = timer.stretch("running")
+            if self._clocks and timer.monitor.steps >= _SEARCH_AFTER:
+                phase = timer.phase("running")
                 if timer.monitor.decide("finished").verdict is Verdict.LEAK:
                     doubt = replace(
-                        stretch.result, verdict=Verdict.INCONCLUSIVE, reason=_LOADED_OR_LEAKED
+                        phase.result, verdict=Verdict.INCONCLUSIVE, reason=_LOADED_OR_LEAKED
                     )
-                    self._unexplained = replace(stretch, result=doubt)
+                    self._unexplained = replace(phase, result=doubt)
             timer.monitor.search.traced.stop()
 
     def _conclude(self, ending: Ending) -> Result:
         if clocks := self._in_order():
             main = next((clock for clock in clocks if clock.monitor.steps >= FEWEST_STEPS), None)
-            stretches = [clock.stretch(ending, main) for clock in clocks]
-            result = of_stretches([*stretches, *filter(None, [self._unexplained])])
+            phases = [clock.phase(ending, main) for clock in clocks]
+            result = of_phases([*phases, *filter(None, [self._unexplained])])
         else:
             result = Result(Verdict.INCONCLUSIVE, "the program took no step", 0)
         result = self._one_call.add_to(result) if self._one_call else result

@@ -122,7 +122,7 @@ class Mailbox:
 
 
 class ChildSession(Session):
-    """It hands its results over, and speaks only to warn. One that outlives the job reports."""
+    """It hands its results over, and prints only warnings. One that outlives the job reports."""
 
     mailbox: Mailbox
     _steps_handed_over, _is_alone, _has_claimed = 0, False, False
@@ -157,11 +157,11 @@ class ChildSession(Session):
         if self._is_alone and not quietly:
             super().report(ending)
 
-    def _print(self, text: str, place: str) -> None:
+    def _print(self, result: Result, saved_at: str, news: str = "") -> None:
         """Thirty workers with one leak must not give thirty warnings."""
         self._has_claimed = self._has_claimed or self.mailbox.claim("warnings")
         if self._has_claimed or self._is_alone:
-            super()._print(text, place)
+            super()._print(result, saved_at, news)
 
     def close(self, last: Monitor | None) -> None:
         super().close(last)

@@ -17,8 +17,8 @@ from ..._holders.origin import is_own_file
 from ..._judge.verdict import Verdict
 from ..out_of_memory import is_out_of_memory, release_memory
 from ..session import Session
-from .children import Watcher, make_way
-from .clocks import Clocks
+from .children import Watcher, unload_shadowed
+from .clocks import StepCounter
 from .launch import WatchOptions
 
 
@@ -40,7 +40,7 @@ def main(boot: dict[str, Any]) -> None:
     if not getattr(sys.flags, "safe_path", sys.flags.isolated):
         path[0] = str(Path.cwd() if is_module else Path(target).resolve().parent)
     sys.path[:] = path
-    make_way(set(sys.modules) - imported)
+    unload_shadowed(set(sys.modules) - imported)
     pid = os.getpid()
     try:
         _run(target, is_module)
@@ -77,7 +77,7 @@ def _run(target: str, is_module: bool) -> None:
         runpy.run_module(target, run_name="__main__", alter_sys=True)
 
 
-def _report_failure(clocks: Clocks, error: BaseException) -> None:
+def _report_failure(clocks: StepCounter, error: BaseException) -> None:
     """The traceback comes first, as Python would print it, and then the report."""
     release_memory()
     if not isinstance(error, SystemExit):

@@ -5,9 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol, cast
 
-# Set for a worker whose scenario is not expected to need torch._dynamo, which is slow to import.
-WITHOUT_DYNAMO = "LEAKBENCH_WITHOUT_DYNAMO"
-
 
 @dataclass(frozen=True)
 class Device:

@@ -12,7 +12,7 @@ from ..._base.interrupts import suppress
 from ..._meters import cuda, heap
 from ..._meters.errors import READ_ERRORS
 from ..failures import UnavailableError, WorkerError
-from . import WITHOUT_DYNAMO, Device
+from . import Device
 
 
 @functools.cache
@@ -24,8 +24,7 @@ def preload(backend: str) -> None:
             os.environ.setdefault("PJRT_DEVICE", "CPU")  # unset, torch_xla probes for a TPU
             _import_or_unavailable("torch_xla")
         # Optimizers import this on first use, which would be charged to the variant.
-        if not os.environ.pop(WITHOUT_DYNAMO, None):
-            importlib.import_module("torch._dynamo")
+        importlib.import_module("torch._dynamo")
     finally:
         gc.enable()
     heap.make_room_for_interned_strings()
@@ -165,8 +164,7 @@ def _warm_up(handle: Any) -> None:
     layer = torch.nn.Linear(width, width).to(handle)
     loss = layer(torch.ones(width, width, device=handle)).sum()
     loss.backward()
-    if "torch._dynamo" in sys.modules:
-        torch.optim.SGD(layer.parameters(), lr=0.1).step()
+    torch.optim.SGD(layer.parameters(), lr=0.1).step()
     loss.item()
 
 

@@ -1,0 +1,150 @@
+"""The one outline of a report: what it says, in which order. Markdown and HTML each lay it out."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from enum import Enum
+from typing import Literal
+
+from .findings import LEGEND, baselines, finding, overall_finding
+from .groups import Case, Group
+from .overview import CELL_LEGEND, Overview
+from .remarks import Remark, Topic, fix_topic, record_remarks
+from .repeat import Script, repeat_commands
+from .tables import OPTIONAL, TITLES, Table, environment_table, lines_table
+from .text import clip
+
+
+class Part(Enum):
+    """What a report that is too long gives up, in this order. A scenario's row always stays."""
+
+    EARLIER = "earlier commits"
+    LINES = "tables by line"
+    REMARKS = "notes and trends"
+    SCRIPT = "the script"
+    FIGURES = "further figures"
+    DIFFS = "diffs"
+    DETAILS = "each scenario's details"
+    ENVIRONMENT = "the environment"
+
+
+_VITAL = (Topic.REASON, Topic.HOLDER, Topic.LINE, Topic.CALLER, Topic.HOLDS, Topic.GC)
+
+
+@dataclass(frozen=True)
+class Paragraph:
+    text: str
+    label: str = ""
+    style: Literal["", "finding", "aside"] = ""
+
+
+@dataclass(frozen=True)
+class Code:
+    text: str
+    language: str
+
+
+@dataclass(frozen=True)
+class Folded:
+    title: str
+    blocks: Sequence["Block"]
+
+
+@dataclass(frozen=True)
+class Measurements:
+    """A scenario's figures, and what is said of each of its groups of runs."""
+
+    case: Case
+    groups: Sequence[tuple[Group, Sequence[Remark], Sequence[Folded]]]
+    has_figures: bool
+
+
+@dataclass(frozen=True)
+class CaseSection:
+    case: Case
+    blocks: Sequence["Block"]
+    is_alone: bool
+
+
+Block = Paragraph | Code | Table | Folded | Overview | Measurements | CaseSection
+
+
+def outline(
+    cases: Sequence[Case], script: Script | None, without: Collection[Part] = ()
+) -> list[Block]:
+    current = [case.current() for case in cases]
+    cases = current if Part.EARLIER in without else cases
+    blocks: list[Block] = [Paragraph(overall_finding(current), style="finding")]
+    if len(cases) == 1 and Part.FIGURES not in without:
+        blocks.append(CaseSection(cases[0], _details(cases[0], without), is_alone=True))
+    else:
+        blocks += _overview(current)
+        for case, newest in zip(cases, current, strict=True) if Part.DETAILS not in without else ():
+            said = [] if Part.REMARKS in without else [Paragraph(finding(newest))]
+            # The overview says why the others did not run.
+            if ran := [group for group in case.groups if group.record["status"] != "skipped"]:
+                shown = Case(case.name, ran)
+                blocks.append(
+                    CaseSection(shown, [*said, *_details(shown, without)], is_alone=False)
+                )
+    if script and not script.code:
+        blocks.append(Paragraph(script.note, style="aside"))
+    elif script and Part.SCRIPT not in without:
+        blocks.append(Folded(script.note, [Code(script.code, "python")]))
+    if Part.ENVIRONMENT not in without:
+        notes = [Paragraph(text, style="aside") for text in baselines(cases)]
+        blocks.append(Folded("Environment", [environment_table(cases), *notes]))
+    left_out = ", ".join(part.value for part in without)
+    left_out = left_out and f" Left out to fit an issue: {left_out}. --format html has them."
+    return [*blocks, Paragraph(f"Measured by leakbench. {LEGEND}{left_out}", style="aside")]
+
+
+def _overview(cases: Sequence[Case]) -> list[Block]:
+    overview = Overview(cases)
+    made_by, skips = overview.provenance(), overview.skips()
+    blocks: list[Block] = [made_by, Paragraph(CELL_LEGEND, style="aside")] if made_by.rows else []
+    return [*blocks, overview, *([Folded("Why some were skipped", [skips])] if skips.rows else [])]
+
+
+def _details(case: Case, without: Collection[Part]) -> list[Block]:
+    record = case.lead.record
+    groups = [
+        (group, _remarks(group, without), _line_tables(group, without)) for group in case.groups
+    ]
+    blocks: list[Block] = [Paragraph(clip(record["summary"]))]
+    blocks.append(Measurements(case, groups, has_figures=Part.FIGURES not in without))
+    if record["fix"]:
+        blocks.append(Paragraph(clip(record["fix"]), fix_topic(record).title))
+    if record["diff"] and Part.DIFFS not in without:
+        blocks.append(Code(record["diff"], "diff"))
+    if Part.REMARKS not in without:
+        links = {"Source": record["source"], "Upstream fix": record.get("upstream_fix")}
+        blocks += [Paragraph(clip(link), label, "aside") for label, link in links.items() if link]
+    return [*blocks, Paragraph("", "To repeat it"), Code("\n".join(repeat_commands(case)), "sh")]
+
+
+def _remarks(group: Group, without: Collection[Part]) -> list[Remark]:
+    reasons = [Remark(Topic.REASON, it["reason"]) for it in group.records if it["reason"]]
+    skips = [  # why a cell of the table says "skipped"
+        Remark(Topic.SKIPPED, f"{title}: {variant['skipped'][figure]}")
+        for variant in group.measured.values()
+        for figure, title in TITLES.items()
+        if figure in variant["skipped"] and figure not in OPTIONAL
+    ]
+    remarks = [
+        *dict.fromkeys(reasons),
+        *(it for it in record_remarks(group.record) if it not in reasons),
+        *dict.fromkeys(skips),
+    ]
+    return [
+        Remark(remark.topic, *map(clip, remark[1:]))
+        for remark in remarks
+        if Part.REMARKS not in without or remark.topic in _VITAL
+    ]
+
+
+def _line_tables(group: Group, without: Collection[Part]) -> list[Folded]:
+    return [
+        Folded(f"The lines of {name} that use most", [lines_table(variant["lines"])])
+        for name, variant in group.measured.items()
+        if variant["lines"] and Part.LINES not in without
+    ]
