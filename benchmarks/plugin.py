@@ -67,7 +67,7 @@ def _is_resident(cell: str) -> bool:
 
 @functools.cache
 def _resident_scenarios() -> set[str]:
-    from leakbench._runner.options import Options
+    from leakbench._runner.plan import Options
     from leakbench._runner.run import make_plans
     from leakbench._scenario.catalogue import catalogue
 

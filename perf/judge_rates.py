@@ -28,8 +28,7 @@ from leakbench._detect.monitor import Monitor
 from leakbench._detect.search import LoopOptions
 from leakbench._holders import Searcher, observe
 from leakbench._judge import decision, growth
-from leakbench._meters import pacing
-from leakbench._meters.pacing import Pace
+from leakbench._meters.trace import Pace
 
 RECORDS = Path(__file__).resolve().parents[1] / "results" / "records"
 FEWEST_READINGS = Pace(share=1e-9, overdraft=math.inf)

@@ -15,8 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from leakbench._detect.search import LoopOptions
-from leakbench._runner.jobs import default_jobs
-from leakbench._runner.pool import worker_environ
+from leakbench._runner.pool import default_jobs, worker_environ
 from leakbench._runner.run import make_plans, run_plans
 from leakbench._scenario.catalogue import select_scenarios
 

@@ -7,7 +7,7 @@ import sys
 import textwrap
 from pathlib import Path
 
-from leakbench._records.index import RecordReader
+from leakbench._records.reader import RecordReader
 
 ROOT = Path(__file__).resolve().parents[1]
 COMMAND = [sys.executable, "-m", "leakbench"]

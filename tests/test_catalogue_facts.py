@@ -5,10 +5,9 @@ from collections import Counter
 import pytest
 
 from leakbench._base.errors import UsageError
-from leakbench._base.pins import parse_pin
+from leakbench._base.versions import parse_pin
 from leakbench._scenario.catalogue import catalogue, read_scenario
-from leakbench._scenario.expected import expected_status
-from leakbench._scenario.pins import pins_of
+from leakbench._scenario.expected import expected_status, pins_of
 from support import write_scenario
 
 LEAKY = "def leaky(run):\n    yield\n"

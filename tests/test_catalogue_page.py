@@ -3,11 +3,9 @@ import re
 import pytest
 from markdown_it import MarkdownIt
 
-from leakbench._report.catalogue_page import SIGNPOSTS, render_page
-from leakbench._report.release_tables import pages
-from leakbench._scenario.catalogue import catalogue, read_scenario
+from leakbench._report.catalogue_page import SIGNPOSTS, pages, render_page
+from leakbench._scenario.catalogue import Section, catalogue, read_scenario, section_of
 from leakbench._scenario.expected import expected_status
-from leakbench._scenario.sections import Section, section_of
 from support import ROOT, leakbench, load_records, write_scenario
 
 PAGE = ROOT / "docs" / "catalogue.md"
@@ -27,7 +25,7 @@ def test_the_page_is_up_to_date():
 def test_the_tables_by_release_are_up_to_date():
     for path, text in pages(ROOT / "results").items():
         is_current = path.read_text(encoding="utf-8") == text
-        assert is_current, "run `python -m leakbench._report.release_tables`"
+        assert is_current, "run `python -m leakbench._report.catalogue_page`"
 
 
 def test_each_scenario_expects_what_its_records_by_release_show():

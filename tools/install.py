@@ -15,13 +15,13 @@ from pathlib import Path
 if sys.version_info < (3, 10):  # noqa: UP036
     sys.exit("leakbench needs Python 3.10 or later: try `make PYTHON=python3.12`")
 
-from leakbench._base import wheels
+from leakbench._base import versions
 from leakbench._base.units import MIB, format_bytes
 from leakbench._envs.builder import Builder, installed_versions, offered_torch
 
 LARGE_DOWNLOAD = 100 * MIB
 # While this file is there, .venv also sees the packages of the Python that ran `make`.
-BORROWED = Path(f".venv/lib/python{wheels.THIS_PYTHON}{'t' * ('t' in sys.abiflags)}")
+BORROWED = Path(f".venv/lib/python{versions.THIS_PYTHON}{'t' * ('t' in sys.abiflags)}")
 BORROWED /= "site-packages/your-packages.pth"
 
 
@@ -40,7 +40,7 @@ def make_venv(folder: str) -> Builder:
 def installed_torch(python: str) -> str | None:
     """Its version, if leakbench supports it."""
     version = installed_versions(python, "torch").get("torch", "")
-    return version if wheels.numbers(version) >= wheels.OLDEST_TORCH else None
+    return version if versions.numbers(version) >= versions.OLDEST_TORCH else None
 
 
 def choose_torch(python: str, given: str, pinned: bool) -> str:
@@ -61,13 +61,13 @@ def choose_torch(python: str, given: str, pinned: bool) -> str:
 def nearest_to_pin() -> str:
     offered = offered_torch()
     if not offered:
-        return wheels.TORCH  # pip will name the cause
+        return versions.TORCH  # pip will name the cause
     here = f"this Python on {platform.system()} {platform.machine()}"
-    release = wheels.nearest_torch(offered)
+    release = versions.nearest_torch(offered)
     if release is None:
         sys.exit(f"leakbench needs torch 2.9 or later, and the newest for {here} is {offered[0]}")
-    if release != wheels.TORCH:
-        say(f"torch {wheels.TORCH} has no wheel for {here}, so this takes torch {release}.")
+    if release != versions.TORCH:
+        say(f"torch {versions.TORCH} has no wheel for {here}, so this takes torch {release}.")
     return release
 
 
@@ -111,8 +111,8 @@ def install_leakbench(extras: str, given: str, pinned: bool) -> None:
 
 def install_xla() -> None:
     builder = make_venv(".venv-xla")
-    extra = "[tpu]" if wheels.wants_tpu() else ""
-    pair = [f"torch=={wheels.XLA}", f"torch_xla{extra}=={wheels.XLA}"]
+    extra = "[tpu]" if versions.wants_tpu() else ""
+    pair = [f"torch=={versions.XLA}", f"torch_xla{extra}=={versions.XLA}"]
     announce_download(builder.python, pair)
     builder.install("--no-compile", *pair, "numpy", "psutil")
 
@@ -128,7 +128,7 @@ def main() -> None:
         install_leakbench(given.extras, given.torch.removeprefix("torch=="), given.pinned)
     elif given.what == "jittor":
         make_venv(".venv-jittor").install("jittor==1.3.11", "numpy<2", "psutil")
-    elif reason := wheels.why_no_xla():
+    elif reason := versions.why_no_xla():
         sys.exit(reason)
     elif given.what == "xla":
         install_xla()

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from leakbench._runner.options import Options
+from leakbench._runner.plan import Options
 from leakbench._runner.run import make_plans, run_plans
 from leakbench._scenario.catalogue import catalogue, select_scenarios
 from support import NOT_COMPARABLE, run_records, write_scenario

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from leakbench._records.record import FIGURES
-from leakbench._runner.options import Options
+from leakbench._runner.plan import Options
 from leakbench._runner.run import make_plans, run_plans
 from leakbench._scenario.catalogue import select_scenarios
 from support import ROOT, environ, run_records

@@ -9,9 +9,9 @@ import pytest
 
 import leakbench as package
 from leakbench._base.errors import UsageError
-from leakbench._records.validation import NewerFormatError, NotARecordError
+from leakbench._records.reader import NewerFormatError, NotARecordError
 from leakbench._scenario.catalogue import find_scenario, read_scenario
-from leakbench._scenario.settings import resolve_settings
+from leakbench._scenario.facts import resolve_settings
 from support import ROOT, environ, leakbench, load_records
 
 VARIANTS = "def leaky(run): yield\ndef fixed(run): yield\n"

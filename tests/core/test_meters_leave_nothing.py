@@ -7,14 +7,14 @@ import sys
 import pytest
 
 import mock_cuda
-from leakbench._runner.interpreters import find_python
+from leakbench._runner.plan import find_python
 from support import environ
 
 PROGRAM = """
 import gc, json, sys
 import torch
 from leakbench._meters import cuda, heap, process
-from leakbench._meters.panel import MeterSet
+from leakbench._meters.table import MeterSet
 
 meters = {"tree": process.tree_bytes}
 if sys.argv[1].endswith("GPU"):

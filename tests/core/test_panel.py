@@ -10,8 +10,8 @@ from types import SimpleNamespace
 import pytest
 
 from leakbench._meters import cuda, workers
-from leakbench._meters.panel import MeterSet
-from leakbench._runner.interpreters import find_python
+from leakbench._meters.table import MeterSet
+from leakbench._runner.plan import find_python
 from support import environ
 
 MIB, GIB = 2**20, 2**30
@@ -19,7 +19,7 @@ MIB, GIB = 2**20, 2**30
 
 def seen_by(program, python=sys.executable, **variables):
     """Run a program that fills `seen`, in a process of its own."""
-    start = "import json, sys\nfrom leakbench._meters.panel import MeterSet\nseen = {}\n"
+    start = "import json, sys\nfrom leakbench._meters.table import MeterSet\nseen = {}\n"
     done = subprocess.run(
         [python, "-c", f"{start}{textwrap.dedent(program)}\nprint(json.dumps(seen))"],
         env=environ(**variables),

@@ -9,10 +9,10 @@ from types import SimpleNamespace
 import pytest
 
 from leakbench._base.ranks import current_rank
-from leakbench._detect.out_of_memory import is_out_of_memory
-from leakbench._meters import capacity
+from leakbench._detect.endings import is_out_of_memory
+from leakbench._meters import process
 from leakbench._records.scalars import ScalarLog
-from leakbench._runner.options import Options
+from leakbench._runner.plan import Options
 from leakbench._runner.run import _fitted, make_plans
 from leakbench._scenario.catalogue import select_scenarios
 from support import environ
@@ -100,8 +100,8 @@ def test_a_limit_on_an_ancestor_cgroup_counts(tmp_path, monkeypatch, membership,
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{text}\n")
-    monkeypatch.setattr(capacity, "_PROC", tmp_path)
-    assert (capacity.memory_limit(), capacity.free_memory()) == (100 * MIB, 50 * MIB)
+    monkeypatch.setattr(process, "_PROC", tmp_path)
+    assert (process.memory_limit(), process.free_memory()) == (100 * MIB, 50 * MIB)
 
 
 @pytest.mark.parametrize(("given", "ranks"), [({}, 8), ({"ranks": "1"}, 1)])

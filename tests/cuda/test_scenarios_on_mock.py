@@ -9,7 +9,7 @@ from unittest import mock
 import pytest
 
 import mock_cuda
-from leakbench._runner.options import Options
+from leakbench._runner.plan import Options
 from leakbench._runner.run import make_plans, run_plans
 from leakbench._scenario.catalogue import catalogue, select_scenarios
 from support import ROOT, environ, leakbench, run_records, write_scenario

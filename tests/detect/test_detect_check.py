@@ -20,7 +20,7 @@ from torch import nn
 
 import leakbench
 from leakbench._base.errors import UsageError
-from leakbench._detect import budget, headroom
+from leakbench._detect import checking, headroom
 from leakbench._holders import Searcher
 from support import environ, load_records
 
@@ -208,7 +208,7 @@ def test_garbage_is_no_leak_when_the_collector_comes_once_and_then_stays_away(si
 
 
 def test_an_epoch_or_a_least_number_of_steps_is_taken_at_its_word(monkeypatch):
-    monkeypatch.setattr(budget, "PATIENCE_STEPS", 1)
+    monkeypatch.setattr(checking, "PATIENCE_STEPS", 1)
 
     def gathering():
         outputs = []
@@ -343,7 +343,7 @@ def slowly(monkeypatch):
     """Checks a step as if each call took a quarter of a second, and gives the time too."""
     clock = SimpleNamespace(now=0, process_time=time.process_time)
     clock.perf_counter = lambda: clock.now
-    monkeypatch.setattr(budget, "time", clock)
+    monkeypatch.setattr(checking, "time", clock)
 
     def run(step, **options):
         def slow_step():

@@ -11,8 +11,7 @@ import pytest
 
 from leakbench._base.errors import UsageError
 from leakbench._export.script import export_script
-from leakbench._runner.interpreters import find_python
-from leakbench._runner.options import Options
+from leakbench._runner.plan import Options, find_python
 from leakbench._runner.run import make_plans
 from leakbench._scenario.catalogue import catalogue, read_scenario
 from leakbench._scenario.expected import expected_status

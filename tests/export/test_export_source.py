@@ -10,7 +10,7 @@ import pytest
 
 from leakbench._base.errors import UsageError
 from leakbench._export.script import export_script
-from leakbench._runner.options import Options
+from leakbench._runner.plan import Options
 from leakbench._runner.run import make_plans
 from leakbench._scenario.catalogue import catalogue, read_scenario
 from leakbench._scenario.facts import BACKENDS, KINDS

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from leakbench._holders import Searcher, walk
-from leakbench._holders.large_data import LARGE
+from leakbench._holders.snapshot import LARGE
 
 BLOCK = 64 * 1024
 

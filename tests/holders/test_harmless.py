@@ -13,8 +13,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils.checkpoint import checkpoint
 
-from leakbench._base.collector import collector_paused
-from leakbench._base.interrupts import suppress
+from leakbench._base.harmless import collector_paused, suppress
 from leakbench._holders import Searcher, count_instances
 from leakbench._holders.raw import MISSING, attribute
 from leakbench._holders.whole_process import census_candidates

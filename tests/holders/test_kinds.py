@@ -14,7 +14,7 @@ import torch
 from torch import nn
 
 from leakbench._holders import Searcher
-from leakbench._holders.cause import holder_evidence
+from leakbench._holders.holder import holder_evidence
 
 BLOCK = 64 * 1024
 needs_saved_data = pytest.mark.skipif(

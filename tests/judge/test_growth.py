@@ -11,9 +11,8 @@ from leakbench._judge.decision import decide
 from leakbench._judge.evidence import Evidence
 from leakbench._judge.growth import judge_growth
 from leakbench._judge.limits import DEFAULT_HEAP, EXACT_HEAP, EXACT_MARGIN, XLA_HEAP, Limits
-from leakbench._judge.method import Method, judge_against_fixed, judge_variant
-from leakbench._judge.status import judge_status
-from leakbench._judge.verdict import Verdict, judge_traces, limits_for
+from leakbench._judge.scenario import Method, judge_against_fixed, judge_status, judge_variant
+from leakbench._judge.trends import Verdict, judge_traces, limits_for
 from leakbench._meters.trace import Recorder
 
 seeded = settings(derandomize=True, deadline=None, max_examples=60, database=None)

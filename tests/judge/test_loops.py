@@ -9,7 +9,7 @@ import pytest
 
 from leakbench._detect.monitor import Monitor
 from leakbench._detect.search import LoopOptions
-from leakbench._meters.pacing import Pace, Pacer
+from leakbench._meters.trace import Pace, Pacer
 from support import ROOT
 
 KIB, MIB = 2**10, 2**20

@@ -10,10 +10,9 @@ import psutil
 import pytest
 from packaging.version import Version
 
-from leakbench._envs.builder import BuildError
+from leakbench._envs.builder import BuildError, PackageIndex, parse_index
 from leakbench._envs.cache import cached_environments
-from leakbench._envs.index import PackageIndex, parse_index
-from leakbench._releases.torch_environments import TorchRecipe, python_for
+from leakbench._releases.runs import TorchRecipe, python_for
 from leakbench._releases.versions import resolve
 from releases.stand_in_index import offline_variables, stand_in_index, write_stand_in
 from support import COMMAND, environ, leakbench

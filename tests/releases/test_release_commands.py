@@ -6,8 +6,8 @@ import json
 import pytest
 
 from leakbench._base.files import try_lock
+from leakbench._envs.builder import parse_index
 from leakbench._envs.cache import CachedEnvironment, Stamp
-from leakbench._envs.index import parse_index
 from releases.stand_in_index import offline_variables
 from support import leakbench, write_scenario
 

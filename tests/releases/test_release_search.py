@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from packaging.version import Version
 
 from leakbench._base.errors import UsageError
-from leakbench._base.pins import Pin
-from leakbench._releases.search import DECISIVE, agreed_status, find_change
+from leakbench._base.versions import Pin
+from leakbench._releases.bisection import DECISIVE, agreed_status, describe_search, find_change
 from leakbench._releases.versions import (
     Release,
     newest,
@@ -15,7 +15,6 @@ from leakbench._releases.versions import (
     releases_between,
     split_range,
 )
-from leakbench._releases.views import describe_search
 
 UNDECIDED = ("failed", "inconclusive", "skipped")
 

@@ -11,8 +11,8 @@ from rich.console import Console
 
 from leakbench._base.text import plain
 from leakbench._base.units import MIB
-from leakbench._report.escape import markdown_code, markdown_table, markdown_text
 from leakbench._report.terminal import print_record
+from leakbench._report.text import markdown_code, markdown_table, markdown_text
 from leakbench._scenario.catalogue import catalogue
 
 PARSER = MarkdownIt("commonmark").enable(["table", "strikethrough"])

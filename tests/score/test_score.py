@@ -2,8 +2,7 @@ import json
 
 import pytest
 
-from leakbench._score.run import BUILT_IN, Detector, Score
-from leakbench._score.table import score_table
+from leakbench._score.run import BUILT_IN, Detector, Score, score_table
 from support import leakbench, write_scenario
 
 KEEPS_TENSORS = """

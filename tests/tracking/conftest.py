@@ -6,7 +6,7 @@ from leakbench._records.environment import machine_environment
 from leakbench._records.record import set_figure
 from leakbench._records.store import save_record
 from leakbench._runner.assemble import unmeasured_record
-from leakbench._runner.options import Options
+from leakbench._runner.plan import Options
 from leakbench._runner.run import make_plans
 from leakbench._scenario.catalogue import find_scenario
 

@@ -7,9 +7,9 @@ import sys
 
 import pytest
 
-from leakbench._base import wheels
+from leakbench._base import versions
 from leakbench._tracking.benchmarks import selection
-from leakbench._tracking.damage import set_aside_asv_files
+from leakbench._tracking.nights import set_aside_asv_files
 from support import ROOT, environ
 
 pytest.importorskip("asv")
@@ -26,11 +26,11 @@ def test_there_are_two_environments_with_the_installers_pins():
         " ".join(f"{name}=={pin}" for name, pin in it.requirements.items() if pin)
         for it in environments
     ]
-    assert pins[0] == f"torch=={wheels.TORCH}"
-    assert pins[1:] == [f"torch=={wheels.XLA} torch_xla=={wheels.XLA}"]
+    assert pins[0] == f"torch=={versions.TORCH}"
+    assert pins[1:] == [f"torch=={versions.XLA} torch_xla=={versions.XLA}"]
     # Stored results are filed under this name.
-    python = wheels.THIS_PYTHON
-    assert environments[0].name == f"virtualenv-py{python}-numpy-psutil-torch{wheels.TORCH}"
+    python = versions.THIS_PYTHON
+    assert environments[0].name == f"virtualenv-py{python}-numpy-psutil-torch{versions.TORCH}"
 
 
 @pytest.mark.parametrize(
@@ -70,7 +70,7 @@ def test_without_a_wheel_xla_is_skipped_unless_it_is_named(clone, backends, code
     )
     done = clone.run("on_arm", "nightly", "tiny", *backends)
     assert done.returncode == code, done.stderr
-    line = f"tiny on xla: {status}: torch_xla {wheels.XLA} has no wheel for"
+    line = f"tiny on xla: {status}: torch_xla {versions.XLA} has no wheel for"
     assert line in done.stdout.replace("\\", "")
     assert not (clone.root / ".asv/env").exists()
 

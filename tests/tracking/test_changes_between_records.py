@@ -2,13 +2,12 @@
 
 import pytest
 
-from leakbench._records.changes import Pair
-from leakbench._records.drift import tracked_value
-from leakbench._records.index import RecordReader
+from leakbench._records.changes import Pair, tracked_value
+from leakbench._records.reader import RecordReader
 from leakbench._records.record import GROWTH, set_figure
+from leakbench._tracking.compare import pair_with_earlier
+from leakbench._tracking.nightly import Summary
 from leakbench._tracking.nights import SUMMARY, finished_nights, open_night
-from leakbench._tracking.pairing import pair_with_earlier
-from leakbench._tracking.summary import Summary
 
 KIB, MIB = 2**10, 2**20
 

@@ -8,7 +8,7 @@ import shutil
 import pytest
 
 from leakbench._base.git import git
-from leakbench._records import index
+from leakbench._records import reader
 from leakbench._report.history import make_timelines
 from leakbench._tracking.compare import compare
 from support import leakbench
@@ -18,7 +18,7 @@ ROW = "| hidden_state | cpu | fixed | peak (heap in use) | 2.0 MiB | 3.0 MiB | +
 
 
 def compared(before, after, *stores):
-    return compare(str(before), str(after), stores, index.RecordReader())[0]
+    return compare(str(before), str(after), stores, reader.RecordReader())[0]
 
 
 def test_files_folders_and_commits_give_the_same_table(made_up, tmp_path):
@@ -68,7 +68,7 @@ def test_a_users_commits_are_compared_in_their_repository(made_up, tmp_path):
 )
 def test_only_a_change_for_the_worse_is_a_regression(made_up, tmp_path, before, after, is_worse):
     old, new = made_up(tmp_path, 0, **before), made_up(tmp_path, 1, **after)
-    assert compare(str(old), str(new), (), index.RecordReader())[1] is is_worse
+    assert compare(str(old), str(new), (), reader.RecordReader())[1] is is_worse
 
 
 def test_history_has_a_column_for_each_meter(made_up):
@@ -161,7 +161,7 @@ def test_a_corrupt_record_is_named_and_the_rest_opens(made_up, tmp_path, damage)
     corrupt.write_bytes(damage(corrupt.read_bytes()))
     done = leakbench("compare", old, "new", cwd=tmp_path)
     assert (done.returncode, ROW in done.stdout, corrupt.name in done.stderr) == (0, True, True)
-    found = index.RecordReader()
+    found = reader.RecordReader()
     records = list(found.open(found.scan([tmp_path], "hidden_state")))
     assert (len(records), list(found.problems)) == (2, [corrupt])
 
@@ -185,11 +185,11 @@ def test_only_the_chosen_records_are_parsed_in_full(made_up, tmp_path, monkeypat
     for day in range(10):
         for scenario in ("a", "b", "c"):
             made_up(tmp_path, day, scenario=scenario)
-    opened, read = [], index.read_records
-    monkeypatch.setattr(index, "read_records", lambda path: opened.append(path) or read(path))
+    opened, read = [], reader.read_records
+    monkeypatch.setattr(reader, "read_records", lambda path: opened.append(path) or read(path))
     compared("00010001", "000a000a", tmp_path)
     assert len(opened) == 6
-    assert len(index.RecordReader().scan([tmp_path], "a")) == 10
+    assert len(reader.RecordReader().scan([tmp_path], "a")) == 10
     assert len(opened) == 6
 
 

@@ -13,12 +13,12 @@ import pytest
 from asv.environment import EnvironmentUnavailable
 
 import install
-from leakbench._base import wheels
+from leakbench._base import versions
 from leakbench._tracking.environments import fit
 from releases.stand_in_index import offline_variables, write_stand_in
 from support import ROOT, environ
 
-XLA = {"torch": wheels.XLA, "torch_xla": wheels.XLA}
+XLA = {"torch": versions.XLA, "torch_xla": versions.XLA}
 
 
 @pytest.fixture
@@ -40,13 +40,13 @@ def machine(monkeypatch):
     ],
 )
 def test_the_torch_nearest_to_the_pin_is_taken(offered, taken):
-    assert wheels.nearest_torch(offered.split(), "2.13.0") == taken
+    assert versions.nearest_torch(offered.split(), "2.13.0") == taken
 
 
 def test_asv_takes_a_torch_that_pip_offers_for_its_python(tmp_path, monkeypatch):
     for name, value in offline_variables(tmp_path, "9.1.0+cpu", "9.2.0").items():
         monkeypatch.setenv(name, value)
-    assert fit("3.99", {"torch": wheels.TORCH}) == {"torch": "9.1.0"}
+    assert fit("3.99", {"torch": versions.TORCH}) == {"torch": "9.1.0"}
 
 
 @pytest.mark.parametrize(
@@ -68,7 +68,7 @@ def test_only_a_tpu_gets_libtpu(machine, monkeypatch):
     monkeypatch.setenv("PJRT_DEVICE", "CPU")
     assert fit("3.11", XLA) == XLA
     monkeypatch.setenv("PJRT_DEVICE", "TPU")
-    assert fit("3.11", XLA) == XLA | {"libtpu": wheels.LIBTPU}
+    assert fit("3.11", XLA) == XLA | {"libtpu": versions.LIBTPU}
 
 
 def test_the_users_torch_is_used_except_for_development(tmp_path, monkeypatch):
@@ -82,7 +82,7 @@ def test_the_users_torch_is_used_except_for_development(tmp_path, monkeypatch):
     assert install.installed_torch(python) == theirs
     path = subprocess.check_output([python, "-I", "-c", "import sys; print(*sys.path)"], text=True)
     assert path.index(str(ROOT / "tools")) < path.index(sysconfig.get_path("purelib"))
-    assert install.choose_torch(python, "", pinned=True) == wheels.TORCH
+    assert install.choose_torch(python, "", pinned=True) == versions.TORCH
     assert install.installed_torch(python) is None
     assert install.choose_torch(python, "9.9.9", pinned=False) == "9.9.9"
 

@@ -6,26 +6,26 @@ importing leakbench costs next to nothing.
 
 import importlib
 
-from ._base.version import __version__ as __version__
+from ._base import __version__ as __version__
 
 TYPE_CHECKING = False  # importing typing would take longer than all the rest
 if TYPE_CHECKING:
-    from ._cli.script import main
+    from ._cli import main
     from ._detect.checking import assert_no_leak, check
     from ._detect.watching import watch
     from ._records.frame import load
-    from ._scenario.contract import Run
+    from ._scenario.facts import Run
     from ._tracking.benchmarks import add_asv_benchmarks
 
 __all__ = ["Run", "add_asv_benchmarks", "assert_no_leak", "check", "load", "main", "watch"]
 
 _HOMES = {
-    "Run": "._scenario.contract",
+    "Run": "._scenario.facts",
     "add_asv_benchmarks": "._tracking.benchmarks",
     "assert_no_leak": "._detect.checking",
     "check": "._detect.checking",
     "load": "._records.frame",
-    "main": "._cli.script",
+    "main": "._cli",
     "watch": "._detect.watching",
 }
 

@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Iterable
 
+
 class UsageError(ValueError):
     """Bad input: a wrong name, flag, scenario file or record."""
 

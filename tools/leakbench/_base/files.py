@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 
 from .errors import UsageError
-from .interrupts import reraise_if_from_handler
+from .harmless import reraise_if_from_handler
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:

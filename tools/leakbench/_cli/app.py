@@ -3,7 +3,6 @@
 import importlib
 import io
 import os
-import pkgutil
 import signal
 import sys
 from collections.abc import Sequence
@@ -14,7 +13,21 @@ import typer
 from .. import __version__
 from .._base.errors import UsageError
 from .._base.text import plain
-from . import commands
+
+# Each command's module. Only the one that is asked for is imported, so that it starts at once.
+COMMANDS = {
+    "list": "scenarios",
+    "run": "measuring",
+    "watch": "watch",
+    "report": "records",
+    "export": "scenarios",
+    "bisect": "measuring",
+    "compare": "records",
+    "history": "records",
+    "nightly": "measuring",
+    "score": "measuring",
+    "envs": "envs",
+}
 
 
 def _show_version(asked: bool) -> None:
@@ -38,13 +51,17 @@ def build_app(only: str | None = None) -> typer.Typer:
     """The app with every command, or with `only` alone if there is one of that name."""
     app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
     app.callback()(_about)
-    names = [module.name for module in pkgutil.iter_modules(commands.__path__)]
-    for name in [only] if only and only in names else names:
-        module = importlib.import_module(f"{commands.__name__}.{name}")
-        if isinstance(module.command, typer.Typer):
-            app.add_typer(module.command, name=name)
+    for name in [only] if only and only in COMMANDS else COMMANDS:
+        command = getattr(
+            importlib.import_module(f".{COMMANDS[name]}", __package__), f"{name}_command"
+        )
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
         else:
-            app.command(name, **getattr(module, "OPTIONS", {}))(module.command)
+            # All that follows a watched script's name is the script's, whatever it looks like.
+            app.command(name, context_settings={"allow_interspersed_args": name != "watch"})(
+                command
+            )
     return app
 
 

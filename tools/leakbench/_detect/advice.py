@@ -6,10 +6,10 @@ from typing import NamedTuple
 from .._base.errors import UsageError
 from .._holders import Holder
 from .._judge.limits import DEFAULT_HEAP
-from .._judge.verdict import Verdict
+from .._judge.trends import Verdict
 from .._meters.table import METERS
 from .._scenario.catalogue import Scenario, catalogue
-from .answer import Measured, ResultData
+from .result_data import Measured, ResultData
 
 
 class Advice(NamedTuple):

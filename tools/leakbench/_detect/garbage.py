@@ -5,8 +5,8 @@ import sys
 from collections import Counter
 from dataclasses import replace
 
-from .._base.collector import collector_runs
-from .._holders.instances import count_by_class
+from .._base.harmless import collector_runs
+from .._holders.whole_process import count_by_class
 from .._judge.evidence import Garbage
 from .._judge.limits import (
     COLLECTIONS_APART,
@@ -17,7 +17,7 @@ from .._judge.limits import (
     SHARE_OF_GARBAGE_NAMED,
 )
 from .._meters.table import collected_meter
-from .sensors import JobMeters
+from .sampler import JobMeters
 
 
 class Collections:

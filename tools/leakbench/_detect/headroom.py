@@ -5,9 +5,9 @@ import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from .._meters import accelerators, cuda, process, xla
-from .._meters.capacity import free_memory
+from .._meters import counters, cuda, process
 from .._meters.errors import READ_ERRORS
+from .._meters.process import free_memory
 from .._meters.table import METERS, Resource, by_resource
 from .._meters.trace import Recorder
 
@@ -58,8 +58,10 @@ class Headroom:
         readers: dict[Resource, Callable[[], float]] = {
             Resource.MEMORY: free_memory,
             Resource.GPU: lambda: self._left_on_gpus(gpu_meter, of_late),
-            Resource.XPU: accelerators.free_xpu_bytes,
-            Resource.XLA: lambda: xla.xla_bytes("bytes_limit") - xla.xla_bytes("bytes_used"),
+            Resource.XPU: counters.free_xpu_bytes,
+            Resource.XLA: lambda: (
+                counters.xla_bytes("bytes_limit") - counters.xla_bytes("bytes_used")
+            ),
             Resource.DESCRIPTORS: _free_descriptors,
         }
         try:

@@ -9,7 +9,7 @@ from typing import Any
 
 from .._lines import LineMemory, profile_lines, why_no_lines
 from .result import Result
-from .sensors import JobMeters
+from .sampler import JobMeters
 
 
 def profile_call(call: Callable[[], object], function: Any, *, cuda: bool) -> list[LineMemory]:

@@ -5,23 +5,20 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from .._base.collector import collector_runs
+from .._base.harmless import collector_runs
 from .._holders.moments import is_safe
 from .._judge import limits
 from .._judge.decision import Decision, decide
-from .._judge.ending import Ending
-from .._judge.evidence import Evidence
+from .._judge.evidence import Ending, Evidence
 from .._judge.growth import Growth
 from .._judge.process import climbs, judge_process, recorder_allowance, resident_rise
-from .._judge.verdict import Trends, Verdict
-from .._meters.pacing import Pace
+from .._judge.trends import Trends, Verdict
 from .._meters.table import METERS, by_resource
-from .answer import Measured
-from .record import scrubbed
-from .result import Result
-from .sampler import Roots, Sampler
+from .._meters.trace import Pace
+from .result import Result, scrubbed
+from .result_data import Measured
+from .sampler import JobMeters, Roots, Sampler
 from .search import LoopOptions, Search
-from .sensors import JobMeters
 
 
 class Monitor:

@@ -6,11 +6,11 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from .._base.interrupts import suppress
+from .._base.harmless import suppress
 from .._holders import large_buffers
 from .._judge.limits import UNEXPLAINED_BYTES
-from .._judge.verdict import Trends
-from .._meters.malloc import c_function
+from .._judge.trends import Trends
+from .._meters.heap import c_function
 from .._meters.process import HAS_PROC
 from .sampler import Roots, Sampler
 

@@ -1,16 +1,167 @@
-"""What `check` and `watch` return."""
+"""What `check` and `watch` return, and its record in the format of the suite's own."""
 
+import functools
 import html
 import os
+import sys
 import urllib.parse
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from .._records.store import new_run_folder, save_record
-from .answer import ResultData
-from .record import make_record
+from .._base.units import STEP
+from .._holders import Holder, SourceLine
+from .._judge.scenario import judge_status
+from .._judge.trends import Verdict
+from .._meters.table import between_steps, collected_meter
+from .._meters.trace import Trace
+from .._records.build import (
+    Observed,
+    above,
+    add_resident,
+    holder_record,
+    holding_record,
+    judged_variant,
+    line_records,
+    new_record,
+    zero_of,
+)
+from .._records.environment import interpreter_environment, library_of, machine_environment
+from .._records.privacy import scrub_records, scrubber, without_arguments
+from .._records.record import HolderRecord, Record, VariantRecord, set_figure, unmeasured_variant
+from .._records.store import file_prefix, new_run_folder, save_record
+from .._scenario.facts import Settings
+from .._worker.frameworks import torch as torch_framework
+from . import wording
+from .advice import advice_for
+from .result_data import Measured, ResultData
 from .wording import describe
+
+AResult = TypeVar("AResult", bound=ResultData)
+
+_UNMEASURED = "it is not measured in a process of the user's"
+_machine = functools.cache(machine_environment)
+
+
+def make_record(result: ResultData, file: str | None = None, **values: Any) -> Record:
+    """`values` go into the settings. They are leakbench's own, never a script's arguments."""
+    backend = result.measured.backend if result.measured else "cpu"
+    values["step"] = _step_name(result)
+    record = new_record(
+        origin=result.origin,
+        scenario=result.name,
+        file=file,
+        backend=backend,
+        status=judge_status({"observed": result.verdict}),
+        reason=result.reason or None,
+        summary=wording.headline(result),
+        fix=advice_for(result).text,
+        settings=Settings(size="", steps=result.steps, seed=0, values=values, given={}, capped={}),
+        environment=environment("cpu" if result.process else backend) | dict(result.devices),
+        baseline="the process after the first step",
+        notes=list(map(without_arguments, [*wording.notes(result), *_processes(result)])),
+        variants={"observed": _variant(result)},
+        ending=result.ending,
+    )
+    lines = [*result.kept_at, *(line for holder in result.holders for line in holder.kept_at)]
+    if libraries := {name: it for line in lines for name, it in library_of(line.file).items()}:
+        record["packages"] = {"observed": libraries}
+    return scrub_records([record])[0]
+
+
+def _processes(result: ResultData) -> list[str]:
+    return [f"{name}: {', '.join(filter(None, rest))}" for name, *rest in result.processes[1:]]
+
+
+def _step_name(result: ResultData) -> str:
+    unit = result.measured.unit if result.measured else STEP
+    return unit.name if unit.per_step == 1 else unit.span(1)
+
+
+def scrubbed(result: AResult) -> AResult:
+    """For whoever prints a holder, or the `repr`, as pytest does."""
+    clean = scrubber()
+
+    def lines(kept_at: tuple[SourceLine, ...]) -> tuple[SourceLine, ...]:
+        return tuple(replace(line, text=clean(line.text, True)) for line in kept_at)
+
+    def shown(holder: Holder) -> Holder:
+        path, outcome = clean(holder.path, True), clean(holder.outcome, False)
+        return replace(holder, path=path, kept_at=lines(holder.kept_at), outcome=outcome, owner="")
+
+    return replace(
+        result,
+        holders=list(map(shown, result.holders)),
+        harmless=list(map(shown, result.harmless)),
+        kept_at=lines(result.kept_at),
+        notes=[clean(note, False) for note in result.notes],
+    )
+
+
+def prepare_records() -> None:
+    """Do now what only the first record does, so that the meters of a running job never see it."""
+    file_prefix(make_record(ResultData(Verdict.INCONCLUSIVE, "", 0))["scenario"])
+
+
+def environment(backend: str) -> dict[str, Any]:
+    facts = _machine() | interpreter_environment()
+    # A script that never imported torch, or is still importing it, is not made to.
+    if hasattr(sys.modules.get("torch"), "compile"):
+        facts |= torch_framework.describe(backend)
+    return facts
+
+
+def _variant(result: ResultData) -> VariantRecord:
+    measured = result.measured
+    variant = _judged(result, measured) if measured else unmeasured_variant(_UNMEASURED)
+    variant["verdict"], variant["reason"] = result.verdict.value, result.reason
+    variant["lines"] = [asdict(it) | {"file": Path(it.file).name} for it in result.lines]
+    if result.holdings:
+        variant["holdings"] = [
+            holding_record(replace(it, path=without_arguments(it.path))) for it in result.holdings
+        ]
+    return variant
+
+
+def _holder_records(holders: list[Holder]) -> list[HolderRecord]:
+    return [holder_record(replace(it, path=without_arguments(it.path))) for it in holders]
+
+
+def _judged(result: ResultData, measured: Measured) -> VariantRecord:
+    baseline, meter = dict(measured.baseline), result.meter
+    observed = Observed(
+        steps=result.steps,
+        baseline=baseline,
+        traces={
+            name: Trace(
+                steps=it["steps"], values=[v - zero_of(name, baseline) for v in it["values"]]
+            )
+            for name, it in measured.traces.items()
+        },
+        peaks=above(measured.highest, baseline),
+        kept=above(measured.latest, baseline),
+    )
+    peak = observed["peaks"][meter], between_steps(meter)
+    variant = judged_variant(measured.decision, observed, peak, meter, _UNMEASURED)
+    add_resident(variant, observed)
+    variant["smallest_leak_bytes_per_step"] = result.smallest_leak and round(
+        result.smallest_leak, 1
+    )
+    # An empty list says that the whole process was searched.
+    if result.holders or measured.searched == "process":
+        variant["holders"] = _holder_records(result.holders)
+    if result.harmless:
+        variant["harmless"] = _holder_records(result.harmless)
+    if result.kept_at:
+        variant["kept_at"] = line_records(result.kept_at)
+    if result.collectable_bytes is None:
+        reason = "a collection is tried only on growth that the user's names do not hold"
+        variant["skipped"]["collectable_bytes"] = reason
+    else:
+        set_figure(
+            variant, "collectable_bytes", result.collectable_bytes, collected_meter(meter, baseline)
+        )
+    return variant
 
 
 @dataclass(frozen=True)

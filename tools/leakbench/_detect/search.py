@@ -9,23 +9,64 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from .._base.collector import collector_runs
-from .._base.interrupts import reraise_if_from_handler
+from .._base.harmless import collector_runs, reraise_if_from_handler
 from .._base.units import STEP, Unit
 from .._holders import Holder, Observer, Searcher
-from .._holders.cause import holder_evidence, shortlist, with_exemption
-from .._holders.levels import QuickMeter
+from .._holders.holder import holder_evidence, shortlist, with_exemption
+from .._holders.observe import LEVEL_STEPS, QuickMeter, Tracing
 from .._judge import limits
 from .._judge.growth import Growth
-from .._judge.verdict import Trends
+from .._judge.trends import Trends
 from .._meters.table import METERS
 from .._records.privacy import scrub
-from .findings import HolderHistory
-from .found import Comparison
 from .garbage import Collections
+from .holder_history import Comparison, HolderHistory
 from .pages import Pages
 from .sampler import Roots, Sampler
-from .traced_steps import TracedSteps
+
+
+class TracedSteps:
+    def __init__(self) -> None:
+        self._procedure: Tracing | None = None
+        self._again: Callable[[], Tracing] | None = None
+        self._first = self._latest = 0
+
+    @property
+    def is_planned(self) -> bool:
+        return self._procedure is not None
+
+    def plan(self, procedure: Callable[[], Tracing], first: int, *, is_rare: bool) -> None:
+        self.stop()
+        self._procedure, self._again = procedure(), None if is_rare else procedure
+        self._first, self._latest = first, 0
+
+    def is_due(self, step: int) -> bool:
+        return self.is_planned and step >= self._first
+
+    def has_just_begun(self, step: int) -> bool:
+        return self.is_due(step) and step <= self._first + LEVEL_STEPS
+
+    def resume(self, step: int) -> None:
+        assert self._procedure
+        before, self._latest = self._latest, step
+        try:
+            if before:
+                self._procedure.send(step - before)
+            else:
+                self._first = step
+                next(self._procedure)
+        except StopIteration:
+            self._procedure = None
+
+    def interrupt(self, step: int) -> None:
+        """The loop has ended for now. Only rare growth can come from what runs meanwhile."""
+        if self._procedure and self._again:
+            self.plan(self._again, step + 1, is_rare=False)
+
+    def stop(self) -> None:
+        procedure, self._procedure = self._procedure, None
+        if procedure:
+            procedure.close()
 
 
 class Stage(enum.Enum):

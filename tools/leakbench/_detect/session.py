@@ -1,41 +1,43 @@
 """A watch over a job that is not ours: it warns, keeps a record up to date, and never raises."""
 
 import itertools
+import json
 import os
+import shutil
 import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from .._base.files import make_ignored_folder
-from .._base.interrupts import reraise_if_from_handler, suppress
+from .._base.files import make_ignored_folder, write_atomically
+from .._base.harmless import reraise_if_from_handler, suppress
 from .._base.ranks import Rank, current_rank
-from .._base.text import plain, write_to_stderr
+from .._base.text import format_table, plain, write_to_stderr
 from .._base.units import STEP, Unit
 from .._holders import largest_holdings, roots_of, tracing
 from .._holders.moments import is_safe
-from .._holders.origin import is_own_file, is_user_file
-from .._holders.scopes import global_variables
+from .._holders.raw import is_own_file, is_user_file
+from .._holders.roots import global_variables
 from .._judge.decision import Decision
-from .._judge.ending import Ending
+from .._judge.evidence import Ending
 from .._judge.limits import LOG_PER_STEP
-from .._judge.verdict import Verdict
-from .._meters.pacing import Pace
+from .._judge.trends import Verdict
+from .._meters.table import label_of
+from .._meters.trace import Pace
 from .._records.privacy import scrub
+from .._records.record import GROWTH, Record, figure_text
 from .._records.scalars import ScalarLog
 from .._records.store import HOME, RUNS, new_run_folder, save_record
-from . import ranks, termination
+from . import endings
+from .endings import failing_frames, is_out_of_memory, release_memory, set_memory_aside
 from .monitor import Monitor
 from .options import DEFAULT_ALLOW
-from .out_of_memory import failing_frames, is_out_of_memory, release_memory, set_memory_aside
-from .record import make_record, prepare_records
-from .result import Result
-from .sampler import Roots
+from .result import Result, make_record, prepare_records
+from .sampler import JobMeters, Roots
 from .search import LoopOptions, log_failure
-from .sensors import JobMeters
 from .wording import describe
 
 # Shares of the job's time. Workers' readings and the probe for troughs each add half of the first.
@@ -123,7 +125,7 @@ class Session:
             with tracing.paused(), self._lock:
                 self._attempt(action)
         finally:
-            termination.end_if_signalled()
+            endings.end_if_signalled()
 
     def _attempt(self, action: Callable[[], object]) -> None:
         try:
@@ -160,7 +162,7 @@ class Session:
         monitor.has_new_line = False
         if time.monotonic() >= self._save_at:  # for a job that is killed
             self.report("running", quietly=True)
-            termination.report_on_sigterm()
+            endings.report_on_sigterm()
 
     def _warn(self, monitor: Monitor, decision: Decision, warns_from: int) -> None:
         """Say what is new about a leak, if anything is."""
@@ -263,8 +265,8 @@ class Session:
         if self.scalar_log and last:
             self.scalar_log.log(last.steps, last.sampler.latest, last=True, may_count=is_safe())
         rank, saved = self._rank, self._saved
-        if rank and saved and (records := ranks.gather(rank, self._number, saved)):
-            write_to_stderr(f"\nleakbench: all ranks on this machine\n{ranks.table(records)}\n")
+        if rank and saved and (records := _gather_ranks(rank, self._number, saved)):
+            write_to_stderr(f"\nleakbench: all ranks on this machine\n{_ranks_table(records)}\n")
 
     def say(self, text: str) -> None:
         label = f" ({plain(self.label)})" if self.label else ""
@@ -290,3 +292,37 @@ def _shortest(path: Path) -> Path:
     with suppress(OSError, ValueError):
         return path.relative_to(Path.cwd())
     return path
+
+
+def _gather_ranks(rank: Rank, watch: int, saved: Path) -> list[Record]:
+    """Note that this rank's watch has ended. The last to do so gets all the records."""
+    ended = saved.parent / f".ended-{rank.launch}-{watch}"
+    write_atomically(ended / f"{rank.number}.rank", saved.name)
+    if len(list(ended.glob("*.rank"))) < rank.on_this_machine:
+        return []
+    claimed = ended.with_name(f"{ended.name}-{rank.number}")
+    try:
+        ended.rename(claimed)
+    except OSError:  # another rank ended in the same instant, and was quicker
+        return []
+    names = [file.read_text() for file in claimed.glob("*.rank")]
+    shutil.rmtree(claimed, ignore_errors=True)
+    records = [json.loads((saved.parent / name).read_bytes()) for name in names]
+    return sorted(records, key=lambda record: record["settings"]["values"]["rank"])
+
+
+def _ranks_table(records: Sequence[Record]) -> str:
+    rows = [("rank", "verdict", "steps", "growth/step", "meter", "holder")]
+    for record in records:
+        seen = record["variants"]["observed"]
+        rows.append(
+            (
+                str(record["settings"]["values"]["rank"]),
+                str(seen["verdict"]),
+                f"{seen['steps']:,}",
+                "" if seen["verdict"] == "clean" else figure_text(seen, GROWTH),
+                "" if seen["verdict"] == "clean" else label_of(seen["meters"].get(GROWTH, "")),
+                seen["holders"][0]["path"] if seen["holders"] else "",
+            )
+        )
+    return format_table(rows)

@@ -15,10 +15,11 @@ from .._base.errors import UsageError
 from .._base.files import check_writable
 from .._holders import tracing
 from .._holders.moments import is_recording
-from .._judge.ending import Ending
+from .._judge.evidence import Ending
 from .._judge.limits import LEAK_STEPS
-from .._judge.verdict import Verdict
-from . import termination
+from .._judge.trends import Verdict
+from . import endings
+from .endings import is_out_of_memory, release_memory, set_memory_aside
 from .monitor import Monitor
 from .options import (
     Classes,
@@ -30,7 +31,6 @@ from .options import (
     holder_paths,
     open_scalar_log,
 )
-from .out_of_memory import is_out_of_memory, release_memory, set_memory_aside
 from .result import Result
 from .session import TENSORBOARD_SHARE, Session, WatchedJob, job_roots
 
@@ -253,7 +253,7 @@ def _forget(key: tuple[Any, ...]) -> None:
 
 
 def _follow_the_job() -> None:
-    termination.report_on_sigterm(_on_sigterm)
+    endings.report_on_sigterm(_on_sigterm)
     _follow_endings()
 
 

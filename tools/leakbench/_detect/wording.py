@@ -10,8 +10,8 @@ from .._judge.limits import (
     RISES,
     WARM_UP,
 )
-from .._judge.verdict import Verdict
-from .._lines.table import format_lines
+from .._judge.trends import Verdict
+from .._lines import format_lines
 from .._meters.table import METERS, label_of
 from .._records.build import holder_record, holding_record, line_records
 from .._records.privacy import scrubber, without_arguments
@@ -26,7 +26,7 @@ from .._report.remarks import (
     smallest_leak_text,
 )
 from .advice import advice_for, scenario_for
-from .answer import Measured, ResultData
+from .result_data import Measured, ResultData
 
 _SEARCHED = {
     "names": "none among your variables; libraries' own were not searched",

@@ -1,10 +1,10 @@
 """What holds the memory, from two snapshots, and which line keeps it, from tracing a few steps."""
 
 from .holder import Holder, Holding, SourceLine
-from .instances import count_instances
 from .observe import Observer
 from .roots import roots_of
 from .searcher import Searcher, large_buffers, largest_holdings
+from .whole_process import count_instances
 
 __all__ = [
     "Holder",

@@ -1,27 +1,62 @@
-"""See which lines add to a holder, by comparing cheap marks of it after each line."""
+"""See which lines add to a holder, by comparing cheap marks of it after each line.
+
+They may also compare its length with a larger number, as a buffer that is trimmed by hand does.
+That the trimming works cannot be read off the code, so this never makes a verdict `clean`.
+"""
 
 import gc
 import sys
 import threading
 from collections import Counter, deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from types import CellType, FrameType
+from types import CellType, CodeType, FrameType
 from typing import Any
 
-from .._base.interrupts import suppress
+from .._base.harmless import suppress
 from . import paths
 from .diff import Place
-from .length_tests import LengthTests
 from .objects import Layouts, Shape, attribute_tables, cache_info
 from .raw import MISSING, attribute
 from .returns import is_traced
-from .roots import homes_of
-from .scopes import local_variables, paused_state
+from .roots import homes_of, instructions_on, local_variables, operands_of, paused_state
 from .torch_objects import tensor_facts
 from .tracing import LINE, Stack, Tracer
 from .walk import Walk, count_exit_callbacks
+
+
+class LengthTests:
+    def __init__(self) -> None:
+        self.files: set[str] = set()  # of the lines that have added to the container
+        self._read: set[tuple[CodeType, int]] = set()
+        self._testing: set[CodeType] = set()
+        self._numbers: list[tuple[CodeType, int]] = []
+
+    @property
+    def limit(self) -> int:
+        return min((n for code, n in self._numbers if code in self._testing), default=0)
+
+    def read(self, frame: FrameType, ids: Collection[int], length: int) -> None:
+        """Call before a line runs. `ids` are those of the container and its owners."""
+        code, line = frame.f_code, frame.f_lineno
+        if code.co_filename not in self.files or (code, line) in self._read:
+            return
+        self._read.add((code, line))
+        instructions = instructions_on(code, line)
+        operands, kinds = operands_of(frame, instructions), {it.opname for it in instructions}
+        numbers = [abs(it) for it in operands if type(it) in (int, float) and abs(it) < 2**63]
+        has_len = any(operand is len for operand in operands)
+        has_modulo = any(it.argrepr in ("%", "%=") or "MODULO" in it.opname for it in instructions)
+        is_comparison = has_len and "COMPARE_OP" in kinds and not has_modulo
+        is_cut = any("SLICE" in it for it in kinds) and not any("CALL" in it for it in kinds)
+        is_test = (is_comparison or is_cut) and any(id(operand) in ids for operand in operands)
+        if is_test and max(numbers, default=0) >= length:
+            self._testing.add(code)
+        # A ring compares the length with its position, and has its size where that wraps round.
+        if is_test or (has_modulo and not has_len):
+            self._numbers += [(code, int(number)) for number in numbers if number > length + 1]
+
 
 Reader = Callable[[Any], Any]
 

@@ -15,13 +15,22 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any
 
-from .._base.interrupts import suppress
+from .._base.harmless import suppress
 from . import raw
-from .large_data import MOST_ITEMS
-from .origin import is_own_class, is_own_file, is_user_class
 from .paths import END, ITEM
-from .raw import class_namespace, derives_from, flags_of, is_heap_type, mro_of, named_items
-from .scopes import PAUSABLE, function_variables, local_variables, paused_state
+from .raw import (
+    class_namespace,
+    derives_from,
+    flags_of,
+    is_heap_type,
+    is_own_class,
+    is_own_file,
+    is_user_class,
+    mro_of,
+    named_items,
+)
+from .roots import PAUSABLE, function_variables, local_variables, paused_state
+from .snapshot import MOST_ITEMS
 
 Reader = Callable[[Any], Any]
 Steps = defaultdict[str, list[Any]]  # what objects refer to, under the step that leads there

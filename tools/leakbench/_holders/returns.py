@@ -10,8 +10,8 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Literal
 
-from .origin import is_own_file
-from .scopes import local_variables
+from .raw import is_own_file
+from .roots import local_variables
 from .whole_process import tracked_objects
 
 # Whose variable it is: a module's, a function's, one's that computes a result, or a pool's task's.

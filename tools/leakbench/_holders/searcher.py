@@ -8,16 +8,15 @@ from dataclasses import replace
 from itertools import chain
 from types import FrameType
 
-from .._base.collector import collector_paused
+from .._base.harmless import collector_paused
 from .._base.units import counted
 from . import paths
 from .bounds import bound_of
 from .diff import Place, find_places, holder_at
 from .holder import Holder, Holding
-from .large_data import MOST_CENSUS_BLOCKS, SearchPlan
 from .marks import HolderProbe
 from .roots import failure_roots
-from .snapshot import Snapshot
+from .snapshot import MOST_CENSUS_BLOCKS, SearchPlan, Snapshot
 from .torch_objects import address_range, missing_interfaces, torch_overrides_off
 from .walk import Walk
 from .whole_process import census_candidates, explore_process, explore_unrooted

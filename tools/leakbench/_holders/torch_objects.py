@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from types import FunctionType
 from typing import Any, NamedTuple
 
-from .._base.interrupts import suppress
+from .._base.harmless import suppress
 from . import relay
 from .objects import Shape
 from .raw import class_attribute, class_namespace, loaded_namespace

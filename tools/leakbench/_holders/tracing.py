@@ -11,13 +11,11 @@ from itertools import accumulate, chain, repeat, takewhile
 from types import CodeType, FrameType
 from typing import Any, Protocol
 
-from .._base.collector import collector_paused
-from .._base.interrupts import reraise_if_from_handler
+from .._base.harmless import collector_paused, reraise_if_from_handler
 from .moments import hide_from_compiler
-from .origin import is_own_file, is_user_file
-from .raw import loaded_namespace
+from .raw import is_own_file, is_user_file, loaded_namespace
 from .returns import is_traced
-from .scopes import instructions_on, operands_of
+from .roots import instructions_on, operands_of
 
 CALL, LINE, RETURN = 0, 2, 3
 # The id of each frame's code and its line, outermost first. A line that began before the tracing

@@ -8,9 +8,8 @@ from itertools import chain
 from types import FunctionType, ModuleType
 from typing import Any
 
-from .._base.interrupts import suppress
+from .._base.harmless import suppress
 from . import paths
-from .large_data import LARGE_CLASS, MEDIUM, MOST_WORK, PATH_WORK, TENSOR_WORK, SearchPlan, sample
 from .objects import (
     Layout,
     Layouts,
@@ -22,10 +21,28 @@ from .objects import (
     add_scopes,
     add_variables,
 )
-from .origin import is_user_class, is_user_namespace
-from .raw import class_name, class_namespace, loaded_namespace, module_namespace
-from .scopes import global_variables
-from .snapshot import Snapshot, Usage, as_row, stride_at
+from .raw import (
+    class_name,
+    class_namespace,
+    is_user_class,
+    is_user_namespace,
+    loaded_namespace,
+    module_namespace,
+)
+from .roots import global_variables
+from .snapshot import (
+    LARGE_CLASS,
+    MEDIUM,
+    MOST_WORK,
+    PATH_WORK,
+    TENSOR_WORK,
+    SearchPlan,
+    Snapshot,
+    Usage,
+    as_row,
+    sample,
+    stride_at,
+)
 from .torch_objects import Buffers, Edge, Graphs, has_own_dispatch, tensor_field
 
 _NUMBERS = frozenset(map(id, (type(None), bool, int, float, complex)))

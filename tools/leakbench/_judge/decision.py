@@ -9,7 +9,7 @@ from .._meters.table import METERS, Noise, label_of
 from . import limits
 from .evidence import Evidence
 from .growth import Growth
-from .verdict import Trends, Verdict
+from .trends import Trends, Verdict
 
 SLOWING = "it still rises, but ever more slowly"
 

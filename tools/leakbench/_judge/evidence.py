@@ -3,12 +3,15 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
+from typing import Literal
 
 from .._base.units import STEP, Unit
-from .ending import Ending
 from .growth import Growth
 from .limits import RISES, Limits
-from .verdict import Trends
+from .trends import Trends
+
+# `running` in a stored record means that the job was killed, or is still going.
+Ending = Literal["running", "finished", "error", "signal", "out_of_memory"]
 
 
 @dataclass(frozen=True)

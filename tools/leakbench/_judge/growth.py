@@ -8,8 +8,7 @@ from statistics import median
 from typing import Literal
 
 from . import limits as lim
-from .cycles import Cycle, find_cycle, without_earlier_memory
-from .floor import Floor, Rise
+from .floor import Cycle, Floor, Rise, find_cycle, without_earlier_memory
 from .limits import Limits
 
 

@@ -14,7 +14,7 @@ from .limits import (
     RESIDENT_NOTE,
     heap_limits,
 )
-from .verdict import Traces, Trends, judge_trace, judge_traces, limits_for
+from .trends import Traces, Trends, judge_trace, judge_traces, limits_for
 
 
 def judge_process(traces: Traces, allow: float, epoch: int = 0) -> Trends:

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
-from .._base.interrupts import reraise_if_from_handler, suppress
+from .._base.harmless import reraise_if_from_handler, suppress
 from .errors import UnreadableError
 
 

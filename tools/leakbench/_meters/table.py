@@ -1,4 +1,7 @@
-"""Every meter, one row each. A new meter is a reader and a row."""
+"""Every meter, one row each, and the set of them that a process has.
+
+A new meter is a reader and a row.
+"""
 
 import sys
 from collections.abc import Callable, Collection, Mapping
@@ -6,7 +9,9 @@ from dataclasses import dataclass
 from enum import Enum
 from functools import partial
 
-from . import accelerators, collectives, cuda, heap, malloc, process, workers, xla
+from .._base.harmless import reraise_if_from_handler
+from . import counters, cuda, heap, process, workers
+from .errors import READ_ERRORS, UnreadableError
 
 
 class Noise(Enum):
@@ -90,24 +95,24 @@ METERS = {
     "xla_allocated": _DEVICE(
         "XLA device memory",
         uses_up=Resource.XLA,
-        read=xla.xla_bytes,
-        read_peak=partial(xla.xla_bytes, "peak_bytes_used"),
-        when=xla.xla_has_own_memory,
+        read=counters.xla_bytes,
+        read_peak=partial(counters.xla_bytes, "peak_bytes_used"),
+        when=counters.xla_has_own_memory,
         survives_fork=False,
     ),
     "mps_allocated": _DEVICE(
         "MPS allocated",
         uses_up=Resource.MEMORY,
         within="mps_driver",
-        read=accelerators.mps_bytes,
-        when=accelerators.mps_has_started,
+        read=counters.mps_bytes,
+        when=counters.mps_has_started,
         survives_fork=False,
     ),
     "xpu_allocated": _DEVICE(
         "XPU allocated",
         uses_up=Resource.XPU,
-        read=accelerators.xpu_bytes,
-        when=accelerators.xpu_has_started,
+        read=counters.xpu_bytes,
+        when=counters.xpu_has_started,
         survives_fork=False,
     ),
     "heap": _OWN(
@@ -129,8 +134,8 @@ METERS = {
     "malloc": _OWN(
         "malloc in use",
         Noise.HEAP,
-        read=malloc.malloc_bytes,
-        when=lambda: not heap.is_whole() and malloc.allocator(),
+        read=heap.malloc_bytes,
+        when=lambda: not heap.is_whole() and heap.allocator(),
     ),
     "python_heap": _OWN(
         "Python's small objects",
@@ -142,7 +147,7 @@ METERS = {
         "CPU tensors' data",
         Noise.EXACT,
         read=heap.cpu_tensor_bytes,
-        when=lambda: "torch.nn.parameter" in sys.modules and not malloc.holds_tensors(),
+        when=lambda: "torch.nn.parameter" in sys.modules and not heap.holds_tensors(),
         is_slow=True,
         is_required=True,
     ),
@@ -209,8 +214,8 @@ METERS = {
     "mps_driver": _HOST(
         "MPS memory by the driver",
         Noise.SEGMENTS,
-        read=accelerators.mps_driver_bytes,
-        when=accelerators.mps_has_started,
+        read=counters.mps_driver_bytes,
+        when=counters.mps_has_started,
         survives_fork=False,
     ),
     # Tells memory that is newly mapped from pages of an old buffer that are newly touched.
@@ -220,8 +225,8 @@ METERS = {
     "python_blocks": _COUNT("Python blocks", read=sys.getallocatedblocks, is_judged=False),
     "collectives": _COUNT(
         "recorded collectives",
-        read=collectives.recorded_collectives,
-        when=collectives.distributed_has_started,
+        read=counters.recorded_collectives,
+        when=counters.distributed_has_started,
         survives_fork=False,
         is_judged=False,
         is_saved=False,
@@ -241,23 +246,23 @@ METERS = {
     ),
     "xla_tensors": _COUNT(
         "XLA tensors",
-        read=xla.xla_tensors,
-        when=xla.xla_has_started,
+        read=counters.xla_tensors,
+        when=counters.xla_has_started,
         survives_fork=False,
         in_script='lambda: counter("CreateXlaTensor") - counter("DestroyXlaTensor")',
         counts=["tensors", "view", "graph-list", "cache"],
     ),
     "xla_graphs": _COUNT(
         "compiled XLA graphs",
-        read=xla.xla_graphs,
-        when=xla.xla_has_started,
+        read=counters.xla_graphs,
+        when=counters.xla_has_started,
         survives_fork=False,
         in_script="torch_xla.runtime.get_num_cached_compilation_graph",
     ),
     "jittor_vars": _COUNT(
         "live Jittor variables",
-        read=accelerators.jittor_variables,
-        when=accelerators.jittor_has_started,
+        read=counters.jittor_variables,
+        when=counters.jittor_has_started,
         survives_fork=False,
     ),
 }
@@ -313,3 +318,93 @@ def collected_meter(name: str, read: Collection[str]) -> str:
 def between_steps(name: str) -> str:
     """The meter of a peak that is only the highest reading of a trace."""
     return "heap_at_steps" if name == "heap" else name
+
+
+Readings = dict[str, int]
+
+
+class MeterSet:
+    """A meter that cannot be read is left out, and `notes` says why."""
+
+    def __init__(self, without: Collection[str] = ()) -> None:
+        self.readers: dict[str, Callable[[], int | None]] = {}
+        self._waiting = {n: it for n, it in METERS.items() if it.read and n not in without}
+        self._unreadable: dict[str, str] = {}
+        self.add_new_meters()
+
+    def add_new_meters(self) -> list[str]:
+        """Take in the meters of devices that have started since, and name them."""
+        new = []
+        for name, meter in list(self._waiting.items()):
+            if meter.stands_in_for and meter.stands_in_for not in self._unreadable:
+                continue
+            try:
+                if meter.read and meter.when():
+                    meter.read()  # the first reading also sets the meter up
+                    self.readers[name] = meter.read
+                    del self._waiting[name]
+                    new.append(name)
+            except READ_ERRORS as error:
+                reraise_if_from_handler(error)
+                self._leave_out(name, error)
+        return new
+
+    def read(self, only: Collection[str] = METERS) -> Readings:
+        readings = {}
+        for name in only:
+            try:
+                if name in self.readers and (value := self.readers[name]()) is not None:
+                    readings[name] = value
+            except READ_ERRORS as error:
+                reraise_if_from_handler(error)
+                self._leave_out(name, error)
+        return readings
+
+    def _leave_out(self, name: str, error: Exception) -> None:
+        self._waiting.pop(name, None)
+        self.readers.pop(name, None)
+        why, _, _ = str(error).partition("\n")
+        is_ours = isinstance(error, UnreadableError)
+        self._unreadable[name] = why if is_ours else f"it raised {type(error).__name__}: {why}"
+
+    def peaks(self) -> Readings:
+        return {name: read() for name in self.readers if (read := METERS[name].read_peak)}
+
+    @property
+    def notes(self) -> list[str]:
+        """What was not read, and what stood in."""
+        notes = [
+            f"Not measured: {METERS[name].label}; {why}." for name, why in self._unreadable.items()
+        ]
+        if "cuda_allocated" in self._waiting and cuda.has_started():
+            notes.append(
+                "Not measured: CUDA allocated; torch's caching allocator is off or unused."
+            )
+        if why := heap.why_malloc_is_blind():
+            notes.append(f"The heap is read in parts, beside the resident set: {why}.")
+        elif (name := heap.allocator()) != "glibc":
+            notes.append(f"The heap is {name}'s count, which rounds each block up to a size class.")
+        if not process.HAS_PROC:
+            notes.append("There is no /proc: a process tree is summed without its shared pages.")
+        return notes
+
+    @property
+    def blind(self) -> list[str]:
+        """Memory that is known to be out of sight, so that no verdict may be `clean`."""
+        unseen = [f"tensors on the {name} device" for name in counters.unread_devices()]
+        for name in self._unreadable:
+            meter = METERS[name]
+            if meter.is_required and not (meter.is_device and self._is_read(meter.within)):
+                unseen.append(meter.label)
+        if not heap.allocator():
+            unseen.append("a small leak in malloc")
+        if not heap.can_read_python_bytes():
+            unseen.append("a small leak of Python objects")
+        return [f"No meter here can see {what}." for what in unseen]
+
+    def _is_read(self, name: str | None) -> bool:
+        """By that meter, its stand-in, or one around it."""
+        if name is None:
+            return False
+        is_read = any(name in (other, METERS[other].stands_in_for) for other in self.readers)
+        return is_read or self._is_read(METERS[name].within)

@@ -17,8 +17,7 @@ from collections.abc import Callable, Collection
 from multiprocessing.util import register_after_fork
 from pathlib import Path
 
-from .._base.collector import collector_paused
-from .._base.interrupts import suppress
+from .._base.harmless import collector_paused, suppress
 from .._base.units import MIB
 from . import cuda, heap, process
 from .errors import UnreadableError

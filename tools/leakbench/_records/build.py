@@ -8,8 +8,8 @@ from .._holders.holder import Holder, Holding, SourceLine
 from .._judge.decision import Decision
 from .._judge.growth import Growth
 from .._judge.limits import RESIDENT
-from .._judge.method import Figure, resident_meter
-from .._judge.verdict import judge_trace
+from .._judge.scenario import Figure, resident_meter
+from .._judge.trends import judge_trace
 from .._meters.table import METERS, between_steps
 from .._meters.trace import Trace
 from .record import (

@@ -4,9 +4,75 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from .._meters.table import label_of
-from .drift import TRACKED, moved
+from .._judge.limits import (
+    EXACT_DRIFT,
+    RATE_DRIFT,
+    RESIDENT_DRIFT,
+    THREADED_DRIFT,
+    XLA_HEAP_DRIFT,
+    Drift,
+    heap_limits,
+    limits_of,
+)
+from .._meters.table import METERS, Noise, label_of
 from .record import GROWTH, Record, VariantRecord, figure_text, get_figure, is_measured
+
+TRACKED = {"peak_bytes": "peak", GROWTH: "growth/step", "kept_bytes": "kept"}
+# The least share of a run that a rate is read over. asv's stored figures are floored by it.
+_JUDGED_SHARE = 3 / 8
+
+
+def drift_of(record: Record, variant: VariantRecord, figure: str) -> Drift:
+    meter = variant["meters"].get(figure, "")
+    meter = meter if meter in METERS else "heap"  # a later release may have more
+    on_xla, is_tuned = record["backend"] == "xla", variant["meters"].get("peak_bytes") == "heap"
+    if not METERS[meter].is_in_use:
+        level = RESIDENT_DRIFT
+    elif on_xla:
+        level = XLA_HEAP_DRIFT
+    elif METERS[meter].noise is Noise.EXACT or (is_tuned and not _has_threads(variant)):
+        level = EXACT_DRIFT
+    else:
+        level = THREADED_DRIFT
+    if figure != GROWTH:
+        return level
+    # The least growth that the judge could find, but for the scatter of this one trace.
+    limits = limits_of(meter, heap_limits(on_xla=on_xla, is_tuned=is_tuned))
+    span = max(variant["steps"] * _JUDGED_SHARE, 1)
+    least = round(max(limits.per_step, limits.noise / span))
+    return Drift(least, max(level.relative, RATE_DRIFT))
+
+
+def _has_threads(variant: VariantRecord) -> bool:
+    if "threads" not in variant["counts"]:
+        return False
+    count = variant["counts"]["threads"]
+    during = variant["traces"]["threads"]["values"] if "threads" in variant["traces"] else []
+    return max([count["end"], *during]) > count["baseline"]
+
+
+def tracked_value(record: Record, name: str, figure: str) -> float | None:
+    """The figure, raised to its noise: by ratio, 0 to 4 KiB of noise would be a regression."""
+    variant = record["variants"][name]
+    value = get_figure(variant, figure)
+    if value is None:
+        return None
+    floor = drift_of(record, variant, figure).absolute
+    if figure == GROWTH and variant["meters"].get(figure) not in variant["growing"]:
+        return floor  # the judge found no growth, so this rate is scatter
+    return max(value, floor)
+
+
+def moved(before: Record, after: Record, name: str, figure: str) -> bool:
+    """Whether a figure that both records have, on one meter, changed beyond noise."""
+    drifts = [drift_of(it, it["variants"][name], figure) for it in (before, after)]
+    read = [get_figure(it["variants"][name], figure) or 0 for it in (before, after)]
+    if figure == GROWTH:
+        floored = [tracked_value(it, name, figure) or 0 for it in (before, after)]
+        if max(floored) <= max(it.absolute for it in drifts):
+            return False
+    return all(it.is_exceeded(*read) for it in drifts)
+
 
 Meaning = Literal["regression", "improvement", "changed verdict", "no longer runs", "note"]
 ALARMS = ("regression", "changed verdict", "no longer runs")

@@ -10,12 +10,12 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from .._base import __version__
 from .._base.git import GitError, git
-from .._base.interrupts import suppress
-from .._base.pins import normal_name
-from .._base.version import __version__
-from .._meters.capacity import memory_limit
+from .._base.harmless import suppress
+from .._base.versions import normal_name
 from .._meters.heap import why_malloc_is_blind
+from .._meters.process import memory_limit
 from .._scenario.catalogue import CHECKOUT
 from .privacy import scrub
 

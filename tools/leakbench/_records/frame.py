@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from .index import RecordReader
+from .reader import RecordReader
 from .record import FIGURES, Record, backend_label, get_figure
 
 _FACTS = (

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, quote_plus
 
-from .._base.interrupts import suppress
+from .._base.harmless import suppress
 from .record import Record
 
 Scrubber = Callable[[str, bool], str]

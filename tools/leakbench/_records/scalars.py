@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from .._base.interrupts import reraise_if_from_handler
+from .._base.harmless import reraise_if_from_handler
 from .._base.ranks import current_rank
 from .._base.text import plain, write_to_stderr
 from .._holders import count_instances

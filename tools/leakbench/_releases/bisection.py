@@ -1,10 +1,11 @@
-"""`leakbench bisect`: the search, over real runs."""
+"""`leakbench bisect`: finding the release in which a status changes."""
 
 import contextlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from packaging.version import Version
 from rich.console import Console
@@ -13,15 +14,84 @@ from rich.text import Text
 
 from .._base.errors import UsageError
 from .._base.text import plain, say
-from .._envs.index import PackageIndex
-from .._judge.status import Status
+from .._envs.builder import PackageIndex
+from .._judge.scenario import Status
 from .._records.record import Record
-from .._runner.options import Options
-from .._runner.plan import Plan
+from .._runner.plan import Options, Plan
 from .runs import run_release
-from .search import DECISIVE, Bisection, agreed_status, find_change
+from .side_by_side import print_side_by_side
 from .versions import Release, offered, releases_between, resolve, split_range
-from .views import describe_search, print_side_by_side
+
+# Any other status says nothing about the release, so it is never on either side of a change.
+DECISIVE = ("reproduced", "clean", "unexpected_leak")
+
+
+@dataclass(frozen=True)
+class Bisection:
+    """Releases go by their position, oldest first."""
+
+    outcome: Literal["found", "narrowed", "unchanged", "undecided_end"]
+    statuses: Mapping[int, Status]  # of those that were run
+    before: int  # the newest known to have the oldest one's status
+    after: int  # the oldest known to have another
+
+
+def agreed_status(statuses: Iterable[Status]) -> Status:
+    """The status of a release that was run several times."""
+    distinct = set(statuses)
+    if len(distinct) == 1:
+        return distinct.pop()
+    return "failed" if "failed" in distinct else "inconclusive"
+
+
+def find_change(count: int, status_of: Callable[[int], Status]) -> Bisection:
+    """Ask for as few statuses as will do, none twice: each may cost an install."""
+    statuses: dict[int, Status] = {}
+    before, after = 0, count - 1
+    for end in (before, after):
+        statuses[end] = status_of(end)
+        # Moving inwards would install every release for a scenario that fails on them all.
+        if statuses[end] not in DECISIVE:
+            return Bisection("undecided_end", statuses, before, after)
+    if statuses[before] == statuses[after]:
+        return Bisection("unchanged", statuses, before, after)
+    while untried := [it for it in range(before + 1, after) if it not in statuses]:
+        middle = untried[len(untried) // 2]
+        statuses[middle] = status_of(middle)
+        if statuses[middle] == statuses[0]:
+            before = middle
+        elif statuses[middle] in DECISIVE:
+            after = middle
+    return Bisection("found" if after == before + 1 else "narrowed", statuses, before, after)
+
+
+def describe_search(search: Bisection, releases: Sequence[Release]) -> str:
+    """The answer, which claims nothing of a release that gave none."""
+    before, after, statuses = search.before, search.after, search.statuses
+    if search.outcome == "undecided_end":
+        end = next(it for it, status in statuses.items() if status not in DECISIVE)
+        return (
+            f"No answer: the status on {releases[end]} is {statuses[end]}, and a search "
+            "needs a verdict at both ends."
+        )
+    if search.outcome == "unchanged":
+        between = " Releases between them were not run." if after - before > 1 else ""
+        return (
+            f"No change: the status is {statuses[before]} on both {releases[before]} and "
+            f"{releases[after].version}.{between}"
+        )
+    change = f"The status changes from {statuses[before]} to {statuses[after]}"
+    if search.outcome == "found":
+        return (
+            f"{change} in {releases[after]}; the release before it is {releases[before].version}."
+        )
+    unknown = ", ".join(
+        f"{releases[it].version} ({statuses[it]})" for it in range(before + 1, after)
+    )
+    return (
+        f"{change} after {releases[before]} and no later than {releases[after].version}. "
+        f"No release can be named, as these gave no verdict: {unknown}."
+    )
 
 
 def releases_in(package: str, text: str, index: PackageIndex, python: str | None) -> list[Release]:

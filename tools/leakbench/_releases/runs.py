@@ -1,26 +1,119 @@
-"""Running plans under one release, of torch or of another package."""
+"""Running plans under one release: of torch, in an interpreter that has it, or of a package."""
 
 import contextlib
-from collections.abc import Generator, Sequence
-from dataclasses import replace
+import hashlib
+import os
+import sys
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from packaging.version import Version
+
 from .._base.errors import UsageError
-from .._base.pins import Pin
 from .._base.text import say
-from .._envs.builder import BuildError
-from .._envs.index import DEFAULT_INDEX, PackageIndex
-from .._judge.status import Status
+from .._base.versions import THIS_PYTHON, Pin
+from .._envs.builder import DEFAULT_INDEX, Builder, BuildError, PackageIndex, installed_versions
+from .._envs.cache import CachedEnvironment, Say, cache_folder, held
+from .._judge.scenario import Status
 from .._records.environment import machine_environment
 from .._records.record import Record
 from .._records.store import save_record
 from .._runner.assemble import unmeasured_record
-from .._runner.options import Options
-from .._runner.plan import Plan
-from .._runner.progress import run_and_save
-from .._scenario.pins import released
-from .torch_environments import TorchRecipe, python_for
+from .._runner.plan import Options, Plan, find_python
+from .._runner.run import run_and_save
+from .._scenario.expected import released
 from .versions import LATEST, Release, resolve
+
+# The worker needs psutil and most scenarios numpy, and an index of torch's need have neither.
+COMPANIONS = ("numpy", "psutil")
+# Compiling all of torch to bytecode is slow, and a worker loads only this much of it.
+_FIRST_IMPORT = """
+import contextlib, torch
+with contextlib.suppress(ImportError):
+    import torch._dynamo
+print("\\n" + torch.__version__)
+"""
+
+
+@dataclass(frozen=True)
+class TorchRecipe:
+    release: Version
+    index: PackageIndex
+    backend: str = "cpu"
+
+    @property
+    def what(self) -> str:
+        return f"torch {self.release}"
+
+    @property
+    def with_xla(self) -> bool:
+        return self.backend == "xla"
+
+    @property
+    def environment(self) -> CachedEnvironment:
+        parts = [f"torch-{self.release}", f"py{THIS_PYTHON}"]
+        if self.with_xla:
+            parts.append("xla")
+        if self.index.chosen:
+            parts.append(hashlib.sha256(os.fsencode(self.index.label)).hexdigest()[:8])
+        return CachedEnvironment(cache_folder() / "-".join(parts))
+
+    def is_whole(self) -> bool:
+        """A stamp is not enough: the base Python may have gone, or torch been replaced by hand."""
+        return self.environment.read_stamp() is not None and self.is_met_by(
+            _torch_of(str(self.environment.python), isolated=True)
+        )
+
+    def is_met_by(self, version: str) -> bool:
+        return Pin("torch", str(self.release)).is_met_by(version)
+
+    def install(self, builder: Builder) -> dict[str, str]:
+        index, release, flags = self.index, self.release, ("--no-compile", "--prefer-binary")
+        companions = *flags, *(["--find-links", index.folder] if index.folder else [])
+        builder.create()
+        if index.url:  # the pip in older Pythons rejects some of the names on torch's own indexes
+            builder.install(*flags, "--upgrade", "pip")
+        if self.with_xla:  # first, as most releases have none and torch is a long download
+            builder.install(*companions, f"torch_xla=={release.major}.{release.minor}.*")
+        builder.install(*flags, "--only-binary=torch", f"torch=={release}", index=index)
+        builder.install(*companions, *COMPANIONS)
+        torch = builder.run(builder.python, "-I", "-c", _FIRST_IMPORT).split()[-1]
+        if not self.is_met_by(torch):
+            raise BuildError(f"its wheel holds torch {torch}")
+        return {"torch": torch}
+
+
+@contextlib.contextmanager
+def python_for(recipe: TorchRecipe, say: Say) -> Iterator[str]:
+    """The interpreter, which cannot be removed meanwhile. Raises BuildError."""
+    if python := _existing_python(recipe):
+        yield python
+        return
+    with held(recipe, say):
+        python = str(recipe.environment.python)
+        if not recipe.is_met_by(found := _torch_of(python)):
+            raise BuildError(f"torch {found} on PYTHONPATH hides it")
+        yield python
+
+
+def _existing_python(recipe: TorchRecipe) -> str | None:
+    """Nobody knows which index these came from, so they serve only where none is chosen."""
+    if recipe.index.chosen:
+        return None
+    for python in dict.fromkeys((sys.executable, find_python("xla", "torch"))):
+        has = installed_versions(python, "torch", "torch_xla")
+        if not recipe.is_met_by(has.get("torch", "")):
+            continue
+        if recipe.backend == "cuda" and has["torch"].endswith("+cpu"):
+            continue
+        if not recipe.with_xla or "torch_xla" in has:
+            return python
+    return None
+
+
+def _torch_of(python: str, *, isolated: bool = False) -> str:
+    return installed_versions(python, "torch", isolated=isolated).get("torch", "")
 
 
 def run_release(

@@ -9,9 +9,8 @@ from typing import NamedTuple
 from packaging.version import InvalidVersion, Version
 
 from .._base.errors import UsageError
-from .._base.pins import NAME, normal_name
-from .._envs.builder import BuildError, installed_versions, offered_versions
-from .._envs.index import PackageIndex
+from .._base.versions import NAME, normal_name
+from .._envs.builder import BuildError, PackageIndex, installed_versions, offered_versions
 
 LATEST = "latest"
 MAX_LENGTH = 64  # a release becomes part of a folder's name

@@ -1,14 +1,22 @@
-"""From records to a report in any format. No format sees a record before it is scrubbed."""
+"""From records to a report in any format, and on to a file or standard output.
+
+No format sees a record before it is scrubbed.
+"""
 
 import json
+import sys
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
+from .._base.errors import UsageError
+from .._base.files import check_writable, write_atomically
+from .._base.text import say
 from .._records.privacy import scrub_records
 from .._records.record import Record
-from .escape import spreadsheet_text
 from .groups import make_cases
 from .markdown import markdown_report
-from .repeat import ScriptFinder
+from .outline import ScriptFinder
+from .text import spreadsheet_text
 
 
 def render(
@@ -28,7 +36,7 @@ def render(
         return "[\n" + ",\n".join(map(json.dumps, records)) + "\n]\n"
     cases = make_cases(records)
     if name in ("png", "svg"):
-        from .curves import curves_image
+        from .plot import curves_image
 
         return curves_image([case.current() for case in cases], name)
     script = find_script(cases[0].current().lead.record) if len(cases) == 1 else None
@@ -47,3 +55,32 @@ def _csv(records: Sequence[Record]) -> str:
     for column in frame.select_dtypes(exclude=["number", "datetimetz"]):
         frame[column] = frame[column].map(lambda it: spreadsheet_text(str(it)), na_action="ignore")
     return frame.to_csv(index=False, float_format="%.15g", lineterminator="\n")
+
+
+def is_stream(output: Path | None) -> bool:
+    return output is None or str(output) in ("-", "/dev/stdout")
+
+
+def check_destination(output: Path | None, inputs: Iterable[Path]) -> None:
+    """Refuse it before any work is spent, and before it can replace what is being read."""
+    if output is None or is_stream(output):
+        return
+    if output.is_dir():
+        raise UsageError(f"-o {output} is a folder: name a file")
+    if not output.exists():
+        check_writable(output.parent)
+    elif any(path.exists() and output.samefile(path) for path in inputs):
+        raise UsageError(f"-o {output} would overwrite its own input")
+
+
+def deliver(content: str | bytes, output: Path | None) -> None:
+    """Always in UTF-8, which is what GitHub, a browser and Python will take it for."""
+    data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
+    if output is None or is_stream(output):
+        sys.stdout.buffer.write(data)
+        sys.stdout.buffer.flush()
+    elif output.exists() and not output.is_file():  # a pipe or a device must not be replaced
+        output.write_bytes(data)
+    else:
+        write_atomically(output.resolve() if output.is_symlink() else output, data)
+        say(f"Wrote {output}")

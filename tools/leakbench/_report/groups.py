@@ -7,17 +7,18 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
 
-from .._base.wheels import numbers
+from .._base.versions import numbers
 from .._records.record import (
     FIGURES,
     Record,
     VariantRecord,
     backend_label,
+    commits_of,
     get_figure,
     is_measured,
     judged_figure,
+    series_of,
 )
-from .._records.series import commits_of, series_of
 from .text import packages_text, status_text
 
 # The parts of an environment that name the code, and not what it ran on.

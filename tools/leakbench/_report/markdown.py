@@ -4,14 +4,29 @@ import html
 from collections.abc import Iterable, Sequence
 
 from .._base.text import plain
-from .escape import markdown_code, markdown_span, markdown_table, markdown_text, without_references
+from .findings import Overview
 from .groups import Case
-from .outline import Block, CaseSection, Code, Folded, Measurements, Paragraph, Part, outline
-from .overview import Overview
+from .outline import (
+    Block,
+    CaseSection,
+    Code,
+    Folded,
+    Measurements,
+    Paragraph,
+    Part,
+    Script,
+    outline,
+)
 from .remarks import Remark
-from .repeat import Script
 from .tables import case_tables
-from .text import clip
+from .text import (
+    clip,
+    markdown_code,
+    markdown_span,
+    markdown_table,
+    markdown_text,
+    without_references,
+)
 
 ISSUE_LIMIT = 65_536  # characters, in the body of an issue or a comment
 LONGEST_DIFF = 8_000

@@ -8,16 +8,13 @@ from markupsafe import Markup
 
 from .._base.text import plain
 from .._meters.table import label_of
-from .._records.record import Record, is_as_expected
-from .._records.series import series_of
-from .curves import group_panel
-from .escape import code_lines
+from .._records.record import Record, is_as_expected, series_of
 from .groups import Case, Group, in_order, split
 from .history import Timeline, make_timelines
-from .outline import outline
-from .plot import MOST_PANELS, inline_svg
-from .repeat import Script
+from .outline import Script, outline
+from .plot import MOST_PANELS, group_panel, inline_svg
 from .tables import group_table
+from .text import code_lines
 
 HISTORY_ROWS = 60
 

@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 
 from .._base.units import counted, format_bytes
 from .._meters.table import label_of
-from .._records.record import Record
-from .._records.series import commits_of
+from .._records.record import Record, commits_of
 from .groups import Case, Group, split, tally
 from .text import clip, size_text
 

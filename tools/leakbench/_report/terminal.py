@@ -10,10 +10,9 @@ from rich.text import Text
 
 from .._base.text import plain
 from .._base.units import KIB
-from .._lines.rows import LineMemory
-from .._lines.table import format_lines
+from .._lines import LineMemory, format_lines
 from .._meters.table import label_of
-from .._records.drift import TRACKED
+from .._records.changes import TRACKED
 from .._records.record import Record, VariantRecord, backend_label, figure_text, is_as_expected
 from .remarks import Remark, fix_topic, record_remarks
 from .text import packages_text, status_text

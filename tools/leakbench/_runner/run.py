@@ -1,27 +1,29 @@
-"""The one way from scenarios to records."""
+"""The one way from scenarios to records, with progress on stderr."""
 
+import contextlib
 import functools
-from collections.abc import Callable, Generator, Sequence
+import sys
+import threading
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, as_completed
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, cast
 
 from .._base.errors import unknown
+from .._base.text import plain, say
 from .._judge.evidence import HolderEvidence
 from .._records.environment import machine_environment
 from .._records.privacy import scrub_records
 from .._records.record import Record
+from .._records.store import save_record
+from .._report.text import progress_line
 from .._scenario.catalogue import Scenario
-from .._scenario.settings import declared_settings, resolve_settings
+from .._scenario.facts import declared_settings, resolve_settings
 from .._worker.protocol import Job, Outcome, PassName
-from .assemble import measured_record, unmeasured_record
-from .figures import Passes, judge_pass, may_be_garbage
-from .interpreters import find_python, how_to_install
-from .jobs import default_jobs, make_job
-from .options import Options
-from .packages import with_packages
-from .plan import Plan, framework_on
-from .pool import Pool, open_pool, worker_environ
+from .assemble import Passes, judge_pass, may_be_garbage, measured_record, unmeasured_record
+from .plan import Options, Plan, find_python, framework_on, how_to_install, with_packages
+from .pool import Pool, default_jobs, make_job, open_pool, worker_environ
 
 # Told what is running, its step and its steps; the step is None once it has ended.
 OnProgress = Callable[[str, int | None, int], None]
@@ -202,3 +204,45 @@ class _Runner:
 
     def _report(self, label: str, steps: int, step: int | None) -> None:
         self._on_progress(label, step, steps)
+
+
+def run_and_save(
+    plans: Sequence[Plan], options: Options, folder: Path, *, bars: bool = True
+) -> Generator[Record, None, None]:
+    """Without `bars` it does not need rich, which asv's environments lack."""
+    with contextlib.ExitStack() as stack:
+        on_progress = on_record = None
+        if bars and sys.stderr.isatty():
+            on_progress, on_record = stack.enter_context(_progress_bars(len(plans)))
+        records = stack.enter_context(contextlib.closing(run_plans(plans, options, on_progress)))
+        for done, record in enumerate(records, 1):
+            save_record(record, folder)
+            if on_record:
+                on_record()
+            else:
+                say(progress_line(record, done, len(plans)))
+            yield record
+
+
+@contextlib.contextmanager
+def _progress_bars(total: int) -> Iterator[tuple[OnProgress, Callable[[], None]]]:
+    """What to call as a worker makes a step, and as a record is done."""
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn
+
+    columns = TextColumn("{task.description}", markup=False), BarColumn(20), MofNCompleteColumn()
+    bars = Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=4)
+    overall = bars.add_task("records", total=total)
+    tasks: dict[int, TaskID] = {}
+
+    def on_progress(label: str, step: int | None, steps: int) -> None:
+        thread = threading.get_ident()
+        if step is None:
+            bars.remove_task(tasks.pop(thread))
+        elif thread in tasks:
+            bars.update(tasks[thread], completed=step)
+        else:
+            tasks[thread] = bars.add_task(plain(label), total=steps)
+
+    with bars:
+        yield on_progress, lambda: bars.advance(overall)

@@ -32,7 +32,7 @@ from asv.util import UserError
 
 from .._base.children import when_parent_ends
 from .._base.files import write_atomically
-from .machine import machine_facts
+from .nights import machine_facts
 
 
 def install(config: Any, name: str, commit: str) -> None:

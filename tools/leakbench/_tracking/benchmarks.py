@@ -21,7 +21,7 @@ from .._base.errors import UsageError
 from .._base.files import make_ignored_folder
 from .._base.git import repository_of
 from .._base.ranks import run_name_of
-from .._records.drift import tracked_value
+from .._records.changes import tracked_value
 from .._records.record import Record, get_figure, is_as_expected
 from .._records.store import HOME, RUNS
 from .._report.text import status_text

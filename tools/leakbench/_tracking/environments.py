@@ -10,7 +10,7 @@ from typing import Any
 from asv.environment import EnvironmentUnavailable
 from asv.plugins.virtualenv import Virtualenv
 
-from .._base import wheels
+from .._base import versions
 from .._envs.builder import offered_torch
 
 
@@ -26,22 +26,22 @@ class FittedVirtualenv(Virtualenv):  # type: ignore[misc]
 
 def fit(python: str, requirements: dict[str, str]) -> dict[str, str]:
     """A pin that the user has changed is left alone."""
-    if requirements.get("torch_xla") == wheels.XLA:
-        if reason := wheels.why_no_xla(python):
+    if requirements.get("torch_xla") == versions.XLA:
+        if reason := versions.why_no_xla(python):
             raise EnvironmentUnavailable(f"XLA is skipped: {reason}")
-        if wheels.wants_tpu():
-            return requirements | {"libtpu": wheels.LIBTPU}
-    elif requirements.get("torch") == wheels.TORCH:
+        if versions.wants_tpu():
+            return requirements | {"libtpu": versions.LIBTPU}
+    elif requirements.get("torch") == versions.TORCH:
         return requirements | {"torch": _torch_for(python)}
     return requirements
 
 
 @functools.cache
 def _torch_for(python: str) -> str:
-    if sys.platform == "linux" and wheels.numbers(python)[:2] <= (3, 14):
-        return wheels.TORCH  # it has these wheels, so the index need not be asked on every run
-    release = wheels.nearest_torch(offered_torch(python)) or wheels.TORCH
-    if release != wheels.TORCH:
-        note = f"leakbench: torch {wheels.TORCH} has no wheel here, so asv takes torch {release}"
+    if sys.platform == "linux" and versions.numbers(python)[:2] <= (3, 14):
+        return versions.TORCH  # it has these wheels, so the index need not be asked on every run
+    release = versions.nearest_torch(offered_torch(python)) or versions.TORCH
+    if release != versions.TORCH:
+        note = f"leakbench: torch {versions.TORCH} has no wheel here, so asv takes torch {release}"
         print(note, file=sys.stderr, flush=True)
     return release

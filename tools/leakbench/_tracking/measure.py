@@ -23,12 +23,10 @@ from .._base.errors import UsageError
 from .._base.text import plain
 from .._records.record import Record, is_measured
 from .._records.store import file_prefix
-from .._runner.options import Options
-from .._runner.plan import Plan
-from .._runner.progress import run_and_save
-from .._runner.run import make_plans
+from .._runner.plan import Options, Plan
+from .._runner.run import make_plans, run_and_save
 from .._scenario.catalogue import FOLDER, Scenario, read_scenario
-from .._scenario.settings import declared_settings
+from .._scenario.facts import declared_settings
 
 
 @dataclass(frozen=True)

@@ -1,32 +1,111 @@
-"""One night: the measuring, the records kept, and what changed since the last."""
+"""One night: the measuring, the records kept, and a summary of what changed since the last."""
 
 import contextlib
 import hashlib
 import os
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from .._base.errors import UsageError
 from .._base.files import check_writable, make_ignored_folder, write_atomically
 from .._base.git import find_commit, git, repository_of
 from .._base.text import say
-from .._base.wheels import why_no_xla
-from .._judge.status import Status
+from .._base.versions import why_no_xla
+from .._judge.scenario import Status
+from .._records.changes import ALARMS, Pair
 from .._records.environment import machine_environment
-from .._records.index import RecordReader
-from .._records.privacy import scrub_records
-from .._records.record import Record, is_as_expected
+from .._records.privacy import scrub, scrub_records
+from .._records.reader import RecordReader
+from .._records.record import Record, backend_label, is_as_expected, is_measured
 from .._records.store import HOME, NIGHTS, save_record
+from .._report.history import bullets, comparison_blocks, series_name
+from .._report.text import markdown_table, markdown_text, status_text
 from .._runner.assemble import unmeasured_record
-from .._runner.options import Options
-from .._runner.plan import Plan
+from .._runner.plan import Options, Plan
 from .._scenario.catalogue import CHECKOUT
 from .asv_driver import LOG, Asv, Environment, is_leakbench_clone
-from .damage import set_aside_asv_files, set_aside_records
+from .compare import pair_with_earlier
 from .measure import Request, files_of, measure, saved_record
-from .nights import SUMMARY, finished_nights, locked, open_night
-from .pairing import pair_with_earlier
-from .summary import Summary
+from .nights import (
+    SUMMARY,
+    finished_nights,
+    locked,
+    open_night,
+    set_aside_asv_files,
+    set_aside_records,
+)
+
+
+@dataclass
+class Summary:
+    title: str
+    records: list[Record] = field(default_factory=list)
+    pairs: list[Pair] = field(default_factory=list)
+    failures: list[str] = field(default_factory=list)  # of asv itself
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def alarms(self) -> Counter[str]:
+        found = [it.finding for pair in self.pairs for it in pair.changes if it.finding in ALARMS]
+        wrong = [
+            "failure" if record["status"] == "failed" else "unexpected status"
+            for record in self.records
+            if not is_as_expected(record)
+        ]
+        return Counter([*found, *wrong, *("failure" for _ in self.failures)])
+
+    def markdown(self) -> str:
+        alarms = ", ".join(f"{name} ({count})" for name, count in self.alarms.items())
+        blocks = [
+            f"# {markdown_text(self.title)}",
+            f"**Alarm: {alarms}.**" if alarms else "No alarm.",
+            _overview(self.records),
+            bullets(map(scrub, [*_reasons(self.records), *self.failures])),
+            *self._comparison(),
+        ]
+        if self.notes:
+            blocks += ["## Notes", bullets(map(scrub, self.notes))]
+        return "\n\n".join(filter(None, blocks)) + "\n"
+
+    def _comparison(self) -> list[str]:
+        pairs = [pair for pair in self.pairs if is_measured(pair.before)]
+        paired = {id(pair.after) for pair in pairs}
+        first = [series_name(it) for it in self.records if is_measured(it) and id(it) not in paired]
+        if not pairs:
+            return ["No earlier night is comparable with this one."] if first else []
+        days = ", ".join(sorted({pair.before["created"][:10] for pair in pairs}))
+        return [
+            f"## Since the last comparable night ({markdown_text(days)})",
+            *comparison_blocks(pairs),
+            markdown_text(f"No comparable night yet for {', '.join(first)}.") if first else "",
+        ]
+
+
+def _overview(records: Sequence[Record]) -> str:
+    statuses: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+    for record in records:
+        torch = str(record["environment"].get("torch") or "")
+        statuses[backend_label(record), torch][record["status"]] += 1
+    rows = [
+        [*where, ", ".join(f"{count} {status}" for status, count in counts.items())]
+        for where, counts in sorted(statuses.items())
+    ]
+    return markdown_table(("backend", "torch", "statuses"), rows)
+
+
+def _reasons(records: Sequence[Record]) -> list[str]:
+    """A line for each cause, as one absent backend or broken build stops many scenarios."""
+    causes = defaultdict(list)
+    for record in records:
+        if not (is_measured(record) and is_as_expected(record)):
+            cause = ": ".join(filter(None, (status_text(record), record["reason"])))
+            causes[backend_label(record), cause].append(record["scenario"])
+    return [
+        f"{', '.join(names) if len(names) < 4 else f'{len(names)} scenarios'} on {backend}: {cause}"
+        for (backend, cause), names in causes.items()
+    ]
 
 
 def run_night(plans: Sequence[Plan], options: Options, machine: str, store: Path | None) -> Summary:

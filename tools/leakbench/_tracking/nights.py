@@ -1,18 +1,27 @@
 """Nights on disk: NIGHTS/MACHINE/TIME-COMMIT-TOKEN/ENVIRONMENT/record.json.
 
-No name is used twice and no record is rewritten, so machines' folders merge by copying.
+No name is used twice and no record is rewritten, so machines' folders merge by copying. A damaged
+file is set aside under a name that nothing reads, and never deleted.
 """
 
 import contextlib
+import itertools
+import json
+import os
+import platform
+import re
 import secrets
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
 from .._base.errors import UsageError
 from .._base.files import try_lock, write_atomically
 from .._base.git import repository_of
+from .._base.units import GIB
+from .._records.environment import machine_environment
+from .._records.reader import NotARecordError, RecordReader
 from .._records.store import HOME, NIGHTS
 from .._scenario.catalogue import CHECKOUT
 
@@ -66,3 +75,70 @@ def locked(folder: Path) -> Iterator[int]:
                 raise OSError(f"another nightly is running: it holds {file.name}")
             time.sleep(0.1)
         yield file.fileno()
+
+
+def machine_name(given: str | None, settings: Mapping[str, str]) -> str:
+    """By default its CPU. A host name is private, and in a container it is new every night."""
+    if given is not None:
+        if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,79}", given, re.ASCII) or given == "asv":
+            raise UsageError(f"--machine {given!r}: use up to 80 letters, digits, dots and dashes")
+        return given
+    cpu = re.sub(r"\((R|TM)\)|@.*", "", machine_environment()["cpu"])
+    # asv knows neither, and would draw a TPU's figures, or another size's, in the usual graph.
+    device = os.environ.get("PJRT_DEVICE", "CPU")
+    parts = [cpu, "" if device == "CPU" else device, *map(" ".join, sorted(settings.items()))]
+    words = re.findall(r"[a-z0-9]+", " ".join(parts).lower())
+    return "-".join(words)[:200] or "machine"
+
+
+def machine_facts(name: str) -> dict[str, str]:
+    """What `asv machine` notes, but without the kernel's release, which would split each graph."""
+    facts = machine_environment()
+    return {
+        "machine": name,
+        "os": platform.system(),
+        "arch": platform.machine(),
+        "cpu": facts["cpu"],
+        "num_cpu": str(facts["cores"]),
+        "ram": f"{round(facts['memory_bytes'] / GIB)} GiB",
+    }
+
+
+_ASV_KEYS = {"machine.json": ("machine",), "benchmarks.json": ()}
+_ASV_RESULT_KEYS = (
+    *("params", "requirements", "commit_hash", "date"),
+    *("python", "env_name", "results", "result_columns"),
+)
+
+
+def set_aside_records(reader: RecordReader) -> Iterator[str]:
+    """Yields a line for each file that the reader could not open."""
+    for path, problem in reader.problems.items():
+        if isinstance(problem, NotARecordError):
+            yield f"Set aside as {_set_aside(path).name}: {problem}"
+        else:
+            yield f"Left out: {problem}"
+
+
+def set_aside_asv_files(results: Path) -> Iterator[str]:
+    """One such file would fail every later `asv run` of its commit, or `asv publish`."""
+    for path in sorted(results.rglob("*.json")):
+        if not _is_sound(path):
+            yield f"Set aside as {_set_aside(path).name}: {path}: asv cannot read it"
+
+
+def _is_sound(path: Path) -> bool:
+    try:
+        data = json.loads(path.read_text(encoding="utf-8"))
+    except (ValueError, RecursionError):
+        return False
+    if not isinstance(data, dict) or not isinstance(data.get("version"), int):
+        return False
+    if path.name not in _ASV_KEYS and data["version"] != 2:
+        return True  # another release's format, which asv names itself
+    return all(key in data for key in _ASV_KEYS.get(path.name, _ASV_RESULT_KEYS))
+
+
+def _set_aside(path: Path) -> Path:
+    names = (f"{path.name}.corrupt{number or ''}" for number in itertools.count())
+    return path.rename(next(it for it in map(path.with_name, names) if not it.exists()))

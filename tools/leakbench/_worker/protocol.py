@@ -1,11 +1,12 @@
-"""What the runner, the supervisor and a worker tell each other."""
+"""What the runner, the supervisor and a worker tell each other, failures included."""
 
 import mmap
+import traceback
 from pathlib import Path
 from typing import Any, Literal, TypedDict
 
 from .._meters.trace import Trace
-from .._scenario.settings import Settings
+from .._scenario.facts import Settings
 
 BOOT = Path(__file__).with_name("boot.py")
 
@@ -77,3 +78,21 @@ class Slots:
         with (folder / "slots").open("a+b") as file:
             file.truncate(mmap.PAGESIZE)
             self.values = memoryview(mmap.mmap(file.fileno(), mmap.PAGESIZE)).cast("q")
+
+
+class UnavailableError(Exception):
+    """This interpreter or machine does not have the backend or the framework."""
+
+
+class WorkerError(Exception):
+    """A failure whose message is already the whole story."""
+
+
+def describe_exception(error: BaseException, scenario: str) -> str:
+    """The exception, and the line of the scenario that it came through."""
+    if isinstance(error, WorkerError):
+        return str(error)
+    message = " ".join(str(error).split())
+    text = f"{type(error).__name__}: {message}" if message else type(error).__name__
+    frames = [it for it in traceback.extract_tb(error.__traceback__) if it.filename == scenario]
+    return f"{text} ({Path(scenario).name}, line {frames[-1].lineno})" if frames else text

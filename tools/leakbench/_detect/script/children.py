@@ -15,17 +15,17 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any, NoReturn
 
-from ..._base.interrupts import suppress
+from ..._base.harmless import suppress
 from ..._holders.raw import loaded_namespace
 from ..._meters import workers
 from ..._meters.table import METERS
-from .. import termination
+from .. import endings
 from ..options import open_scalar_log
 from ..session import TENSORBOARD_SHARE, WatchedJob
 from . import hooks
-from .clocks import StepCounter
 from .launch import IMPORTING, WatchOptions, boot_arguments
 from .mailbox import POLL_SECONDS, Mailbox
+from .steps import StepCounter
 
 # Where multiprocessing keeps the pids of its own two helpers, which run none of the job's steps.
 _HELPERS = (
@@ -74,7 +74,7 @@ class Watcher:
         self._asked_at = -math.inf
         hooks.AfterImport(lambda: self.clocks.session.guarded(self._hook_torch))
         if not name:  # a child that hangs in native code must still die of terminate()
-            termination.report_on_sigterm(lambda: self.clocks.close("signal"))
+            endings.report_on_sigterm(lambda: self.clocks.close("signal"))
         # At exit, since the program's threads and its own exit handlers may still take steps.
         atexit.register(self._at_exit)
         os.register_at_fork(before=self._before_fork, after_in_child=self._in_forked_child)

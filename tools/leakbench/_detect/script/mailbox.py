@@ -10,15 +10,14 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from ..._base.interrupts import suppress
+from ..._base.harmless import suppress
 from ..._base.ranks import Rank
-from ..._judge.ending import Ending
+from ..._judge.evidence import Ending
 from ..._meters import process
 from ..monitor import Monitor
-from ..record import environment
-from ..result import Result
+from ..result import Result, environment
 from ..session import Session
-from .choice import is_worth_a_row, kind_of
+from .combine import is_worth_a_row, kind_of
 
 POLL_SECONDS = 0.1
 _SECONDS_TO_ANSWER = 3

@@ -13,13 +13,13 @@ from pathlib import Path
 from typing import Any
 
 from ..._base.units import format_bytes
-from ..._holders.origin import is_own_file
-from ..._judge.verdict import Verdict
-from ..out_of_memory import is_out_of_memory, release_memory
+from ..._holders.raw import is_own_file
+from ..._judge.trends import Verdict
+from ..endings import is_out_of_memory, release_memory
 from ..session import Session
 from .children import Watcher, unload_shadowed
-from .clocks import StepCounter
 from .launch import WatchOptions
+from .steps import StepCounter
 
 
 def main(boot: dict[str, Any]) -> None:

@@ -9,11 +9,9 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from ..._scenario.catalogue import catalogue
-from ..._scenario.contract import Run
-from ..._scenario.settings import declared_settings
-from ..failures import UnavailableError
-from ..loading import import_scenario
+from ..._scenario.catalogue import catalogue, import_scenario
+from ..._scenario.facts import Run, declared_settings
+from ..protocol import UnavailableError
 from . import Device
 
 # Left alone, importing Jittor downloads MKL and CUDA libraries, and starts a pool of compilers.

@@ -8,10 +8,10 @@ import random
 import sys
 from typing import Any
 
-from ..._base.interrupts import suppress
+from ..._base.harmless import suppress
 from ..._meters import cuda, heap
 from ..._meters.errors import READ_ERRORS
-from ..failures import UnavailableError, WorkerError
+from ..protocol import UnavailableError, WorkerError
 from . import Device
 
 

@@ -1,3 +1,0 @@
-"""leakbench's version, in a module that every layer may import."""
-
-__version__ = "0.1.0"

@@ -1,0 +1,276 @@
+"""The commands that measure scenarios: `run`, `bisect`, `nightly` and `score`."""
+
+import contextlib
+import json
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from .._base.errors import UsageError
+from .._base.files import check_writable
+from .._base.text import say
+from .._envs.builder import parse_index
+from .._records.store import new_run_folder
+from .._releases.bisection import bisect, releases_in
+from .._releases.runs import on_newest, why_no_release_applies
+from .._releases.side_by_side import run_and_show
+from .._runner.plan import with_packages
+from .._runner.run import make_plans
+from .._scenario.catalogue import Scenario, find_scenario, select_scenarios
+from .._scenario.expected import released
+from . import flags
+from .flags import chosen_releases, named_releases
+
+Lines = Annotated[bool, Option("--lines", help="Add each source line's peak and kept bytes.")]
+Newest = Annotated[
+    bool,
+    Option("--newest", help="Try each released leak on its package's newest release instead."),
+]
+
+
+def run_command(
+    names: flags.Names = None,
+    tags: flags.Tags = None,
+    kinds: flags.Kinds = None,
+    everything: flags.All = False,
+    backends: flags.Backends = None,
+    python: flags.Python = None,
+    torch: flags.Releases = None,
+    packages: flags.Packages = None,
+    newest: Newest = False,
+    index_url: flags.IndexUrl = None,
+    size: flags.Size = "small",
+    steps: flags.Steps = None,
+    seed: flags.Seed = 0,
+    sets: flags.Sets = None,
+    repeat: flags.Repeat = 1,
+    resident: flags.Resident = None,
+    lines: Lines = False,
+    tensorboard: flags.TensorBoard = None,
+    count: flags.Count = None,
+    jobs: flags.Jobs = None,
+    timeout: flags.Timeout = None,
+    memory_cap: flags.MemoryCap = None,
+    output: flags.RecordFolder = None,
+    as_json: flags.Json = False,
+) -> int:
+    """Run scenarios, leaky beside fixed. By default the core five, on the CPU.
+
+    Example: leakbench run hidden_state --steps 200 --set hidden=256
+    """
+    if newest and (torch or packages):
+        raise UsageError(
+            "--newest chooses each scenario's release: leave out --torch and --package"
+        )
+    scenarios = select_scenarios(names or (), tags or (), kinds or (), everything)
+    options = flags.make_options(
+        backends, python, size, steps, seed, sets, repeat, jobs, timeout, memory_cap
+    )
+    options = replace(
+        options, resident=flags.wants_resident(resident, everything, tags), lines=lines
+    )
+    if tensorboard or count:
+        from .._detect.options import check_tensorboard, class_names
+
+        check_tensorboard(tensorboard, class_names(count or ()))
+        options = replace(options, tensorboard=str(tensorboard), count=count or ())
+    plans = make_plans(scenarios, options)
+    folder = output or new_run_folder()
+    check_writable(folder)
+    releases, index = chosen_releases(torch or (), packages or (), python, index_url)
+    plans = list(map(on_newest, plans)) if newest else plans
+    return run_and_show(releases, index, plans, options, folder, as_json)
+
+
+Range = Annotated[
+    str | None,
+    Option("--torch", metavar="A..B", help="The releases of torch to search; B may be latest."),
+]
+PackageRange = Annotated[
+    str | None,
+    Option(
+        "--package",
+        metavar="NAME==A..B",
+        help="Those of another package.  [default: from a scenario's leaking to its fixed release]",
+    ),
+]
+Backend = Annotated[str, Option("--backend", metavar="BACKEND", help="cpu, cuda or xla.")]
+RepeatEach = Annotated[
+    int,
+    Option(
+        "--repeat",
+        metavar="N",
+        min=1,
+        max=1000,
+        help="Run each release N times. One whose runs disagree is inconclusive.",
+    ),
+]
+
+
+def bisect_command(
+    name: flags.Name,
+    torch_range: Range = None,
+    package_range: PackageRange = None,
+    index_url: flags.IndexUrl = None,
+    backend: Backend = "cpu",
+    python: flags.Python = None,
+    size: flags.Size = "small",
+    steps: flags.Steps = None,
+    seed: flags.Seed = 0,
+    sets: flags.Sets = None,
+    repeat: RepeatEach = 1,
+    jobs: flags.Jobs = None,
+    timeout: flags.Timeout = None,
+    memory_cap: flags.MemoryCap = None,
+    output: flags.RecordFolder = None,
+    as_json: flags.Json = False,
+) -> int:
+    """Find the first release of torch, or of any package, in which a leak appears or goes away.
+
+    Each release that it tries is installed once, a torch in several GiB: see `leakbench envs`.
+
+    Example: leakbench bisect my_loop.py --package tensordict==0.6.0..latest
+    """
+    if backend == "all":
+        raise UsageError("bisect follows one backend: cpu, cuda or xla")
+    scenario = find_scenario(name)
+    torch, packages = [torch_range] if torch_range else [], [package_range] if package_range else []
+    ranges = packages if torch or packages else [_own_range(scenario)]
+    package, (text, *more) = named_releases(torch, ranges, python, index_url)
+    if more:
+        raise UsageError("bisect searches one range: give --torch or --package")
+    options = flags.make_options(
+        [backend], python, size, steps, seed, sets, repeat, jobs, timeout, memory_cap
+    )
+    options = replace(options, resident=False, holders=False)  # neither bears on the status
+    plans = make_plans([scenario], options)
+    if reason := why_no_release_applies(plans[0], package):
+        raise UsageError(f"{scenario.name} cannot be bisected on {backend}: {reason}")
+    index = parse_index(index_url)
+    folder = output or new_run_folder()
+    check_writable(folder)
+    return bisect(
+        releases_in(package, text, index, options.python), index, plans, options, folder, as_json
+    )
+
+
+def _own_range(scenario: Scenario) -> str:
+    leaking, fixed = (released(scenario.facts, variant) for variant in ("leaky", "fixed"))
+    if not (leaking and fixed) or leaking == fixed:
+        raise UsageError("bisect needs a range: --torch A..B, or --package NAME==A..B")
+    return f"{leaking}..{fixed.version}"
+
+
+NightPython = Annotated[
+    str | None,
+    Option(
+        "--python",
+        metavar="PATH",
+        help="Measure the work tree under this interpreter, and build no environment.",
+    ),
+]
+Machine = Annotated[
+    str | None,
+    Option("--machine", metavar="NAME", help="File the night under this name, not the CPU's."),
+]
+Store = Annotated[
+    Path | None,
+    Option("--output", "-o", metavar="DIR", help="Keep nights here, not in .leakbench/nightly/."),
+]
+
+
+def nightly_command(
+    names: flags.Names = None,
+    tags: flags.Tags = None,
+    kinds: flags.Kinds = None,
+    everything: flags.All = False,
+    backends: flags.Backends = None,
+    python: NightPython = None,
+    machine: Machine = None,
+    sets: flags.Sets = None,
+    resident: flags.Resident = None,
+    jobs: flags.Jobs = None,
+    timeout: flags.Timeout = None,
+    memory_cap: flags.MemoryCap = None,
+    output: Store = None,
+) -> int:
+    """Measure, keep the records, and print what changed since the last comparable night.
+
+    In a clone of leakbench it runs asv: by default the core five, on all backends that are there.
+    In your own repository it measures the files that you name. Exits with 1 on a regression, a
+    changed verdict, a failure, or a required backend that did not run.
+
+    Example: leakbench nightly --backend cpu
+    """
+    from .._tracking.nightly import run_night
+    from .._tracking.nights import machine_name
+
+    scenarios = select_scenarios(names or (), tags or (), kinds or (), everything)
+    options = flags.make_options(
+        backends or ["all"], python, sets=sets, jobs=jobs, timeout=timeout, memory_cap=memory_cap
+    )
+    options = replace(options, resident=flags.wants_resident(resident, everything, tags))
+    plans = [plan for plan in make_plans(scenarios, options) if not plan.unsupported]
+    for backend in backends or ():
+        if backend != "all" and all(plan.backend != backend for plan in plans):
+            raise UsageError(f"none of the chosen scenarios runs on {backend}")
+    name = machine_name(machine, options.settings)
+    return 1 if run_night(plans, options, name, output).alarms else 0
+
+
+Detectors = Annotated[
+    list[str] | None,
+    Option(
+        "--detector",
+        metavar="NAME|FILE.py:FUNCTION",
+        help="leakbench, psleak, memray, tracemalloc, gc_census, peak_rss, or a function of your "
+        "own. Repeatable.  [default: the six]",
+    ),
+]
+
+
+def score_command(
+    names: flags.Names = None,
+    tags: flags.Tags = None,
+    detector_names: Detectors = None,
+    jobs: flags.Jobs = None,
+    timeout: flags.Timeout = None,
+    memory_cap: flags.MemoryCap = None,
+    as_json: flags.Json = False,
+) -> int:
+    """Score leak detectors on the CPU growth scenarios and the controls, by default on all.
+
+    A detector's whole work on one variant counts as one step for --timeout.
+
+    Example: leakbench score hidden_state --detector leakbench --detector peak_rss
+    """
+    from .._score.run import BUILT_IN, find_detector, run_detector, scorable, score_table
+
+    detectors = [find_detector(name) for name in dict.fromkeys(detector_names or BUILT_IN)]
+    if detector_names and (missing := [it.missing for it in detectors if it.missing]):
+        raise UsageError(missing[0])
+    options = flags.make_options(jobs=jobs, timeout=timeout, memory_cap=memory_cap)
+    plans = scorable(select_scenarios(names or (), tags or (), everything=not names))
+    if not plans:
+        raise UsageError("none of these is a growth scenario or a control that runs on the CPU")
+    scores, broken = [], False
+    with with_packages(plans, options.index) as plans:
+        if left_out := [plan.not_run[1] for plan in plans if plan.not_run]:
+            more = f", and {len(left_out) - 1} more" if left_out[1:] else ""
+            first = next(plan.scenario.name for plan in plans if plan.not_run)
+            say(f"Left out {first}{more}: {left_out[0]}")
+        if not (plans := [plan for plan in plans if not plan.not_run]):
+            return 1
+        for detector in (it for it in detectors if not it.missing):
+            say(f"scoring {detector.name}")
+            with contextlib.closing(run_detector(detector, plans, options)) as given:
+                own = list(given)
+            scores += own
+            broken |= all(score.error for score in own)
+    if as_json:
+        print(json.dumps([asdict(it) | {"names_holder": it.names_holder} for it in scores]))
+    else:
+        print(score_table(detectors, scores))
+    return 1 if broken else 0

@@ -1,0 +1,266 @@
+"""The commands that read records: `report`, `compare` and `history`."""
+
+import contextlib
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from .._base.errors import UsageError, unknown
+from .._base.files import check_writable, make_ignored_folder, write_atomically
+from .._base.text import say
+from .._envs.builder import PackageIndex
+from .._records.reader import RecordReader
+from .._records.record import Record, is_as_expected
+from .._records.store import HOME, file_prefix, latest_run_folder, new_run_folder, record_files
+from .._releases.runs import runs_on
+from .._releases.versions import Release
+from .._report.formats import check_destination, deliver, is_stream
+from .._report.groups import split
+from .._runner.plan import Options
+from .._runner.run import make_plans
+from .._scenario.catalogue import FOLDER, select_scenarios
+from . import flags
+from .flags import chosen_releases
+
+FORMATS = ("markdown", "csv", "json", "html", "png", "svg")
+HISTORY_RECORDS = 200  # of each scenario
+
+Sources = Annotated[
+    list[str] | None,
+    Argument(
+        metavar="[RECORD|FOLDER|NAME|FILE.py]...",
+        help="Records to report, or scenarios to run first.  [default: the latest run]",
+        show_default=False,
+    ),
+]
+Format = Annotated[
+    str | None,
+    Option(
+        "--format",
+        metavar="FORMAT",
+        help=f"{', '.join(FORMATS)}.  [default: by the ending of -o, or else markdown]",
+    ),
+]
+
+
+def report_command(
+    sources: Sources = None,
+    format_name: Format = None,
+    output: flags.OutputFile = None,
+    backends: flags.Backends = None,
+    python: flags.Python = None,
+    torch: flags.Releases = None,
+    packages: flags.Packages = None,
+    index_url: flags.IndexUrl = None,
+    size: flags.Size = "small",
+    steps: flags.Steps = None,
+    seed: flags.Seed = 0,
+    sets: flags.Sets = None,
+    repeat: flags.Repeat = 1,
+    jobs: flags.Jobs = None,
+    timeout: flags.Timeout = None,
+    memory_cap: flags.MemoryCap = None,
+) -> int:
+    """Write a bug report from records, or run a scenario and report that.
+
+    The flags from --backend on are those of `run`, and apply to scenarios that are named.
+
+    Example: leakbench report hidden_state --repeat 3 -o report.md
+    """
+    format_name = _choose_format(format_name, output)
+    options = flags.make_options(
+        backends, python, size, steps, seed, sets, repeat, jobs, timeout, memory_cap
+    )
+    names = [it for it in sources or () if _is_scenario(it)]
+    paths = [Path(it) for it in sources or () if it not in names]
+    if not names and (torch or packages or options != flags.make_options()):
+        raise UsageError("flags such as --backend and --repeat apply to a run: name a scenario")
+    releases, index = chosen_releases(torch or (), packages or (), python, index_url)
+    to_read = paths if sources else [latest_run_folder()]
+    files = [Path(file) for path in to_read for file in record_files(path)]
+    check_destination(output, [*files, *map(Path, names)])
+    records = _read(to_read, as_stored=format_name in ("csv", "json"))
+    fresh = _run(names, options, releases, index) if names else []
+    records += fresh
+
+    from .._export.for_record import script_for
+    from .._report.formats import render
+    from .._report.markdown import ISSUE_LIMIT
+
+    # Records that were named may be somebody else's, so only this folder's runs get its history.
+    earlier = _earlier(records) if format_name == "html" and not paths else []
+    report = render(records, format_name, earlier, lambda it: script_for(it, [*map(Path, names)]))
+    deliver(report, output)
+    if format_name == "markdown" and len(report) > ISSUE_LIMIT:
+        say(f"Its rows alone pass the {ISSUE_LIMIT:,} characters of an issue: name fewer records.")
+    return 0 if all(map(is_as_expected, fresh)) else 1
+
+
+def _choose_format(name: str | None, output: Path | None) -> str:
+    if name is None:
+        ending = output.suffix[1:].lower() if output else ""
+        name = ending if ending in (*FORMATS, "htm") else "markdown"
+    name = {"md": "markdown", "htm": "html"}.get(name.lower(), name.lower())
+    if name not in FORMATS:
+        raise unknown("format", name, FORMATS)
+    if name == "png" and is_stream(output) and sys.stdout.isatty():
+        raise UsageError("a PNG cannot be shown in the terminal: give -o FILE")
+    return name
+
+
+def _is_scenario(source: str) -> bool:
+    """A bare word that names nothing on disk counts too, so that it gets the nearest name."""
+    path = Path(source)
+    is_word = source == path.name and not path.suffix
+    if is_word:
+        return not path.exists() or (FOLDER / f"{source}.py").exists()
+    return path.suffix == ".py" and not path.is_dir()
+
+
+def _read(paths: Sequence[Path], *, as_stored: bool) -> list[Record]:
+    """A file that was named must open. In a folder, one that does not is named and left out."""
+    reader = RecordReader(as_stored=as_stored)
+    records = reader.load(path for path in paths if not path.is_dir())
+    if reader.problems:
+        raise reader.first_problem("")
+    for folder in filter(Path.is_dir, paths):
+        reader.problems.clear()
+        if not (found := reader.load([folder])):
+            raise reader.first_problem(f"{folder}: no records in this folder")
+        reader.refuse_newer_formats()
+        for problem in reader.problems.values():
+            say(f"leakbench: left out {problem}")
+        records += found
+    return records
+
+
+def _run(
+    names: Sequence[str], options: Options, releases: Sequence[Release], index: PackageIndex
+) -> list[Record]:
+    plans = make_plans(select_scenarios(names), options)
+    folder = new_run_folder()
+    check_writable(folder)
+    records: list[Record] = []
+    for run in runs_on(releases, index, plans, options, folder):
+        with contextlib.closing(run):
+            records += run
+    say(f"Records: {folder}")
+    return records
+
+
+def _earlier(records: Sequence[Record]) -> list[Record]:
+    from .._tracking.nights import record_stores
+
+    reader, names = RecordReader(), {record["scenario"] for record in records}
+    by_name = split(reader.scan(record_stores(())), lambda it: it.series.scenario)
+    wanted = (it for it in by_name if it[0].series.scenario in names)
+    return list(reader.open(entry for entries in wanted for entry in entries[-HISTORY_RECORDS:]))
+
+
+Before = Annotated[str, Argument(metavar="A", help="Before: a record file, a folder or a commit.")]
+After = Annotated[str, Argument(metavar="B", help="After: a record file, a folder or a commit.")]
+CommitFolders = Annotated[
+    list[Path] | None,
+    Option(
+        "--records",
+        metavar="DIR",
+        help="Look for a commit's records here, not under .leakbench/. Repeatable.",
+    ),
+]
+Fail = Annotated[
+    bool,
+    Option(
+        "--fail-on-regression",
+        help="Exit with 1 if a figure rose beyond noise, a leak is new, or a run broke.",
+    ),
+]
+
+
+def compare_command(
+    before: Before, after: After, stores: CommitFolders = None, fail_on_regression: Fail = False
+) -> int:
+    """Print what changed beyond noise from A to B, and what differs in the environment.
+
+    Of several runs in a folder or of a commit, the newest counts. A commit is one of the
+    repository that you are in.
+
+    Example: leakbench compare HEAD~1 HEAD
+    """
+    from .._tracking.compare import compare
+    from .._tracking.nights import record_stores
+
+    reader = RecordReader()
+    text, is_worse = compare(before, after, record_stores(stores or ()), reader)
+    print(text, flush=True)
+    for problem in reader.problems.values():
+        say(f"Left out: {problem}")
+    return int(fail_on_regression and is_worse)
+
+
+Folders = Annotated[
+    list[Path] | None,
+    Argument(
+        metavar="[FOLDER]...",
+        help="Read these records, not those in .leakbench/.",
+        show_default=False,
+    ),
+]
+OnlyBackends = Annotated[
+    list[str] | None, Option("--backend", metavar="BACKEND", help="Only this one. Repeatable.")
+]
+Plot = Annotated[
+    Path | None,
+    Option(
+        "--plot", metavar="FILE", help="Save the plot as this PNG, SVG or PDF, not in .leakbench/."
+    ),
+]
+
+
+def history_command(
+    name: flags.Name, stores: Folders = None, backends: OnlyBackends = None, plot: Plot = None
+) -> None:
+    """Show a scenario over time, as a Markdown table and a plot.
+
+    Example: leakbench history hidden_state --backend cpu
+    """
+    from .._report.history import history_markdown, make_timelines
+    from .._tracking.nights import record_stores
+
+    flags.check_backends(backends or ())
+    if plot:
+        if plot.suffix.lower() not in (".png", ".svg", ".pdf"):
+            raise UsageError(f"--plot {plot}: the name must end in .png, .svg or .pdf")
+        check_writable(plot.parent)
+    scenario = Path(name).stem if name.endswith(".py") else name
+    stores, reader = record_stores(stores or ()), RecordReader()
+    found = reader.scan(stores, scenario)
+    chosen = [it for it in found if {"all", it.series.backend} & set(backends or ["all"])]
+    timelines = make_timelines(reader.open(chosen))
+    reader.refuse_newer_formats()
+    if found and not chosen:
+        raise UsageError(f"no records of {scenario} on {', '.join(backends or ())}")
+    if not timelines:
+        raise _why_none(scenario, stores, reader)
+    print(history_markdown(timelines), flush=True)
+    for problem in reader.problems.values():
+        say(f"Left out: {problem}")
+    if not any(it.columns for it in timelines):
+        say("No plot: nothing was measured.")
+        return
+    from .._report.plot import history_image
+
+    plot = plot or make_ignored_folder(HOME) / "history" / f"{file_prefix(scenario)}png"
+    write_atomically(plot, history_image(timelines, plot.suffix[1:].lower()))
+    say(f"Plot: {plot}")
+
+
+def _why_none(scenario: str, stores: Sequence[Path], reader: RecordReader) -> UsageError:
+    if reader.problems:
+        return reader.first_problem("")
+    if known := {entry.series.scenario for entry in reader.scan(stores)}:
+        return UsageError(f"no records: {unknown('scenario', scenario, known)}")
+    where = ", ".join(map(str, stores)) or ".leakbench"
+    return UsageError(f"no records in {where}: name a folder, or try `leakbench nightly`")

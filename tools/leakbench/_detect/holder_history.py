@@ -1,0 +1,305 @@
+"""What a loop's searches have found, and what measuring those holders again shows."""
+
+import weakref
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import pairwise
+
+from .._base.harmless import suppress
+from .._base.units import STEP, Unit, format_bytes
+from .._holders import Holder, Observer, Searcher, paths, tracing
+from .._holders.holder import Exemption, holder_evidence, scaled_to, shortlist
+from .._holders.moments import is_safe
+from .._holders.returns import Scope, find_object, follow_variable
+from .._judge import limits
+from .._judge.evidence import HolderEvidence
+from .._meters.trace import Trace
+from .sampler import Roots, Sampler
+
+
+@dataclass
+class Comparison:
+    holders: list[Holder]
+    covers_process: bool  # and not only the user's names
+    step: int
+    meter: str
+    since: int  # the step at which the growth began
+    rate: float  # the growth that the holders were to explain
+    cycle: int
+    python_blocks: float  # gained a step, if Python's small objects are most of the growth
+    # By owner: each step at which a holder has been measured, and its size then. One loop's
+    # searches share this.
+    sizes: dict[str, list[tuple[int, int]]] = field(default_factory=dict)
+    measured_at: int = 0
+    is_all_back: bool = False  # the meter has fallen to where the growth began
+    scope: Scope = ""  # of the first holder's root
+    returned: tuple[int, int] | None = None  # the step and the reading as its function returned
+
+    def rate_of(self, holder: Holder) -> float:
+        """Its part of what the meters saw."""
+        most = sum(it.most_bytes_per_step for it in self.holders)
+        return holder.most_bytes_per_step * min(self.rate / max(most, 1), 1)
+
+    def add_sizes(self, step: int, by_owner: Mapping[str, int]) -> None:
+        self.measured_at = step
+        for owner, size in by_owner.items():
+            sizes = self.sizes.setdefault(owner, [])
+            sizes[:] = [*(it for it in sizes if it[0] < step), (step, size)]
+
+    def _gains(self, holder: Holder, since: int = 0) -> list[tuple[int, int, int]]:
+        """From each measurement to the next: the later step, the steps between, and the gain."""
+        sizes = [it for it in self.sizes.get(holder.owner, []) if it[0] >= since]
+        return [(b[0], b[0] - a[0], b[1] - a[1]) for a, b in pairwise(sizes)]
+
+    def still_grows(self, holder: Holder, times: int = 1) -> bool:
+        """Whether it has gone on as it was found to, each time since, and so many times."""
+        least = limits.STILL_GROWING * holder.size[1]
+        gains = self._gains(holder, self.step)
+        if gains[1:] and gains[-1][0] < limits.MEASURED_APART * gains[-2][0]:
+            (_, *before), (step, *last) = gains[-2:]  # the last steps alone are too few to tell
+            gains[-2:] = [(step, before[0] + last[0], before[1] + last[1])]
+        return least > 0 and len(gains) >= times and all(it >= least * n for _, n, it in gains)
+
+    def may_grow(self, holder: Holder) -> bool:
+        """Whether it has never shrunk, and has gained in the last half, as a rare leak would."""
+        gains = self._gains(holder)
+        is_late = any(gain > 0 and 2 * step > self.measured_at for step, _, gain in gains)
+        return is_late and not holder.is_expected and all(gain >= 0 for *_, gain in gains)
+
+    def overall_rate(self, holder: Holder) -> float:
+        """In the meters' bytes. Nothing after a single gain, unless that outlasted any cycle."""
+        gains = self._gains(holder)
+        is_long = holder.is_steady and holder.steps > self.cycle
+        if holder.size[1] <= 0 or sum(gain > 0 for *_, gain in gains) < 2 - is_long:
+            return 0
+        _, steps, gained = map(sum, zip(*gains, strict=True))
+        return float(self.rate_of(holder) * gained / steps / holder.size[1])
+
+    def has_piled_up(self, holder: Holder, times: int) -> bool:
+        """Whether it has gained steadily whenever it was measured, and so many times."""
+        gains = self._gains(holder)
+        steps, gained = sum(n for _, n, _ in gains), sum(gain for *_, gain in gains)
+        # A short stretch may lie in another phase of the job.
+        long = [(n, gain) for step, n, gain in gains if limits.JUDGED_APART * (step - n) <= step]
+        is_even = all(gain * steps >= limits.STILL_GROWING * gained * n for n, gain in long)
+        is_long = (
+            self.measured_at - min(gains[0][0] - gains[0][1], self.since) >= limits.FEWEST_STEPS
+        )
+        return holder.is_steady and is_long and is_even and len(long) >= times
+
+    def has_slowed(self, holder: Holder) -> bool:
+        """Whether one that gained at each step has since left many out."""
+        gains = self._gains(holder, self.step)
+        least = limits.SHARE_AFTER_WARM_UP * holder.size[1] * (sum(n for _, n, _ in gains) - 1)
+        return holder.is_steady and not holder.has_graphs and sum(it for *_, it in gains) < least
+
+    def emptied(self, step: int, trace: Trace, level: int, *, lasts_the_job: bool) -> set[str]:
+        """The owners that the job has let go of since its last step. `level` is the meter's now.
+
+        A variable that a function kept until it returned counts as held, if it `lasts_the_job`.
+        """
+        last, gained = trace["values"][-1], self.rate * (step - self.since)
+        is_seen = self.scope in ("global", "task") or not lasts_the_job
+        if lasts_the_job and self.returned and self.returned[0] == step:
+            level = self.returned[1]
+            is_seen = last - level <= limits.FALL_OVER_GAIN * gained + limits.CLIMB_BYTES
+            if not is_seen:
+                return set()
+        start = min(_since(trace, self.since)[:1], default=last)
+        has_fallen = last - level >= limits.EMPTIED_SHARE * max(gained, self.holders[0].bytes)
+        is_all_back = has_fallen and level - start <= limits.DEFAULT_HEAP.per_step * step
+        self.is_all_back = is_all_back
+        fall, owners = float(last - level), set()
+        for holder in self.holders:
+            measured_at, size = self.sizes.get(holder.owner, [(0, 0)])[-1]
+            # The meter alone is not enough, since the last step's gradients may have gone too.
+            is_missing = is_seen and (
+                holder.length[1] > 0 or not self.returned or not lasts_the_job
+            )
+            is_gone = size < holder.size[0] / 2 if measured_at == step else is_missing
+            gain = max(self.rate_of(holder) * (step - self.since), holder.bytes)
+            if is_gone and fall > 0 and (is_all_back or fall >= limits.EMPTIED_SHARE * gain):
+                owners.add(holder.owner)
+                fall -= 0 if is_all_back else gain
+        return owners
+
+    def task_has_ended(self, step: int, trace: Trace) -> bool:
+        """Whether the holders were a pool's task's, and the trace shows all of it given back."""
+        values, gained = _since(trace, self.since), self.rate * (self.step - self.since)
+        if (
+            self.scope != "task"
+            or not values
+            or max(values) - values[-1] < limits.EMPTIED_SHARE * gained
+        ):
+            return False
+        return values[-1] - values[0] <= limits.DEFAULT_HEAP.per_step * step
+
+    def outcome(self, holder: Holder, trace: Trace) -> tuple[float, str]:
+        """How much a holder gained that grows no more, and a sentence on that."""
+        values, steps = _since(trace, self.since), trace["steps"]
+        if not values:
+            return 0, ""
+        top = _first_peak(values, self.rate * (self.step - self.since) / 2)
+        rose_for = steps[len(steps) - len(values) + top] - self.since
+        gained = min(values[top] - values[0], limits.ALIKE * self.rate_of(holder) * rose_for)
+        if values[top] - min(values[top:]) > gained / 2:
+            return gained, f"{holder.path} piled up {format_bytes(gained)}, which was given back."
+        return gained, f"{holder.path} gained {format_bytes(gained)}, and then no more."
+
+
+def _since(trace: Trace, first: int) -> Sequence[int]:
+    return [it for step, it in zip(trace["steps"], trace["values"], strict=True) if step >= first]
+
+
+def _first_peak(values: Sequence[int], fall: float) -> int:
+    """The index of the highest reading before the first such fall."""
+    top = 0
+    for index, value in enumerate(values):
+        if value < values[top] - fall:
+            break
+        top = index if value > values[top] else top
+    return top
+
+
+_MOST_HOLDERS = 10
+
+
+class HolderHistory:
+    def __init__(
+        self, sampler: Sampler, roots: Roots, searcher: Searcher, observer: Observer, unit: Unit
+    ) -> None:
+        self.comparison: Comparison | None = None
+        self._sampler, self._roots, self._unit = sampler, roots, unit
+        self._searcher, self._observer = searcher, observer
+        self._sizes: dict[str, list[tuple[int, int]]] = {}
+        # By owner: those that grew and are no leak, each with what it gained.
+        self._past: dict[str, tuple[Holder, float]] = {}
+
+    def add(self, found: Comparison, since: int) -> None:
+        """What grew between the step `since` and now."""
+        found.sizes = self._sizes
+        before = {it.owner: round(it.size[0] - it.size[1] * it.steps) for it in found.holders}
+        found.add_sizes(since, before)
+        found.add_sizes(found.step, {it.owner: it.size[0] for it in found.holders})
+        self.replace(found)
+
+    def await_return(self, roots: Mapping[str, object]) -> None:
+        """If the first holder is a function's variable, read the meter as that function returns."""
+        found = self.comparison
+        if found and found.holders and (name := paths.steps(found.holders[0].owner)[0]) in roots:
+            names = {paths.steps(holder.owner)[0] for holder in found.holders[:3]} & roots.keys()
+            ids = {each: (id(roots[each]), id(type(roots[each]))) for each in names}
+            found.scope = follow_variable(roots[name], partial(_on_return, weakref.ref(self), ids))
+
+    def note_return(self, ids: Mapping[str, tuple[int, int]]) -> None:
+        """The function's frame is out of reach by now, so its variables are found by their ids."""
+        found, sampler = self.comparison, self._sampler
+        if not found or (level := sampler.meters.read_afresh().get(found.meter)) is None:
+            return
+        found.returned = sampler.step, level
+        if level < sampler.latest[found.meter] - limits.DEFAULT_HEAP.noise:
+            with sampler.meters.exclude_own_memory():
+                roots = {name: each for name, key in ids.items() for each in find_object(*key)}
+                holders = [it for it in found.holders if paths.steps(it.owner)[0] in roots]
+                found.add_sizes(sampler.step, self._searcher.sizes(roots, holders))
+
+    def cause(self, step: int) -> HolderEvidence | None:
+        if not (found := self.comparison):
+            return None
+        holders = self.shortlisted()
+        cause, since = holder_evidence(holders, found.rate), step - found.step
+        growing = [it for it in holders if found.may_grow(it)]
+        steady = [it for it in growing if found.still_grows(it, times=2)]
+        graphs = [it for it in growing if it.has_graphs and found.has_piled_up(it, times=0)]
+        rate = sum(map(found.overall_rate, steady or growing))
+        return replace(
+            cause,
+            steps_to_fill=max(cause.steps_to_fill - since, 0),
+            steps_to_limit=cause.steps_to_limit - since,
+            gave_a_result=found.scope == "result" and self._unit != STEP,
+            graphs=sum(it.bytes_per_step or 0 for it in graphs),
+            graphs_are_sure=any(found.has_piled_up(it, limits.RISES) for it in graphs),
+            graphs_at_most=sum(it.most_bytes_per_step for it in graphs),
+            is_all_back=found.is_all_back and not cause.unexpected,
+            has_slowed=any(map(found.has_slowed, holders[:1])),
+            measured=(found.meter, rate, bool(steady)) if rate else None,
+        )
+
+    def holders(self, bytes_per_step: float) -> list[Holder]:
+        return scaled_to(bytes_per_step, self.shortlisted()[:_MOST_HOLDERS])
+
+    def shortlisted(self) -> list[Holder]:
+        if not self.comparison:
+            return []
+        lost = [replace(it, unit=self._unit) for it in self._observer.lost]
+        holders = shortlist([*lost, *self.comparison.holders], self.comparison.rate)
+        return list(map(self._observer.completed, holders))
+
+    def harmless(self, *, has_ended: bool) -> list[Holder]:
+        """All that grew and is no leak, largest first. What was last found may have `ended` too."""
+        past = self._past | (self._outcomes(has_ended=has_ended) if self.comparison else {})
+        if not has_ended:
+            leaking = {it.owner for it in self.shortlisted() if not it.is_expected}
+            past = {owner: entry for owner, entry in past.items() if owner not in leaking}
+        entries = sorted(past.values(), key=lambda entry: -entry[1])[:_MOST_HOLDERS]
+        return [self._observer.completed(holder) for holder, _ in entries]
+
+    def _outcomes(self, *, has_ended: bool) -> dict[str, tuple[Holder, float]]:
+        assert self.comparison
+        found, holders, outcomes = self.comparison, self.shortlisted(), {}
+        cause, trace = holder_evidence(holders, found.rate), self._sampler.trace(found.meter)
+        notes = iter(cause.notes)
+        for holder in holders:
+            gained, note = found.outcome(holder, trace)
+            if holder.is_expected:
+                outcomes[holder.owner] = replace(holder, outcome=next(notes)), gained
+            elif has_ended and cause.is_named and gained >= limits.CLIMB_BYTES / 2:
+                outcomes[holder.owner] = replace(holder, outcome=note), gained
+        return outcomes
+
+    def replace(self, found: Comparison | None) -> None:
+        for owner, entry in (self._outcomes(has_ended=True) if self.comparison else {}).items():
+            if entry[0].is_expected or entry[1] > self._past.get(owner, (None, 0))[1]:
+                self._past[owner] = entry
+        self.comparison = found
+
+    def check_if_emptied(self, step: int, *, lasts_the_job: bool) -> None:
+        """After the last step: see whether the holders still hold what they gained."""
+        if not (found := self.comparison):
+            return
+        trace = self._sampler.trace(found.meter)
+        if all(holder.is_expected and holder.exemption != "emptied" for holder in found.holders):
+            return
+        if not (found.returned and found.returned[0] == step):  # or a name may be another's by now
+            self.measure_again(step)
+        level = self._sampler.meters.read_afresh().get(found.meter, trace["values"][-1])
+        self.set_emptied(found.emptied(step, trace, level, lasts_the_job=lasts_the_job))
+
+    def note_end_of_task(self, step: int) -> None:
+        """This touches no object of the job's, so any thread may call it."""
+        found = self.comparison
+        if found and found.task_has_ended(step, self._sampler.trace(found.meter)):
+            self.set_emptied({holder.owner for holder in found.holders})
+
+    def set_emptied(self, owners: Collection[str]) -> None:
+        if not (found := self.comparison):
+            return
+        found.is_all_back &= bool(owners)
+        for index, holder in enumerate(found.holders):
+            if holder.exemption in ("", "emptied"):
+                exemption: Exemption = "emptied" if holder.owner in owners else ""
+                found.holders[index] = replace(holder, exemption=exemption)
+
+    def measure_again(self, step: int) -> None:
+        assert self.comparison
+        with self._sampler.meters.exclude_own_memory():
+            self.comparison.add_sizes(
+                step, self._searcher.sizes(self._roots(), self.comparison.holders)
+            )
+
+
+def _on_return(history: "weakref.ref[HolderHistory]", ids: Mapping[str, tuple[int, int]]) -> None:
+    if (alive := history()) and not tracing.is_paused() and is_safe():
+        with tracing.paused(), suppress(Exception):  # the holder then counts as held
+            alive.note_return(ids)

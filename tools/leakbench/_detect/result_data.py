@@ -1,0 +1,66 @@
+"""What is known of a loop, as plain data: its text and its record are made from this."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from .._base.units import Unit
+from .._holders import Holder, Holding, SourceLine
+from .._judge.decision import Decision
+from .._judge.evidence import Ending
+from .._judge.process import ResidentRise
+from .._judge.trends import Traces, Verdict
+from .._lines import LineMemory
+
+
+@dataclass(frozen=True)
+class Measured:
+    """What lies behind the answer. Readings have no baseline taken off."""
+
+    decision: Decision
+    unit: Unit
+    backend: str
+    traces: Traces
+    baseline: Mapping[str, int]
+    latest: Mapping[str, int]
+    highest: Mapping[str, int]
+    searched: Literal["", "names", "process"]
+    explained: bool  # the holders account for the growth
+    is_python: bool  # most of the growth is Python's small objects
+    has_garbage: bool  # that the running collector frees
+    garbage_class: str
+    touches_pages: bool  # of a preallocated buffer
+    is_collectable: bool  # by a collection, whether or not the collector runs
+    collector_runs: bool
+    runs_out: str
+    resident_rise: ResidentRise | None
+    recorder_allowance: float
+
+
+@dataclass(frozen=True)
+class ResultData:
+    """docs/check-and-watch.md describes each field. None of them keeps the user's objects alive."""
+
+    verdict: Verdict
+    reason: str
+    steps: int
+    meter: str = "heap"
+    bytes_per_step: float | None = None
+    smallest_leak: float | None = None
+    holders: list[Holder] = field(default_factory=list)
+    harmless: list[Holder] = field(default_factory=list)  # they grew too, and are not the leak
+    kept_at: tuple[SourceLine, ...] = ()  # of the memory that no holder explains
+    collectable_bytes: int | None = None
+    steps_left: int | None = None
+    seconds_left: float | None = None
+    notes: Sequence[str] = ()
+    lines: Sequence[LineMemory] = field(default=(), repr=False)
+    name: str = field(default="step", repr=False)
+    origin: str = field(default="check", repr=False)
+    measured: Measured | None = field(default=None, repr=False)  # None when no step ran
+    ending: Ending = field(default="finished", repr=False)
+    holdings: Sequence[Holding] = field(default=(), repr=False)  # when memory ran out
+    most_gained: int = field(default=0, repr=False)  # at any reading, over the first
+    process: str = field(default="", repr=False)  # the child that this is about, if it is one
+    processes: Sequence[Sequence[str]] = field(default=(), repr=False)  # a table of them all
+    devices: Mapping[str, Any] = field(default_factory=dict, repr=False)  # as a child saw them

@@ -1,0 +1,144 @@
+"""One result for a job that has several kinds of steps, or several processes."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from ..._base.units import BATCH, format_bytes
+from ..._judge.limits import FEWEST_STEPS, HELD_BYTES
+from ..._judge.trends import Verdict
+from ..result import Result
+
+_LONG = 0.25  # of the job's time: a shorter last phase counts only if it shows a leak
+_MOST_ROWS = 20
+
+
+@dataclass(frozen=True)
+class Phase:
+    result: Result
+    first: float  # the times of its first and its last step
+    last: float
+
+
+def of_phases(phases: Sequence[Phase]) -> Result:
+    """The worst result that counts. They come in order: steps, forward calls, the timer's."""
+    main = next((it for it in phases if it.result.steps >= FEWEST_STEPS), None)
+    main = main or next((it for it in phases if it.result.holders), phases[0])
+    # What ended before the loop began is set-up, such as loading data or computing features.
+    others = [it for it in phases if it is not main and it.last >= main.first]
+    counted = [it for it in others if _counts(it, main, phases)]
+    worst = max([main, *counted], key=lambda it: _severity(it.result))
+    rest = [it.result for it in (main, *others) if it is not worst]
+    notes = [  # so that what is left out does not pass for clean
+        f"Outside its loop the job gained {format_bytes(result.most_gained)}, in too short a time "
+        "to be judged."
+        for result in rest
+        if worst.result.verdict is Verdict.CLEAN and _rises(result) and not result.holders
+        if result.most_gained >= HELD_BYTES
+    ]
+    return _joined(replace(worst.result, notes=[*worst.result.notes, *notes]), rest)
+
+
+def _counts(other: Phase, main: Phase, phases: Sequence[Phase]) -> bool:
+    if main.last > other.last and _was_given_back(other.result, main.result):
+        return False
+    if other.result.verdict is Verdict.LEAK or _is_provisional(other.result):
+        return True
+    seconds = max(it.last for it in phases) - main.first
+    is_pause = other.first > main.first and other.last < main.last and _is_timed(other.result)
+    unseen = other.last - (other.first if is_pause else max(main.last, other.first))
+    return unseen > _LONG * seconds
+
+
+def _was_given_back(earlier: Result, later: Result) -> bool:
+    if not (earlier.measured and later.measured and earlier.meter in later.measured.latest):
+        return False
+    meter, seen = earlier.meter, earlier.measured
+    return later.measured.latest[meter] < (seen.baseline[meter] + seen.latest[meter]) / 2
+
+
+def _joined(result: Result, rest: Sequence[Result]) -> Result:
+    """With all that grew in the rest too."""
+    harmless = {holder.path: holder for it in (*rest, result) for holder in it.harmless}
+    for other in rest:
+        for holder in other.holders[:1]:
+            gained = format_bytes(other.most_gained)
+            outcome = f"{holder.path} grew too, in a part of the job that gained {gained}."
+            harmless.setdefault(holder.path, replace(holder, outcome=outcome))
+    named = {holder.path for holder in result.holders if not holder.is_expected}
+    return replace(
+        result,
+        harmless=[holder for path, holder in harmless.items() if path not in named],
+        most_gained=max(it.most_gained for it in (result, *rest)),
+    )
+
+
+def kind_of(child: Result) -> tuple[object, ...]:
+    """Children that differ only by their number share a row."""
+    name = re.sub(r"[-_][\d:]+$", "", child.process)  # such as ForkPoolWorker-1:2
+    return name, child.verdict, *(holder.path for holder in child.holders[:1])
+
+
+def is_worth_a_row(child: Result) -> bool:
+    """A short child, as a worker may be, has too few steps to be clean, and can do no harm."""
+    if child.verdict is Verdict.INCONCLUSIVE:
+        is_large = child.most_gained >= HELD_BYTES or bool(child.holders) or _is_blind(child)
+        return is_large if _rises(child) else _runs_a_model(child)
+    return child.verdict is Verdict.LEAK or not _is_timed(child) or bool(child.harmless)
+
+
+def of_processes(own: Result, children: Sequence[tuple[Result, int]]) -> Result:
+    """The worst of them, with a table. Each child comes with the number that are like it."""
+    if not children:
+        return own
+    children = sorted(children, key=lambda entry: _severity(entry[0])[:3], reverse=True)
+    results = [own, *(child for child, _ in children)]
+    main = max(results, key=lambda it: (_runs_a_model(it), it.steps >= FEWEST_STEPS))
+    worst = max([main, *filter(_rises, results)], key=_severity)
+    rows = [("process", "verdict", "after", "growth", "holder")]
+    rows += [_row(result, count) for result, count in [(own, 1), *children[:_MOST_ROWS]]]
+    worst = _joined(worst, [replace(it, holders=[]) for it in results if it is not worst])
+    return replace(worst, processes=rows, lines=own.lines)
+
+
+def _row(result: Result, count: int) -> tuple[str, str, str, str, str]:
+    name = (result.process or "main") + (f" and {count - 1:,} more" if count > 1 else "")
+    if not result.measured or (result.steps < FEWEST_STEPS and not _rises(result)):
+        return name, "", "too few steps", "", ""
+    unit, rate = result.measured.unit, result.bytes_per_step
+    growth = unit.rate(rate, signed=True) if rate is not None and _rises(result) else ""
+    holders = [holder.path for holder in result.holders if not holder.is_expected]
+    return name, str(result.verdict), unit.span(result.steps), growth, "".join(holders[:1])
+
+
+def _severity(result: Result) -> tuple[bool, ...]:
+    """Of results without growth, `clean` is the one that had steps enough."""
+    rises = _rises(result)
+    is_leak, is_clean = result.verdict is Verdict.LEAK, result.verdict is Verdict.CLEAN
+    return is_leak, _is_provisional(result), rises, rises and bool(result.holders), is_clean
+
+
+def _rises(result: Result) -> bool:
+    """Or may, where no meter can tell."""
+    if result.verdict is Verdict.CLEAN or not result.measured:
+        return False
+    is_rising = bool(result.measured.decision.trends.rising)
+    return result.verdict is Verdict.LEAK or is_rising or _is_blind(result)
+
+
+def _is_blind(result: Result) -> bool:
+    rule = result.measured.decision.rule if result.measured else ""
+    return rule in ("memory_is_unseen", "gpu_memory_of_unknown_owner")
+
+
+def _is_provisional(result: Result) -> bool:
+    return bool(result.measured and result.measured.decision.provisional)
+
+
+def _is_timed(result: Result) -> bool:
+    return not result.measured or result.measured.unit.per_step != 1
+
+
+def _runs_a_model(result: Result) -> bool:
+    is_batches = result.measured is not None and result.measured.unit == BATCH
+    return not (_is_timed(result) or is_batches)
