@@ -1,6 +1,6 @@
 PYTHON ?= python3
 # A release of torch, as in `make run TORCH=2.11.0`. Without it, `run` takes the torch that
-# $(PYTHON) has, and the tests take the pin in tools/leakbench/_base/wheels.py.
+# $(PYTHON) has, and the tests take the pin in tools/leakbench/_base/versions.py.
 TORCH :=
 INSTALL := $(PYTHON) tools/install.py leakbench$(if $(TORCH), --torch "$(TORCH)")
 XLA_STAMP := .venv-xla/.installed$(if $(filter TPU,$(PJRT_DEVICE)),-tpu)

@@ -76,7 +76,7 @@ def simulated_process() -> Iterator[None]:
     with (
         # Steps of a few milliseconds pay for the cheapest meter each time.
         patch.multiple(sampler, time=clock, _QUICK_OVERDRAFT=1),
-        patch.multiple(pacing, time=clock, _jitter=random.Random(0)),
+        patch.multiple("leakbench._meters.trace", time=clock, _jitter=random.Random(0)),
         patch.object(Headroom, "left", lambda *_, **__: 2**36),
         patch.object(Searcher, "mark", lambda self, roots, **_: mark(self, roots)),
         patch.object(observe, "is_taken", lambda: True),

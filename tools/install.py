@@ -50,9 +50,13 @@ def choose_torch(python: str, given: str, pinned: bool) -> str:
     BORROWED.unlink(missing_ok=True)
     theirs = installed_torch(sys.executable) if BORROWED.parent.is_dir() and not pinned else None
     if theirs and given in ("", theirs, theirs.partition("+")[0]):
-        folders = [it for it in sys.path if Path(it).name in ("site-packages", "dist-packages")]
+        folders = [
+            entry for entry in sys.path if Path(entry).name in ("site-packages", "dist-packages")
+        ]
         folders.insert(0, str(Path(__file__).resolve().parent))  # before any leakbench of theirs
-        BORROWED.write_text("".join(f"import site; site.addsitedir({it!a})\n" for it in folders))
+        BORROWED.write_text(
+            "".join(f"import site; site.addsitedir({entry!a})\n" for entry in folders)
+        )
         say(f"Using the torch {theirs} of {sys.executable}, whose packages stay as they are.")
         return theirs
     return given or nearest_to_pin()
@@ -75,8 +79,10 @@ def download_size(python: str, requirements: list[str]) -> int | None:
     """The bytes that pip would fetch, asked of the index. None if it does not tell."""
 
     def size(url: str) -> int:
-        with urllib.request.urlopen(urllib.request.Request(url, method="HEAD"), timeout=20) as it:
-            return int(it.headers.get("Content-Length", ""))
+        with urllib.request.urlopen(
+            urllib.request.Request(url, method="HEAD"), timeout=20
+        ) as response:
+            return int(response.headers.get("Content-Length", ""))
 
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder, "report.json")
@@ -84,7 +90,10 @@ def download_size(python: str, requirements: list[str]) -> int | None:
         flags = ["--dry-run", "--use-feature=fast-deps", f"--report={report}"]
         subprocess.run([python, "-m", "pip", "install", *flags, *requirements], capture_output=True)
         try:
-            urls = [it["download_info"]["url"] for it in json.loads(report.read_bytes())["install"]]
+            urls = [
+                wheel["download_info"]["url"]
+                for wheel in json.loads(report.read_bytes())["install"]
+            ]
             with ThreadPoolExecutor(8) as pool:
                 return sum(pool.map(size, [url for url in urls if not url.startswith("file:")]))
         except (OSError, ValueError):

@@ -1,6 +1,7 @@
 import dataclasses
 
-from leakbench._lines import LineMemory, format_lines
+from leakbench._lines import LineMemory
+from leakbench._report.text import format_lines
 
 ROWS = [
     LineMemory("train.py", "step", 9, "    for x in batches:", 11, 0, 0),

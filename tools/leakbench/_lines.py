@@ -4,16 +4,13 @@ import gc
 import os
 import sys
 from array import array
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from itertools import groupby
 from pathlib import Path
-from textwrap import dedent
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 from ._base.text import shown_lines
-from ._base.units import format_bytes
 from ._meters import cuda
 from ._meters.errors import READ_ERRORS
 from ._meters.heap import is_whole, malloc_bytes, python_bytes, why_malloc_is_blind
@@ -33,46 +30,9 @@ class LineMemory:
     peak_bytes: int | None
     # On the host's heap: allocated less freed, summed over all hits.
     kept_bytes: int | None
-    # On CUDA: the allocator's highest totals while the line ran. None when CUDA was not watched.
-    cuda_active_bytes: int | None = None
-    cuda_reserved_bytes: int | None = None
-    # On CUDA: the line's own peak and kept bytes, counted as those on the heap are.
+    # The same on CUDA. None when that was not watched.
     cuda_peak_bytes: int | None = None
     cuda_kept_bytes: int | None = None
-
-
-def format_lines(rows: Sequence[LineMemory]) -> str:
-    """One block for each function, with CUDA's columns when the rows have them."""
-    if not rows:
-        return "No line of the chosen files ran."
-    has_cuda = any(row.cuda_peak_bytes is not None for row in rows)
-    header = ["Line", "Hits", "Heap peak", "Heap kept"]
-    header += ["CUDA peak", "CUDA kept"] if has_cuda else []
-    cells = [header, *(_cells(row, has_cuda) for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-
-    def align(figures: list[str], source: str) -> str:
-        padded = (cell.rjust(width) for cell, width in zip(figures, widths, strict=True))
-        return "  ".join([*padded, source]).rstrip()
-
-    blocks = []
-    for (file, function), group in groupby(rows, key=lambda row: (row.file, row.function)):
-        members = list(group)
-        sources = dedent("\n".join(row.source for row in members)).split("\n")
-        lines = map(align, (_cells(row, has_cuda) for row in members), sources)
-        blocks.append("\n".join([f"{file}: {function}", align(header, "Source"), *lines]))
-    return "\n\n".join(blocks)
-
-
-def _cells(row: LineMemory, has_cuda: bool) -> list[str]:
-    cells = [str(row.line), str(row.hits)]
-    sizes = [(row.peak_bytes, row.kept_bytes), (row.cuda_peak_bytes, row.cuda_kept_bytes)]
-    for peak, kept in sizes if has_cuda else sizes[:1]:
-        if peak is None or kept is None:
-            cells += ["-", "-"]
-        else:
-            cells += [format_bytes(peak), format_bytes(kept, signed=True)]
-    return cells
 
 
 def can_read_cuda() -> bool:
@@ -87,7 +47,6 @@ class CudaUse(NamedTuple):
 
     level: int = 0  # allocated at its end
     highest: int = 0
-    reserved: int = 0
 
 
 class CudaCounter:
@@ -107,7 +66,7 @@ class CudaCounter:
         if peak > self._torch_peak and len(cuda.gpus_in_use()) == 1:
             highest = max(highest, peak)
         self._highest, self._torch_peak = level, peak
-        return CudaUse(level, highest, cuda.total("reserved_bytes"))
+        return CudaUse(level, highest)
 
 
 _MALLOC, _PYTHON, _MALLOC_AT_RESUME, _PYTHON_AT_RESUME, _LEVEL, _HIGHEST = range(6)
@@ -165,8 +124,6 @@ class _Totals:
     kept: int = 0
     cuda_peak: int = 0
     cuda_kept: int = 0
-    active: int = 0
-    reserved: int = 0
 
 
 class LineTotals:
@@ -187,8 +144,6 @@ class LineTotals:
                 totals.peak = max(totals.peak, highest - start)
                 totals.cuda_kept += cuda.level - self._cuda_level
                 totals.cuda_peak = max(totals.cuda_peak, cuda.highest - cuda_start)
-                totals.active = max(totals.active, cuda.highest)
-                totals.reserved = max(totals.reserved, cuda.reserved)
         self._level, self._cuda_level = level, cuda.level
 
     def enter_frame(self, line: Line) -> None:
@@ -219,8 +174,6 @@ class LineTotals:
                 hits=totals.hits,
                 peak_bytes=totals.peak if heap else None,
                 kept_bytes=totals.kept if heap else None,
-                cuda_active_bytes=totals.active if cuda else None,
-                cuda_reserved_bytes=totals.reserved if cuda else None,
                 cuda_peak_bytes=totals.cuda_peak if cuda else None,
                 cuda_kept_bytes=totals.cuda_kept if cuda else None,
             )
@@ -352,4 +305,4 @@ def _operator_builders() -> list[CodeType]:
     operators = sys.modules.get("torch._ops")
     owners = (getattr(operators, name, None) for name in ("_OpNamespace", "OpOverloadPacket"))
     builders = (getattr(owner, "__getattr__", None) for owner in owners)
-    return [it.__code__ for it in builders if it and hasattr(it, "__code__")]
+    return [builder.__code__ for builder in builders if builder and hasattr(builder, "__code__")]

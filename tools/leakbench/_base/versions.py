@@ -85,6 +85,8 @@ def nearest_torch(offered: Iterable[str], wanted: str = TORCH) -> str | None:
 
     The newest would change with every release, and start a new series in asv each time.
     """
-    usable = sorted((it for it in offered if numbers(it) >= OLDEST_TORCH), key=numbers)
-    later = [it for it in usable if numbers(it) >= numbers(wanted)]
+    usable = sorted(
+        (version for version in offered if numbers(version) >= OLDEST_TORCH), key=numbers
+    )
+    later = [version for version in usable if numbers(version) >= numbers(wanted)]
     return next(iter(later or usable[-1:]), None)

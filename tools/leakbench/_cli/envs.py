@@ -54,11 +54,13 @@ def list_environments(as_json: flags.Json = False) -> None:
     for title in ("name", "state", "size", "from"):
         table.add_column(title, overflow="fold", justify="right" if title == "size" else "left")
     table.columns[0].no_wrap = True  # names get copied
-    for it in entries:
-        cells = it["name"], it["state"], format_bytes(it["size_bytes"]), it["index"]
+    for entry in entries:
+        cells = entry["name"], entry["state"], format_bytes(entry["size_bytes"]), entry["index"]
         table.add_row(*(Text(plain(cell or "")) for cell in cells))
     Console().print(table)
-    print(plain(f"{format_bytes(sum(it['size_bytes'] for it in entries))} in {cache_folder()}"))
+    print(
+        plain(f"{format_bytes(sum(entry['size_bytes'] for entry in entries))} in {cache_folder()}")
+    )
 
 
 def _entry(environment: CachedEnvironment) -> dict[str, Any]:
@@ -86,7 +88,9 @@ def remove_environments(
     if bool(names) == everything:
         raise UsageError("name the environments to remove, or else give --all")
     cached = cached_environments()
-    chosen = cached if everything else [it for name in names or () for it in _named(name, cached)]
+    chosen = (
+        cached if everything else [found for name in names or () for found in _named(name, cached)]
+    )
     busy = []
     for environment in dict.fromkeys(chosen):
         if environment.remove():
@@ -101,7 +105,7 @@ def _named(name: str, cached: list[CachedEnvironment]) -> list[CachedEnvironment
     package, _, release = ("torch", "", name) if name[:1].isdigit() else name.partition("==")
     version = rf"{re.escape(release)}(\.0)?[-+]" if release else r"\d"
     pattern = re.compile(f"{re.escape(normal_name(package))}-{version}")
-    found = [it for it in cached if it.name == name or pattern.match(it.name)]
+    found = [each for each in cached if each.name == name or pattern.match(each.name)]
     if not found:
-        raise unknown("environment", name, [it.name for it in cached])
+        raise unknown("environment", name, [each.name for each in cached])
     return found

@@ -154,7 +154,7 @@ def make_options(
         raise UsageError(f"--timeout needs a number of seconds above 0, not {timeout:g}")
     return Options(
         backends=BACKENDS if "all" in backends else backends,
-        optional=[it for it in BACKENDS if it != "cpu" and it not in backends],
+        optional=[backend for backend in BACKENDS if backend != "cpu" and backend not in backends],
         python=python and check_python(python),
         size=size,
         steps=steps,

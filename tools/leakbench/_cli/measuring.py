@@ -249,7 +249,9 @@ def score_command(
     from .._score.run import BUILT_IN, find_detector, run_detector, scorable, score_table
 
     detectors = [find_detector(name) for name in dict.fromkeys(detector_names or BUILT_IN)]
-    if detector_names and (missing := [it.missing for it in detectors if it.missing]):
+    if detector_names and (
+        missing := [detector.missing for detector in detectors if detector.missing]
+    ):
         raise UsageError(missing[0])
     options = flags.make_options(jobs=jobs, timeout=timeout, memory_cap=memory_cap)
     plans = scorable(select_scenarios(names or (), tags or (), everything=not names))
@@ -263,14 +265,16 @@ def score_command(
             say(f"Left out {first}{more}: {left_out[0]}")
         if not (plans := [plan for plan in plans if not plan.not_run]):
             return 1
-        for detector in (it for it in detectors if not it.missing):
+        for detector in (detector for detector in detectors if not detector.missing):
             say(f"scoring {detector.name}")
             with contextlib.closing(run_detector(detector, plans, options)) as given:
                 own = list(given)
             scores += own
             broken |= all(score.error for score in own)
     if as_json:
-        print(json.dumps([asdict(it) | {"names_holder": it.names_holder} for it in scores]))
+        print(
+            json.dumps([asdict(score) | {"names_holder": score.names_holder} for score in scores])
+        )
     else:
         print(score_table(detectors, scores))
     return 1 if broken else 0

@@ -74,8 +74,8 @@ def report_command(
     options = flags.make_options(
         backends, python, size, steps, seed, sets, repeat, jobs, timeout, memory_cap
     )
-    names = [it for it in sources or () if _is_scenario(it)]
-    paths = [Path(it) for it in sources or () if it not in names]
+    names = [source for source in sources or () if _is_scenario(source)]
+    paths = [Path(source) for source in sources or () if source not in names]
     if not names and (torch or packages or options != flags.make_options()):
         raise UsageError("flags such as --backend and --repeat apply to a run: name a scenario")
     releases, index = chosen_releases(torch or (), packages or (), python, index_url)
@@ -92,7 +92,9 @@ def report_command(
 
     # Records that were named may be somebody else's, so only this folder's runs get its history.
     earlier = _earlier(records) if format_name == "html" and not paths else []
-    report = render(records, format_name, earlier, lambda it: script_for(it, [*map(Path, names)]))
+    report = render(
+        records, format_name, earlier, lambda record: script_for(record, [*map(Path, names)])
+    )
     deliver(report, output)
     if format_name == "markdown" and len(report) > ISSUE_LIMIT:
         say(f"Its rows alone pass the {ISSUE_LIMIT:,} characters of an issue: name fewer records.")
@@ -155,8 +157,8 @@ def _earlier(records: Sequence[Record]) -> list[Record]:
     from .._tracking.nights import record_stores
 
     reader, names = RecordReader(), {record["scenario"] for record in records}
-    by_name = split(reader.scan(record_stores(())), lambda it: it.series.scenario)
-    wanted = (it for it in by_name if it[0].series.scenario in names)
+    by_name = split(reader.scan(record_stores(())), lambda entry: entry.series.scenario)
+    wanted = (entries for entries in by_name if entries[0].series.scenario in names)
     return list(reader.open(entry for entries in wanted for entry in entries[-HISTORY_RECORDS:]))
 
 
@@ -237,7 +239,7 @@ def history_command(
     scenario = Path(name).stem if name.endswith(".py") else name
     stores, reader = record_stores(stores or ()), RecordReader()
     found = reader.scan(stores, scenario)
-    chosen = [it for it in found if {"all", it.series.backend} & set(backends or ["all"])]
+    chosen = [entry for entry in found if {"all", entry.series.backend} & set(backends or ["all"])]
     timelines = make_timelines(reader.open(chosen))
     reader.refuse_newer_formats()
     if found and not chosen:
@@ -247,7 +249,7 @@ def history_command(
     print(history_markdown(timelines), flush=True)
     for problem in reader.problems.values():
         say(f"Left out: {problem}")
-    if not any(it.columns for it in timelines):
+    if not any(timeline.columns for timeline in timelines):
         say("No plot: nothing was measured.")
         return
     from .._report.plot import history_image

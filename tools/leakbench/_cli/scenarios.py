@@ -36,18 +36,23 @@ def list_command(
     scenarios = select_scenarios(names or (), tags or (), kinds or (), everything=not names)
     if as_json:
         entries = [
-            {"name": it.name, "summary": it.summary, "variants": it.variants, **asdict(it.facts)}
-            for it in scenarios
+            {
+                "name": scenario.name,
+                "summary": scenario.summary,
+                "variants": scenario.variants,
+                **asdict(scenario.facts),
+            }
+            for scenario in scenarios
         ]
         print(json.dumps(entries, indent=1))
     elif names:
-        _print_blocks((it.name, _details(it)) for it in scenarios)
+        _print_blocks((scenario.name, _details(scenario)) for scenario in scenarios)
     else:
         _print_blocks(
-            (section.value, [(it.name, it.facts.symptom) for it in members])
+            (section.value, [(scenario.name, scenario.facts.symptom) for scenario in members])
             for section, members in in_sections(scenarios).items()
         )
-        all_tags = ", ".join(sorted({tag for it in scenarios for tag in it.facts.tags}))
+        all_tags = ", ".join(sorted({tag for scenario in scenarios for tag in scenario.facts.tags}))
         Console().print(Text(f"\nTags: {all_tags}\nFor a cause and its fix: leakbench list NAME"))
 
 
@@ -64,7 +69,9 @@ def _details(scenario: Scenario) -> list[tuple[str, str]]:
         "not with": sightings_text(facts, "clean"),
         **{f"{name} on": pins_text(pins) for name, pins in pins_of(scenario).items()},
         "pattern": facts.pattern,
-        "seen in": ", ".join(it.name for it in catalogue() if it.facts.pattern == scenario.name),
+        "seen in": ", ".join(
+            other.name for other in catalogue() if other.facts.pattern == scenario.name
+        ),
         "tags": ", ".join(facts.tags),
         "source": facts.source,
         "upstream fix": facts.upstream_fix,
@@ -113,7 +120,7 @@ def export_command(
     from .._export.script import export_script, neighbours
 
     scenario = find_scenario(name)
-    backend = backend or next(it for it in BACKENDS if it in scenario.facts.backends)
+    backend = backend or next(name for name in BACKENDS if name in scenario.facts.backends)
     if backend not in BACKENDS:
         raise unknown("backend", backend, BACKENDS)
     check_destination(output, [scenario.path])

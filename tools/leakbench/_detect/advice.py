@@ -78,7 +78,9 @@ def advice_for(result: ResultData) -> Advice:
     if result.verdict is Verdict.LEAK and measured.searched == "process":
         return Advice(_CYCLE if measured.has_garbage else _NATIVE)
     # Graphs and whole objects that wait to be freed are what a larger run would die of.
-    waiting = [it for it in result.harmless[:1] if it.has_graphs or it.evidence == "cache"]
+    waiting = [
+        holder for holder in result.harmless[:1] if holder.has_graphs or holder.evidence == "cache"
+    ]
     return _for_holder(waiting[0], measured) if waiting and not waiting[0].exemption else Advice()
 
 
@@ -113,7 +115,15 @@ def _grows_like_a_shape_cache(measured: Measured) -> bool:
 def scenario_for(evidence: str, backend: str) -> Scenario | None:
     """One that shows this cure at work."""
     try:
-        fitting = [it for it in catalogue() if it.facts.evidence == evidence]
+        fitting = [scenario for scenario in catalogue() if scenario.facts.evidence == evidence]
     except UsageError:
         return None
-    return next((it for on in (backend, "cpu") for it in fitting if on in it.facts.backends), None)
+    return next(
+        (
+            scenario
+            for on in (backend, "cpu")
+            for scenario in fitting
+            if on in scenario.facts.backends
+        ),
+        None,
+    )

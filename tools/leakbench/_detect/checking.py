@@ -274,9 +274,9 @@ def _is_enough(monitor: Monitor, decision: Decision, budget: StepBudget) -> bool
         )
     # Something that has happened once, or only of late, is given time to happen again.
     is_quiet = all(
-        it.cycle.length < QUIET_CYCLE * monitor.steps
-        and (decision.is_expected or it.lasted > monitor.steps / 2)
-        for it in decision.trends.growths.values()
+        growth.cycle.length < QUIET_CYCLE * monitor.steps
+        and (decision.is_expected or growth.lasted > monitor.steps / 2)
+        for growth in decision.trends.growths.values()
     )
     return patience >= (1 if is_quiet else 2)
 

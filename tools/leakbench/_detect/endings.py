@@ -36,7 +36,9 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 def failing_frames(error: BaseException) -> list[FrameType]:
     """The frames that the error and its causes keep alive, innermost first."""
-    frames = [frame for it in _chain(error) for frame, _ in traceback.walk_tb(it.__traceback__)]
+    frames = [
+        frame for cause in _chain(error) for frame, _ in traceback.walk_tb(cause.__traceback__)
+    ]
     return list(dict.fromkeys(reversed(frames)))
 
 

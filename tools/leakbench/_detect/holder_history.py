@@ -38,18 +38,18 @@ class Comparison:
 
     def rate_of(self, holder: Holder) -> float:
         """Its part of what the meters saw."""
-        most = sum(it.most_bytes_per_step for it in self.holders)
+        most = sum(holder.most_bytes_per_step for holder in self.holders)
         return holder.most_bytes_per_step * min(self.rate / max(most, 1), 1)
 
     def add_sizes(self, step: int, by_owner: Mapping[str, int]) -> None:
         self.measured_at = step
         for owner, size in by_owner.items():
             sizes = self.sizes.setdefault(owner, [])
-            sizes[:] = [*(it for it in sizes if it[0] < step), (step, size)]
+            sizes[:] = [*(entry for entry in sizes if entry[0] < step), (step, size)]
 
     def _gains(self, holder: Holder, since: int = 0) -> list[tuple[int, int, int]]:
         """From each measurement to the next: the later step, the steps between, and the gain."""
-        sizes = [it for it in self.sizes.get(holder.owner, []) if it[0] >= since]
+        sizes = [entry for entry in self.sizes.get(holder.owner, []) if entry[0] >= since]
         return [(b[0], b[0] - a[0], b[1] - a[1]) for a, b in pairwise(sizes)]
 
     def still_grows(self, holder: Holder, times: int = 1) -> bool:
@@ -59,7 +59,7 @@ class Comparison:
         if gains[1:] and gains[-1][0] < limits.MEASURED_APART * gains[-2][0]:
             (_, *before), (step, *last) = gains[-2:]  # the last steps alone are too few to tell
             gains[-2:] = [(step, before[0] + last[0], before[1] + last[1])]
-        return least > 0 and len(gains) >= times and all(it >= least * n for _, n, it in gains)
+        return least > 0 and len(gains) >= times and all(gain >= least * n for _, n, gain in gains)
 
     def may_grow(self, holder: Holder) -> bool:
         """Whether it has never shrunk, and has gained in the last half, as a rare leak would."""
@@ -92,7 +92,9 @@ class Comparison:
         """Whether one that gained at each step has since left many out."""
         gains = self._gains(holder, self.step)
         least = limits.SHARE_AFTER_WARM_UP * holder.size[1] * (sum(n for _, n, _ in gains) - 1)
-        return holder.is_steady and not holder.has_graphs and sum(it for *_, it in gains) < least
+        return (
+            holder.is_steady and not holder.has_graphs and sum(gain for *_, gain in gains) < least
+        )
 
     def emptied(self, step: int, trace: Trace, level: int, *, lasts_the_job: bool) -> set[str]:
         """The owners that the job has let go of since its last step. `level` is the meter's now.
@@ -149,7 +151,9 @@ class Comparison:
 
 
 def _since(trace: Trace, first: int) -> Sequence[int]:
-    return [it for step, it in zip(trace["steps"], trace["values"], strict=True) if step >= first]
+    return [
+        value for step, value in zip(trace["steps"], trace["values"], strict=True) if step >= first
+    ]
 
 
 def _first_peak(values: Sequence[int], fall: float) -> int:
@@ -179,9 +183,12 @@ class HolderHistory:
     def add(self, found: Comparison, since: int) -> None:
         """What grew between the step `since` and now."""
         found.sizes = self._sizes
-        before = {it.owner: round(it.size[0] - it.size[1] * it.steps) for it in found.holders}
+        before = {
+            holder.owner: round(holder.size[0] - holder.size[1] * holder.steps)
+            for holder in found.holders
+        }
         found.add_sizes(since, before)
-        found.add_sizes(found.step, {it.owner: it.size[0] for it in found.holders})
+        found.add_sizes(found.step, {holder.owner: holder.size[0] for holder in found.holders})
         self.replace(found)
 
     def await_return(self, roots: Mapping[str, object]) -> None:
@@ -201,7 +208,9 @@ class HolderHistory:
         if level < sampler.latest[found.meter] - limits.DEFAULT_HEAP.noise:
             with sampler.meters.exclude_own_memory():
                 roots = {name: each for name, key in ids.items() for each in find_object(*key)}
-                holders = [it for it in found.holders if paths.steps(it.owner)[0] in roots]
+                holders = [
+                    holder for holder in found.holders if paths.steps(holder.owner)[0] in roots
+                ]
                 found.add_sizes(sampler.step, self._searcher.sizes(roots, holders))
 
     def cause(self, step: int) -> HolderEvidence | None:
@@ -209,18 +218,22 @@ class HolderHistory:
             return None
         holders = self.shortlisted()
         cause, since = holder_evidence(holders, found.rate), step - found.step
-        growing = [it for it in holders if found.may_grow(it)]
-        steady = [it for it in growing if found.still_grows(it, times=2)]
-        graphs = [it for it in growing if it.has_graphs and found.has_piled_up(it, times=0)]
+        growing = [holder for holder in holders if found.may_grow(holder)]
+        steady = [holder for holder in growing if found.still_grows(holder, times=2)]
+        graphs = [
+            holder
+            for holder in growing
+            if holder.has_graphs and found.has_piled_up(holder, times=0)
+        ]
         rate = sum(map(found.overall_rate, steady or growing))
         return replace(
             cause,
             steps_to_fill=max(cause.steps_to_fill - since, 0),
             steps_to_limit=cause.steps_to_limit - since,
             gave_a_result=found.scope == "result" and self._unit != STEP,
-            graphs=sum(it.bytes_per_step or 0 for it in graphs),
-            graphs_are_sure=any(found.has_piled_up(it, limits.RISES) for it in graphs),
-            graphs_at_most=sum(it.most_bytes_per_step for it in graphs),
+            graphs=sum(holder.bytes_per_step or 0 for holder in graphs),
+            graphs_are_sure=any(found.has_piled_up(holder, limits.RISES) for holder in graphs),
+            graphs_at_most=sum(holder.most_bytes_per_step for holder in graphs),
             is_all_back=found.is_all_back and not cause.unexpected,
             has_slowed=any(map(found.has_slowed, holders[:1])),
             measured=(found.meter, rate, bool(steady)) if rate else None,
@@ -232,7 +245,7 @@ class HolderHistory:
     def shortlisted(self) -> list[Holder]:
         if not self.comparison:
             return []
-        lost = [replace(it, unit=self._unit) for it in self._observer.lost]
+        lost = [replace(holder, unit=self._unit) for holder in self._observer.lost]
         holders = shortlist([*lost, *self.comparison.holders], self.comparison.rate)
         return list(map(self._observer.completed, holders))
 
@@ -240,7 +253,7 @@ class HolderHistory:
         """All that grew and is no leak, largest first. What was last found may have `ended` too."""
         past = self._past | (self._outcomes(has_ended=has_ended) if self.comparison else {})
         if not has_ended:
-            leaking = {it.owner for it in self.shortlisted() if not it.is_expected}
+            leaking = {holder.owner for holder in self.shortlisted() if not holder.is_expected}
             past = {owner: entry for owner, entry in past.items() if owner not in leaking}
         entries = sorted(past.values(), key=lambda entry: -entry[1])[:_MOST_HOLDERS]
         return [self._observer.completed(holder) for holder, _ in entries]

@@ -135,7 +135,11 @@ class Monitor:
         trends = self.search.pages.left_out(self._trends(has_failed=has_failed))
         outlook = sampler.meters.headroom.outlook(trends.growing)
         leak_steps = limits.RUNNING_LEAK_STEPS if ending == "running" else limits.LEAK_STEPS
-        steep = [it for it in self._climbs(has_failed=has_failed).values() if it.rule == "is_steep"]
+        steep = [
+            growth
+            for growth in self._climbs(has_failed=has_failed).values()
+            if growth.rule == "is_steep"
+        ]
         evidence = Evidence(
             self.steps,
             ending,

@@ -43,10 +43,12 @@ def allowed_bytes(allow: float | str) -> float:
 
 def class_names(classes: Classes) -> list[str]:
     names = []
-    for it in [classes] if isinstance(classes, str | type) else classes:
-        name = f"{it.__module__}.{it.__name__}" if isinstance(it, type) else it
+    for given in [classes] if isinstance(classes, str | type) else classes:
+        name = f"{given.__module__}.{given.__name__}" if isinstance(given, type) else given
         if not isinstance(name, str) or not all(part.isidentifier() for part in name.split(".")):
-            raise UsageError(f"count needs classes or their names, such as nn.Linear, not {it!r}")
+            raise UsageError(
+                f"count needs classes or their names, such as nn.Linear, not {given!r}"
+            )
         names.append(name)
     return names
 

@@ -44,11 +44,17 @@ class Pages:
     def _both_rise(self) -> bool:
         """As the heap falls, what it leaves unexplained rises too. The resident set does not."""
         meters = ("unexplained", "resident")
-        recent = [self._sampler.recent(it)["values"] for it in meters if it in self._sampler.latest]
+        recent = [
+            self._sampler.recent(meter)["values"]
+            for meter in meters
+            if meter in self._sampler.latest
+        ]
         return len(recent) == len(meters) and all(values[-1] > values[0] for values in recent)
 
     def left_out(self, trends: Trends) -> Trends:
-        growths = {name: it for name, it in trends.growths.items() if name not in self.explained}
+        growths = {
+            name: growth for name, growth in trends.growths.items() if name not in self.explained
+        }
         return replace(trends, growths=growths)
 
 

@@ -64,7 +64,9 @@ def make_record(result: ResultData, file: str | None = None, **values: Any) -> R
         ending=result.ending,
     )
     lines = [*result.kept_at, *(line for holder in result.holders for line in holder.kept_at)]
-    if libraries := {name: it for line in lines for name, it in library_of(line.file).items()}:
+    if libraries := {
+        name: version for line in lines for name, version in library_of(line.file).items()
+    }:
         record["packages"] = {"observed": libraries}
     return scrub_records([record])[0]
 
@@ -115,16 +117,19 @@ def _variant(result: ResultData) -> VariantRecord:
     measured = result.measured
     variant = _judged(result, measured) if measured else unmeasured_variant(_UNMEASURED)
     variant["verdict"], variant["reason"] = result.verdict.value, result.reason
-    variant["lines"] = [asdict(it) | {"file": Path(it.file).name} for it in result.lines]
+    variant["lines"] = [asdict(row) | {"file": Path(row.file).name} for row in result.lines]
     if result.holdings:
         variant["holdings"] = [
-            holding_record(replace(it, path=without_arguments(it.path))) for it in result.holdings
+            holding_record(replace(held, path=without_arguments(held.path)))
+            for held in result.holdings
         ]
     return variant
 
 
 def _holder_records(holders: list[Holder]) -> list[HolderRecord]:
-    return [holder_record(replace(it, path=without_arguments(it.path))) for it in holders]
+    return [
+        holder_record(replace(holder, path=without_arguments(holder.path))) for holder in holders
+    ]
 
 
 def _judged(result: ResultData, measured: Measured) -> VariantRecord:
@@ -134,9 +139,9 @@ def _judged(result: ResultData, measured: Measured) -> VariantRecord:
         baseline=baseline,
         traces={
             name: Trace(
-                steps=it["steps"], values=[v - zero_of(name, baseline) for v in it["values"]]
+                steps=trace["steps"], values=[v - zero_of(name, baseline) for v in trace["values"]]
             )
-            for name, it in measured.traces.items()
+            for name, trace in measured.traces.items()
         },
         peaks=above(measured.highest, baseline),
         kept=above(measured.latest, baseline),

@@ -172,7 +172,9 @@ class Search:
         self.pages.follow(trends)
         trends = self.pages.left_out(trends)
         if "heap" in trends.growths:  # then it is the gaps between blocks, which are no holder's
-            growths = {name: it for name, it in trends.growths.items() if name != "resident"}
+            growths = {
+                name: growth for name, growth in trends.growths.items() if name != "resident"
+            }
             trends = replace(trends, growths=growths)
         if is_at_trough := self.is_at_trough(step):
             self._awaited = None
@@ -218,7 +220,9 @@ class Search:
             growth = replace(trends.growth, trend="flat", lasted=step - baseline.step, rhythm=None)
             found = self._compare(baseline, step, trends.meter, level, growth, rate=0)
             found.rate = sum(holder.bytes_per_step or 0 for holder in found.holders)
-            if graphs := [it for it in found.holders if it.has_graphs and not it.is_expected]:
+            if graphs := [
+                holder for holder in found.holders if holder.has_graphs and not holder.is_expected
+            ]:
                 self._trace(graphs, step)
 
     def _trace(self, holders: list[Holder], step: int) -> None:
@@ -228,14 +232,20 @@ class Search:
     def _holder_still_grows(self, step: int, *, is_hidden: bool) -> bool:
         """Whether a holder goes on growing, though a cycle hides that in the trace."""
         found = self.comparison
-        if not (found and (holders := [it for it in found.holders if not it.is_expected])):
+        if not (
+            found and (holders := [holder for holder in found.holders if not holder.is_expected])
+        ):
             return False
         if step >= limits.MEASURED_APART * found.measured_at:
             self.history.measure_again(step)
         growing = [
-            it for it in holders if found.may_grow(it) and (is_hidden or found.still_grows(it))
+            holder
+            for holder in holders
+            if found.may_grow(holder) and (is_hidden or found.still_grows(holder))
         ]
-        if not self.traced.is_planned and any(found.still_grows(it, times=2) for it in growing):
+        if not self.traced.is_planned and any(
+            found.still_grows(holder, times=2) for holder in growing
+        ):
             self._trace(growing, step)
         return bool(growing)
 
@@ -360,8 +370,10 @@ class Search:
         with self._sampler.meters.exclude_own_memory():
             roots, options = self._roots(), self._options
             holders = [
-                with_exemption(replace(it, unit=options.unit), options.ignore, options.log_bytes)
-                for it in self._searcher.compare(roots, steps)
+                with_exemption(
+                    replace(holder, unit=options.unit), options.ignore, options.log_bytes
+                )
+                for holder in self._searcher.compare(roots, steps)
             ]
             found = Comparison(
                 *(shortlist(holders, rate), covers_process, step, meter, step - growth.lasted),
@@ -377,7 +389,9 @@ class Search:
         self, found: Comparison, meter: str, level: int, growth: Growth, *, is_sure: bool
     ) -> None:
         collections, cause = self.collections, holder_evidence(found.holders, found.rate)
-        seen = max(sum(it.most_bytes_per_step for it in found.holders), cause.expected_at_most)
+        seen = max(
+            sum(holder.most_bytes_per_step for holder in found.holders), cause.expected_at_most
+        )
         if found.covers_process:
             self.stage = Stage.DONE
             self._forget()
@@ -398,7 +412,7 @@ class Search:
 
     def _plan_tracing(self, found: Comparison, meter: str, growth: Growth) -> None:
         """Growth that comes in jumps is traced from shortly before the next."""
-        holders = [it for it in found.holders if it.bound or not it.is_expected]
+        holders = [holder for holder in found.holders if holder.bound or not holder.is_expected]
         cause = holder_evidence(found.holders, found.rate)
         level, is_named = None, cause.is_named
         if self.stage is Stage.DONE and (cause.unexpected or not is_named):

@@ -169,7 +169,7 @@ class Session:
         if decision.verdict is Verdict.CLEAN and monitor.unit in self._warnings:
             self.forget(monitor)
             if not self._warnings:
-                self.notes[:] = [*(it for it in self.notes if it != _STOPPED), _STOPPED]
+                self.notes[:] = [*(note for note in self.notes if note != _STOPPED), _STOPPED]
                 self._announce(monitor, monitor.result(decision), "the growth has stopped\n")
         elif decision.verdict is Verdict.LEAK or decision.provisional:
             result = monitor.result(decision)
@@ -185,7 +185,7 @@ class Session:
             is_known = any(said & {news, as_leak} for said in self._warnings.values())
             self._warnings.setdefault(monitor.unit, set()).add(news)
             if not is_known:
-                self.notes[:] = [it for it in self.notes if it != _STOPPED]
+                self.notes[:] = [note for note in self.notes if note != _STOPPED]
                 self._announce(monitor, result)
 
     def forget(self, monitor: Monitor) -> None:
@@ -277,9 +277,9 @@ class Session:
 
 def job_roots(*, at_any_moment: bool = False) -> dict[str, object]:
     """The names of the thread that calls. Between steps, a library's loop has some too."""
-    frames = [it for it, _ in traceback.walk_stack(sys._getframe(1))]
-    frames = [it for it in frames if not is_own_file(it.f_code.co_filename)]
-    users = [it for it in frames if at_any_moment and is_user_file(it.f_code.co_filename)]
+    frames = [frame for frame, _ in traceback.walk_stack(sys._getframe(1))]
+    frames = [frame for frame in frames if not is_own_file(frame.f_code.co_filename)]
+    users = [frame for frame in frames if at_any_moment and is_user_file(frame.f_code.co_filename)]
     frame = next(iter(users or frames), None)
     roots = roots_of(frame) if frame else {}
     # The script may have returned, and left only the frames that started it.

@@ -270,8 +270,8 @@ def _on_end(error: BaseException | None) -> None:
     global _latest
     release_memory()
     loop, _latest = _latest, None
-    for it in _open_loops.copy():
-        it.close("error" if error and it is loop else "finished")
+    for open_loop in _open_loops.copy():
+        open_loop.close("error" if error and open_loop is loop else "finished")
     if loop and error and is_out_of_memory(error):
         loop.session.report_out_of_memory(error)
 

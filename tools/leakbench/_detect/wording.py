@@ -1,6 +1,7 @@
 """A result in words."""
 
 from collections.abc import Iterator
+from dataclasses import asdict
 
 from .._base.text import format_table, plain
 from .._base.units import STEP, format_bytes
@@ -11,7 +12,6 @@ from .._judge.limits import (
     WARM_UP,
 )
 from .._judge.trends import Verdict
-from .._lines import format_lines
 from .._meters.table import METERS, label_of
 from .._records.build import holder_record, holding_record, line_records
 from .._records.privacy import scrubber, without_arguments
@@ -25,6 +25,7 @@ from .._report.remarks import (
     line_remarks,
     smallest_leak_text,
 )
+from .._report.text import format_lines
 from .advice import advice_for, scenario_for
 from .result_data import Measured, ResultData
 
@@ -56,7 +57,7 @@ def describe(result: ResultData, saved_at: str = "") -> str:
     if saved_at:
         lines.append(f"  {Topic.RECORD.label}  {plain(saved_at)}")
     if result.lines:
-        lines += ["", clean(format_lines(result.lines), True)]
+        lines += ["", clean(format_lines(list(map(asdict, result.lines))), True)]
     if result.processes:
         lines += ["", clean(without_arguments(format_table(result.processes)), True)]
     return "\n".join(lines)
@@ -185,7 +186,7 @@ def _growth_remarks(result: ResultData, measured: Measured) -> Iterator[Remark]:
             span = f"{unit.about(result.steps_left)} ({span})" if unit.per_step == 1 else span
             yield Remark(Topic.LASTS, f"at this rate, {measured.runs_out} runs out in about {span}")
     if result.verdict is Verdict.CLEAN and result.smallest_leak is not None:
-        quiet = min(it.lasted for it in trends.growths.values())
+        quiet = min(growth.lasted for growth in trends.growths.values())
         quiet = max(quiet, trends.growth.cycle.length, 1)
         shown = smallest_leak_text(result.smallest_leak, unit)
         yield Remark(

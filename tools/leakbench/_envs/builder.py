@@ -153,7 +153,10 @@ def offered_torch(python: str = THIS_PYTHON) -> list[str]:
     """The releases for that version of Python. Empty if pip cannot tell."""
     with contextlib.suppress(BuildError):
         flags = f"--python-version={python}", "--retries=1"
-        return [it.partition("+")[0] for it in offered_versions("torch", DEFAULT_INDEX, *flags)]
+        return [
+            version.partition("+")[0]
+            for version in offered_versions("torch", DEFAULT_INDEX, *flags)
+        ]
     return []
 
 

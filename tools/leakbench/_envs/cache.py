@@ -103,7 +103,9 @@ def cache_folder() -> Path:
 
 
 def cached_environments() -> list[CachedEnvironment]:
-    folders = [it for it in cache_folder().glob("*-py3.*") if it.is_dir() and not it.is_symlink()]
+    folders = [
+        path for path in cache_folder().glob("*-py3.*") if path.is_dir() and not path.is_symlink()
+    ]
     return [CachedEnvironment(folder) for folder in sorted(folders)]
 
 
@@ -222,20 +224,22 @@ class PinnedRecipe:
         for name, version in kept.items():
             _declare_installed(self.site_packages, name, version)
         # Naming torch makes a package that wants another an error, and not a download of gigabytes.
-        wanted = *map(str, self.pins), *(f"{it}=={kept[it]}" for it in _WITH_TORCH)
+        wanted = *map(str, self.pins), *(f"{name}=={kept[name]}" for name in _WITH_TORCH)
         builder.install("--no-compile", "--only-binary=:all:", *wanted, index=self.index)
         for declared in self.site_packages.glob("*.dist-info/DECLARED"):
             shutil.rmtree(declared.parent)
-        found = installed_versions(builder.python, *(it.name for it in self.pins), isolated=True)
-        return {it.name: found[it.name] for it in self.pins}
+        found = installed_versions(builder.python, *(pin.name for pin in self.pins), isolated=True)
+        return {pin.name: found[pin.name] for pin in self.pins}
 
     def _left_to_the_interpreter(self) -> dict[str, str]:
         """pip replaces NumPy if a package needs another. One that is missing stays so."""
         major, minor, *_ = numbers(self.has["torch"])
         versions = {"torchvision": f"0.{minor + 15}.0", "torchaudio": f"{major}.{minor}.0"}
-        versions |= {it: self.has[it] for it in (*_WITH_TORCH, "numpy") if it in self.has}
+        versions |= {name: self.has[name] for name in (*_WITH_TORCH, "numpy") if name in self.has}
         own = {pin.name for pin in self.pins}
-        return {name: it.partition("+")[0] for name, it in versions.items() if name not in own}
+        return {
+            name: version.partition("+")[0] for name, version in versions.items() if name not in own
+        }
 
 
 def _declare_installed(site_packages: Path, name: str, version: str) -> None:

@@ -38,7 +38,7 @@ def script_for(record: Record, named_files: Sequence[Path]) -> Script | None:
 def _scenario(record: Record, named_files: Sequence[Path]) -> Scenario:
     name = Path(record["file"] or f"{record['scenario']}.py").name
     places = [*named_files, Path(name)] if record["file"] else [FOLDER / name]
-    path = next((it for it in places if it.name == name and it.is_file()), None)
+    path = next((path for path in places if path.name == name and path.is_file()), None)
     if path is None:
         raise UsageError(f"{name} is not in {'this folder' if record['file'] else 'the catalogue'}")
     scenario = read_scenario(path)

@@ -73,7 +73,9 @@ def _meter_names(plan: Plan, has_workers: bool) -> list[str]:
         names = ["resident", "heap"] if facts.resident else ["heap"]
         names += ["workers"] if has_workers else []
     if plan.backend == "cuda":
-        on_gpu = [f"cuda_{it}" for it in ("reserved", "pinned", "driver") if it in shown]
+        on_gpu = [
+            f"cuda_{memory}" for memory in ("reserved", "pinned", "driver") if memory in shown
+        ]
         names = ["cuda_allocated", *on_gpu, *names]
     if plan.backend == "xla":
         names += ["xla_tensors", "xla_graphs"]
@@ -167,20 +169,25 @@ def _requirements(plan: Plan) -> str:
     own = next(iter(pins.values()))
     others = {"torch": "torch>={}.{}".format(*OLDEST_TORCH), "numpy": "numpy"}
     needs = {pin.name: str(pin) for pin in own}
-    needs |= {name: it for name, it in others.items() if name not in needs}
+    needs |= {name: requirement for name, requirement in others.items() if name not in needs}
     lines = ["`uv run` installs what it needs."]
     if pins.get("fixed", own) != own:
         lines.append(f"For the fixed release, pin these instead: {pins_text(pins['fixed'])}")
     lines += ["/// script", 'requires-python = ">=3.10"']
-    lines += ["dependencies = [", *(f'    "{it}",' for it in needs.values()), "]", "///"]
+    lines += [
+        "dependencies = [",
+        *(f'    "{requirement}",' for requirement in needs.values()),
+        "]",
+        "///",
+    ]
     return "".join(f"# {line}\n" for line in lines)
 
 
 def neighbours(plan: Plan) -> list[str]:
     """The files beside the scenario that it imports, which must travel with the script."""
     modules = Source(plan.scenario).modules - {"leakbench"}
-    files = (it for name in modules for it in (f"{name}.py", f"{name}/__init__.py"))
-    return sorted(it for it in files if (plan.scenario.path.parent / it).is_file())
+    files = (file for name in modules for file in (f"{name}.py", f"{name}/__init__.py"))
+    return sorted(file for file in files if (plan.scenario.path.parent / file).is_file())
 
 
 def _why_not(plan: Plan) -> str | None:
@@ -218,19 +225,22 @@ def _harness(plan: Plan, source: Source) -> str:
         steps=plan.settings["steps"],
         seed=plan.settings["seed"],
         more={
-            name: _literal(it) for name, it in seldom_read.items() if calls_others or name in words
+            name: _literal(value)
+            for name, value in seldom_read.items()
+            if calls_others or name in words
         },
         settings=_dict_code(plan.settings["values"]),
         variants=str(("workload",) if scenario.has_workload else scenario.variants).replace(
             "'", '"'
         ),
         seeded=[module for module, is_used in seeded.items() if is_used],
-        prepares=source.own_names & {"prepare", *(f"prepare_{it}" for it in scenario.variants)},
+        prepares=source.own_names
+        & {"prepare", *(f"prepare_{variant}" for variant in scenario.variants)},
         ends_steps=not scenario.facts.own_sync,
         starts_processes=words & _STARTS_PROCESSES,
         tuned=not plan.on_resident,
         meters=meters,
-        label_width=max(len(it.label) for it in meters.values()),
+        label_width=max(len(reader.label) for reader in meters.values()),
         compared=compared_for(plan, has_workers),
         ratio=RATIO,
     )
@@ -242,10 +252,10 @@ def _literal(value: object) -> str:
 
 
 def _dict_code(values: dict[str, object]) -> str:
-    items = [f"{_literal(name)}: {_literal(it)}" for name, it in values.items()]
+    items = [f"{_literal(name)}: {_literal(value)}" for name, value in values.items()]
     if len(one_line := "{" + ", ".join(items) + "}") <= _LINE_LENGTH - len("RUN.settings = "):
         return one_line
-    return "{\n" + "".join(f"    {it},\n" for it in items) + "}"
+    return "{\n" + "".join(f"    {item},\n" for item in items) + "}"
 
 
 def _with_imports(harness: str, source: Source) -> str:
@@ -262,8 +272,8 @@ def _with_imports(harness: str, source: Source) -> str:
 
 
 def _imports(names: set[str]) -> str:
-    lines = [f"import {it}" for it in _MODULES if it in names]
+    lines = [f"import {name}" for name in _MODULES if name in names]
     for module in dict.fromkeys(_FROM.values()):
-        if wanted := [name for name, it in _FROM.items() if it == module and name in names]:
+        if wanted := [name for name, home in _FROM.items() if home == module and name in names]:
             lines.append(f"from {module} import {', '.join(wanted)}")
     return "\n".join(lines) + "\n\n"

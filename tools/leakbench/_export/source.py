@@ -17,13 +17,16 @@ class Source:
         self._scenario = scenario
         self._text = importlib.util.decode_source(scenario.path.read_bytes()).rstrip("\n") + "\n"
         self._tree = ast.parse(self._text)
-        self._dropped = [it for it in self._tree.body if _is_main_block(it)]
+        self._dropped = [node for node in self._tree.body if _is_main_block(node)]
         self._nodes = [
-            node for it in self._tree.body if it not in self._dropped for node in ast.walk(it)
+            node
+            for other in self._tree.body
+            if other not in self._dropped
+            for node in ast.walk(other)
         ]
-        self._imports = [it for it in self._nodes if isinstance(it, Import)]
+        self._imports = [node for node in self._nodes if isinstance(node, Import)]
         if not self._uses_of("SCENARIO"):
-            self._dropped += [it for it in self._tree.body if _is_scenario_table(it)]
+            self._dropped += [node for node in self._tree.body if _is_scenario_table(node)]
 
     @property
     def modules(self) -> set[str]:
@@ -33,34 +36,36 @@ class Source:
     @property
     def plain_imports(self) -> set[str]:
         """The modules that a top-level `import name` binds."""
-        nodes = [it for it in self._tree.body if isinstance(it, ast.Import)]
-        return {it.name for node in nodes for it in node.names if not it.asname}
+        nodes = [node for node in self._tree.body if isinstance(node, ast.Import)]
+        return {alias.name for node in nodes for alias in node.names if not alias.asname}
 
     @property
     def words(self) -> set[str]:
         """Every name, attribute, keyword and imported name in its code."""
         fields = ("id", "attr", "arg", "name", "module")
         found = (getattr(node, field, None) for node in self._nodes for field in fields)
-        return {part for it in found if isinstance(it, str) for part in it.split(".")}
+        return {part for text in found if isinstance(text, str) for part in text.split(".")}
 
     @property
     def own_names(self) -> set[str]:
         """The globals that it binds, other than a module under its own name. `*` may be any."""
-        names = {it.get_name() for it in _globals(self.code("")) if it.is_assigned()}
+        names = {symbol.get_name() for symbol in _globals(self.code("")) if symbol.is_assigned()}
         for node in self._imports:
-            for it in node.names:
-                if _package(node, it) != "leakbench" and isinstance(node, ast.ImportFrom):
-                    names.add(it.asname or it.name)
-                elif it.asname:
-                    names.add(it.asname)
+            for alias in node.names:
+                if _package(node, alias) != "leakbench" and isinstance(node, ast.ImportFrom):
+                    names.add(alias.asname or alias.name)
+                elif alias.asname:
+                    names.add(alias.asname)
         return names
 
     @property
     def needs_real_run(self) -> bool:
         """Whether it makes a `Run` or copies one, for which a plain namespace will not do."""
-        calls = [ast.unparse(it.func) for it in self._nodes if isinstance(it, ast.Call)]
-        aliases = [it.asname for node in self._imports for it in node.names if it.name == "Run"]
-        makes_one = any(it.rpartition(".")[2] in ("Run", *aliases) for it in calls)
+        calls = [ast.unparse(call.func) for call in self._nodes if isinstance(call, ast.Call)]
+        aliases = [
+            alias.asname for node in self._imports for alias in node.names if alias.name == "Run"
+        ]
+        makes_one = any(call.rpartition(".")[2] in ("Run", *aliases) for call in calls)
         return makes_one or ("dataclasses" in self.modules and "replace" in self.words)
 
     def code(self, preamble: str) -> str:
@@ -80,20 +85,20 @@ class Source:
                 end += 1  # or the blank lines on its two sides would add up
             return start, end, ""
 
-        first = next(it for it in self._tree.body if not _must_come_first(it))
-        line = min(it.lineno for it in [first, *getattr(first, "decorator_list", ())])
+        first = next(node for node in self._tree.body if not _must_come_first(node))
+        line = min(node.lineno for node in [first, *getattr(first, "decorator_list", ())])
         top = starts[line if first.col_offset else line - 1]
-        edits = [(top, top, preamble), *(replacing(it, "") for it in self._dropped)]
+        edits = [(top, top, preamble), *(replacing(node, "") for node in self._dropped)]
         for node in self._imports:
-            if any(_package(node, it) == "leakbench" for it in node.names):
+            if any(_package(node, alias) == "leakbench" for alias in node.names):
                 edits.append(replacing(node, "; ".join(self._stand_ins(node))))
         for start, end, new in sorted(edits, reverse=True):
             data = data[:start] + new.encode() + data[end:]
         return data.decode().rstrip("\n") + "\n"
 
     def _uses_of(self, name: str) -> list[ast.Name]:
-        names = (it for it in self._nodes if isinstance(it, ast.Name))
-        return [it for it in names if it.id == name and isinstance(it.ctx, ast.Load)]
+        names = (node for node in self._nodes if isinstance(node, ast.Name))
+        return [node for node in names if node.id == name and isinstance(node.ctx, ast.Load)]
 
     def _stand_ins(self, node: Import) -> Iterator[str]:
         """Statements that bind what this import did, from the `Run` that the preamble defines."""
@@ -114,9 +119,9 @@ class Source:
                 )
 
     def _takes_only_run_from(self, name: str) -> bool:
-        attributes = (it for it in self._nodes if isinstance(it, ast.Attribute))
-        owners = [it.value for it in attributes if it.attr == "Run"]
-        return all(it in owners for it in self._uses_of(name))
+        attributes = (node for node in self._nodes if isinstance(node, ast.Attribute))
+        owners = [node.value for node in attributes if node.attr == "Run"]
+        return all(node in owners for node in self._uses_of(name))
 
 
 def _package(node: Import, alias: ast.alias) -> str:
@@ -126,14 +131,14 @@ def _package(node: Import, alias: ast.alias) -> str:
 
 def global_names(code: str) -> set[str]:
     """Those that it binds or reads, builtins included."""
-    return {it.get_name() for it in _globals(code)}
+    return {symbol.get_name() for symbol in _globals(code)}
 
 
 def _globals(code: str) -> Iterator[symtable.Symbol]:
     scopes = [symtable.symtable(code, "script", "exec")]
     yield from scopes[0].get_symbols()
     for scope in scopes:
-        yield from (it for it in scope.get_symbols() if it.is_global())
+        yield from (symbol for symbol in scope.get_symbols() if symbol.is_global())
         scopes += scope.get_children()
 
 

@@ -40,7 +40,9 @@ def bound_of(
         capacity, items = capacity + fill[0], items + fill[1]
     # A chain of graphs gets deeper with every item or every step, whichever is rarer.
     graphs = [other for other in after.graphs if other.startswith(path) and other in before.graphs]
-    is_chain = any(after.depth(it) - before.depth(it) >= min(gained, steps) for it in graphs)
+    is_chain = any(
+        after.depth(graph) - before.depth(graph) >= min(gained, steps) for graph in graphs
+    )
     if not capacity or is_chain or _items_get_larger(path, before, after, items - gained, items):
         return None
     others = [other.owner for other in places if other.items > 0 and not _is_stated(other, walk)]
@@ -51,7 +53,7 @@ def bound_of(
 
 def _is_stated(place: Place, walk: Walk) -> bool:
     parents = walk.objects.get(paths.parent(place.owner), [])
-    return all(_stated_fill(it, parents) for it in walk.objects.get(place.owner, []))
+    return all(_stated_fill(container, parents) for container in walk.objects.get(place.owner, []))
 
 
 def _items_get_larger(path: str, before: Snapshot, after: Snapshot, then: int, now: int) -> bool:
@@ -76,7 +78,11 @@ def _stated_fill(container: Any, parents: list[Any]) -> tuple[int, int] | None:
             if derives_from(type(parent), module, name):
                 stores = attribute(parent, "queue"), attribute(parent, "_queue")
                 maxsize = attribute(parent, limit)
-                if any(it is container for it in stores) and type(maxsize) is int and maxsize > 0:
+                if (
+                    any(store is container for store in stores)
+                    and type(maxsize) is int
+                    and maxsize > 0
+                ):
                     return maxsize, len(container)
     return None
 
@@ -107,7 +113,7 @@ def _items_stand_alone(walk: Walk, path: str, others: list[str]) -> bool:
     classes = {id(each): type(each) for each in items}
     for item in _spread(items):
         for depth, level in enumerate(_levels([item], inside)):
-            if depth >= _CHAIN_DEPTH or any(classes.get(id(it)) is type(item) for it in level):
+            if depth >= _CHAIN_DEPTH or any(classes.get(id(each)) is type(item) for each in level):
                 return False
     for other in others:
         if path.startswith(other) or other.startswith(path):
@@ -130,8 +136,10 @@ def _levels(level: list[Any], inside: set[int]) -> Iterator[list[Any]]:
     while level:
         referents = gc.get_referents(*level)
         # An instance's attributes are in a dict that has no path of its own.
-        tables = [it for it in referents if type(it) is dict and id(it) not in inside]
+        tables = [each for each in referents if type(each) is dict and id(each) not in inside]
         referents += gc.get_referents(*tables)
-        fresh = {id(it): it for it in referents if id(it) in inside and id(it) not in visited}
+        fresh = {
+            id(each): each for each in referents if id(each) in inside and id(each) not in visited
+        }
         visited.update(fresh)
         yield (level := list(fresh.values()))

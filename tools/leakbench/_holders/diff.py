@@ -232,7 +232,7 @@ def _without_graphs(place: Place) -> int:
 
 def _traits(place: Place, after: Snapshot) -> tuple[Trait, ...]:
     gain, (root, *steps) = place.gain, paths.steps(place.path)
-    is_rooted, names = not root.startswith("<"), [it for it in steps if it not in paths.PARTS]
+    is_rooted, names = not root.startswith("<"), [step for step in steps if step not in paths.PARTS]
     has: dict[Trait, bool] = {
         "numbers": is_rooted and gain.filled > 0 and max(gain.others, gain.nodes) <= 0,
         # It lives on a class or in a module, and so outlasts whatever has added to it.

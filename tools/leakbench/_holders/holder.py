@@ -134,13 +134,19 @@ def with_exemption(holder: Holder, ignore: Sequence[str], log_bytes: float) -> H
 
 def shortlist(holders: Sequence[Holder], rate: float) -> list[Holder]:
     """Those that matter beside growth of `rate` bytes a step, the unexpected ones first."""
-    expected = [it for it in holders if it.is_expected]
-    others = [it for it in holders if not it.is_expected]
-    least = HOLDER_SHARE * max((it.most_bytes_per_step for it in others), default=0)
+    expected = [holder for holder in holders if holder.is_expected]
+    others = [holder for holder in holders if not holder.is_expected]
+    least = HOLDER_SHARE * max((holder.most_bytes_per_step for holder in others), default=0)
     # Some table or other gains a few entries between any two snapshots.
     rare = max(least, RARE_HOLDER_SHARE * (rate - sum(map(_at_most, expected))))
-    return [it for it in others if it.most_bytes_per_step >= (least if _is_many(it) else rare)] + [
-        it for it in expected if _at_most(it) >= HOLDER_SHARE * rate or it.exemption == "ignored"
+    return [
+        holder
+        for holder in others
+        if holder.most_bytes_per_step >= (least if _is_many(holder) else rare)
+    ] + [
+        holder
+        for holder in expected
+        if _at_most(holder) >= HOLDER_SHARE * rate or holder.exemption == "ignored"
     ]
 
 
@@ -150,16 +156,16 @@ def _is_many(holder: Holder) -> bool:
 
 def holder_evidence(holders: Sequence[Holder], rate: float) -> HolderEvidence:
     """`rate` is the growth that the meters saw meanwhile, in bytes a step."""
-    expected = [it for it in holders if it.is_expected]
-    others = [it for it in holders if not it.is_expected]
-    bounds = [it.bound for it in expected if it.bound and not it.exemption]
-    seen = sum(it.bytes_per_step or 0 for it in expected)
+    expected = [holder for holder in holders if holder.is_expected]
+    others = [holder for holder in holders if not holder.is_expected]
+    bounds = [holder.bound for holder in expected if holder.bound and not holder.exemption]
+    seen = sum(holder.bytes_per_step or 0 for holder in expected)
     at_most = sum(map(_at_most, expected))
     beyond, unexpected = max(rate - at_most, 0), sum(map(_at_most, others))
     # A batch that happens to be larger looks like a holder, but the meters do not bear it out.
     is_real = rate - seen > UNEXPLAINED_SHARE * unexpected
-    counted = [it for it in others if is_real or it.is_steady]
-    measured_share = rate / max(sum(it.most_bytes_per_step for it in holders), 1)
+    counted = [holder for holder in others if is_real or holder.is_steady]
+    measured_share = rate / max(sum(holder.most_bytes_per_step for holder in holders), 1)
     return HolderEvidence(
         is_named=(bool(others) and unexpected >= EXPLAINED_SHARE * beyond)
         or (bool(expected) and beyond < UNEXPLAINED_SHARE * rate),
@@ -169,13 +175,19 @@ def holder_evidence(holders: Sequence[Holder], rate: float) -> HolderEvidence:
         expected_counts=[
             name
             for name, meter in METERS.items()
-            if any(it.evidence in meter.counts for it in expected)
+            if any(holder.evidence in meter.counts for holder in expected)
         ],
         steps_to_fill=max((bound.steps_to_fill for bound in bounds), default=0),
-        length_tested=sum(_at_most(it) for it in counted if it.limit),
-        steps_to_limit=max((it.limit.steps_to_fill for it in counted if it.limit), default=0),
-        steady=sum(_at_most(it) for it in counted if it.is_steady and "numbers" not in it.traits),
-        notes=[_why_expected(it, measured_share) for it in expected],
+        length_tested=sum(_at_most(holder) for holder in counted if holder.limit),
+        steps_to_limit=max(
+            (holder.limit.steps_to_fill for holder in counted if holder.limit), default=0
+        ),
+        steady=sum(
+            _at_most(holder)
+            for holder in counted
+            if holder.is_steady and "numbers" not in holder.traits
+        ),
+        notes=[_why_expected(holder, measured_share) for holder in expected],
     )
 
 

@@ -44,12 +44,24 @@ class LengthTests:
             return
         self._read.add((code, line))
         instructions = instructions_on(code, line)
-        operands, kinds = operands_of(frame, instructions), {it.opname for it in instructions}
-        numbers = [abs(it) for it in operands if type(it) in (int, float) and abs(it) < 2**63]
+        operands, kinds = (
+            operands_of(frame, instructions),
+            {instruction.opname for instruction in instructions},
+        )
+        numbers = [
+            abs(operand)
+            for operand in operands
+            if type(operand) in (int, float) and abs(operand) < 2**63
+        ]
         has_len = any(operand is len for operand in operands)
-        has_modulo = any(it.argrepr in ("%", "%=") or "MODULO" in it.opname for it in instructions)
+        has_modulo = any(
+            instruction.argrepr in ("%", "%=") or "MODULO" in instruction.opname
+            for instruction in instructions
+        )
         is_comparison = has_len and "COMPARE_OP" in kinds and not has_modulo
-        is_cut = any("SLICE" in it for it in kinds) and not any("CALL" in it for it in kinds)
+        is_cut = any("SLICE" in kind for kind in kinds) and not any(
+            "CALL" in kind for kind in kinds
+        )
         is_test = (is_comparison or is_cut) and any(id(operand) in ids for operand in operands)
         if is_test and max(numbers, default=0) >= length:
             self._testing.add(code)
@@ -200,7 +212,9 @@ class HolderProbe:
         for place, marks, length_tests in self.watched:
             for mark in marks:
                 gains = dict(mark.gains)
-                stacks = [it for it in gains if gains[it] and mark.sightings[it] >= _SIGHTINGS]
+                stacks = [
+                    stack for stack in gains if gains[stack] and mark.sightings[stack] >= _SIGHTINGS
+                ]
                 if most := max(stacks, key=gains.__getitem__, default=None):
                     # A library's function is followed at first, and later is its caller's line.
                     inside = [stack for stack in stacks if stack[: len(most)] == most]

@@ -84,7 +84,11 @@ class MeterProbe:
     def _follow_variables(self, frame: FrameType, event: int, returned: Any, stack: Stack) -> int:
         """What a line has bound to variables. That is no leak, though it is freed only later."""
         values = [returned, *local_variables(frame).values()]
-        short = [it for it in values if id(type(it)) in _CONTAINERS and len(it) <= _MOST_ITEMS]
+        short = [
+            value
+            for value in values
+            if id(type(value)) in _CONTAINERS and len(value) <= _MOST_ITEMS
+        ]
         values += gc.get_referents(*short)
         values = list({id(value): value for value in values}.values())
         before, held = self._held.pop(id(frame), None), sum(map(self._bytes_of, values))
@@ -149,7 +153,11 @@ class MeterProbe:
 
 def _lists_but(samples: list[Any]) -> list[Any]:
     """The containers that have any of these objects, other than this list of them."""
-    return [it for it in gc.get_referrers(*samples) if it is not samples and type(it) is not tuple]
+    return [
+        referrer
+        for referrer in gc.get_referrers(*samples)
+        if referrer is not samples and type(referrer) is not tuple
+    ]
 
 
 _HOLDERS_TRACED, _TRIES = 3, 3
@@ -206,7 +214,7 @@ class Observer:
         self, holders: Sequence[Holder], level: QuickMeter | None, *, is_named: bool, every: int = 0
     ) -> Tracing:
         """`level` is the growth, which may come only `every` so many steps."""
-        wanted = [it for it in holders[:_HOLDERS_TRACED] if self._is_wanted(it.owner)]
+        wanted = [holder for holder in holders[:_HOLDERS_TRACED] if self._is_wanted(holder.owner)]
         owner = holders[0].owner if holders and is_named else _NO_HOLDER
         self.was_blocked = bool(wanted or level) and is_taken()
         if wanted and not self.was_blocked:
@@ -223,7 +231,7 @@ class Observer:
         probe = self._searcher.probe(self._roots(), holders)
         if not probe.watched:
             return
-        rare = [it.steps for it in holders[:1] if not it.is_steady]
+        rare = [holder.steps for holder in holders[:1] if not holder.is_steady]
         steps, most = 0, max(_STEADY_STEPS, 2 * every, *rare)
         stacks: dict[str, Stack] = {}
         with Tracer(probe) as tracer:
@@ -266,7 +274,9 @@ class Observer:
 
 def _calls_a_hook(code: CodeType, line: int) -> bool:
     is_torchs = code.co_filename.endswith(os.path.join("nn", "modules", "module.py"))  # noqa: PTH118
-    return is_torchs and any("hook" in it.argrepr.split(", ") for it in instructions_on(code, line))
+    return is_torchs and any(
+        "hook" in instruction.argrepr.split(", ") for instruction in instructions_on(code, line)
+    )
 
 
 def _source_lines(stack: Stack, codes: Mapping[int, CodeType]) -> tuple[SourceLine, ...]:

@@ -90,7 +90,7 @@ _PACKAGE = f"{Path(__file__).parent.parent}{os.sep}"
 _SCENARIOS = f"{_PACKAGE}scenarios{os.sep}"
 _PACKAGE_NAME = __name__.partition(".")[0]
 _LIBRARY_PREFIXES = (
-    *(f"{sysconfig.get_path(it)}{os.sep}" for it in ("stdlib", "scripts")),
+    *(f"{sysconfig.get_path(name)}{os.sep}" for name in ("stdlib", "scripts")),
     "<frozen ",
 )
 _INSTALLED = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")

@@ -40,15 +40,19 @@ def _position(frame: FrameType | None) -> tuple[int, int] | None:
 
 def follow_variable(value: object, on_return: Callable[[], object]) -> Scope:
     """Call back as the outermost function here that has `value` returns."""
-    frames = [it for it, _ in traceback.walk_stack(sys._getframe(1))]
-    frames = [it for it in frames if not is_own_file(it.f_code.co_filename)]
+    frames = [frame for frame, _ in traceback.walk_stack(sys._getframe(1))]
+    frames = [frame for frame in frames if not is_own_file(frame.f_code.co_filename)]
     if any(each is value for frame in frames for each in list(frame.f_globals.values())):
         return "global"
-    owners = [it for it in frames if any(each is value for each in local_variables(it).values())]
+    owners = [
+        frame for frame in frames if any(each is value for each in local_variables(frame).values())
+    ]
     if not owners:
         return ""
     owner = owners[-1]
-    if any(it.f_globals.get("__name__") in _POOLS for it in frames[frames.index(owner) + 1 :]):
+    if any(
+        frame.f_globals.get("__name__") in _POOLS for frame in frames[frames.index(owner) + 1 :]
+    ):
         return "task"
     # Python 3.10 frees the variables first.
     if sys.version_info >= (3, 11) and not is_traced(owner):
@@ -61,8 +65,12 @@ def follow_variable(value: object, on_return: Callable[[], object]) -> Scope:
 def _result_is_used(frame: FrameType) -> bool:
     if not (caller := frame.f_back) or frame.f_code.co_name == "main":  # as in sys.exit(main())
         return False
-    later = (it for it in dis.get_instructions(caller.f_code) if it.offset > caller.f_lasti)
-    return next((it.opname != "POP_TOP" for it in later), False)
+    later = (
+        instruction
+        for instruction in dis.get_instructions(caller.f_code)
+        if instruction.offset > caller.f_lasti
+    )
+    return next((instruction.opname != "POP_TOP" for instruction in later), False)
 
 
 def find_object(address: int, class_id: int) -> list[object]:

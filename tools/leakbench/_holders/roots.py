@@ -59,7 +59,10 @@ def local_variables(frame: FrameType) -> dict[str, Any]:
 
 @functools.lru_cache(maxsize=64)
 def _calls_locals(code: CodeType) -> bool:
-    return any((it.opname, it.argval) == ("LOAD_GLOBAL", "locals") for it in dis.Bytecode(code))
+    return any(
+        (instruction.opname, instruction.argval) == ("LOAD_GLOBAL", "locals")
+        for instruction in dis.Bytecode(code)
+    )
 
 
 def _plain_namespace(frame: FrameType) -> dict[str, Any]:
@@ -136,7 +139,11 @@ def paused_state(paused: Any) -> tuple[FrameType | None, Any]:
 
 def instructions_on(code: CodeType, line: int) -> list[dis.Instruction]:
     spans = [range(start, end) for start, end, number in code.co_lines() if number == line]
-    return [it for it in dis.get_instructions(code) if any(it.offset in span for span in spans)]
+    return [
+        instruction
+        for instruction in dis.get_instructions(code)
+        if any(instruction.offset in span for span in spans)
+    ]
 
 
 def operands_of(frame: FrameType, instructions: list[dis.Instruction]) -> list[Any]:
@@ -172,12 +179,19 @@ class Roots(dict[str, object]):
 def homes_of(roots: Mapping[str, object], name: str) -> list[Any]:
     """The functions, frames and globals in which a root of this name may be a variable."""
     stacks = map(traceback.walk_stack, thread_frames().values())
-    frames = [it for stack in stacks for it, _ in stack if not is_own_file(it.f_code.co_filename)]
+    frames = [
+        frame for stack in stacks for frame, _ in stack if not is_own_file(frame.f_code.co_filename)
+    ]
     subjects = roots.subjects if isinstance(roots, Roots) else []
-    functions = [it for it in subjects if type(it) is FunctionType]
-    paused = [paused_state(it)[0] for it in subjects if issubclass(type(it), PAUSABLE)]
+    functions = [function for function in subjects if type(function) is FunctionType]
+    paused = [
+        paused_state(subject)[0] for subject in subjects if issubclass(type(subject), PAUSABLE)
+    ]
     frames += filter(None, paused)
-    namespaces = [*(it.f_globals for it in frames), *(it.__globals__ for it in functions)]
+    namespaces = [
+        *(frame.f_globals for frame in frames),
+        *(function.__globals__ for function in functions),
+    ]
     namespaces.append(loaded_namespace(name.rpartition(".")[0] or "__main__"))
     return list({id(home): home for home in (*functions, *frames, *namespaces)}.values())
 
@@ -217,7 +231,7 @@ def failure_roots(frames: list[FrameType]) -> tuple[Roots, Roots]:
         elif id(frame) in given and not is_own_file(file):
             function = getattr(frame.f_code, "co_qualname", function)  # new in Python 3.11
             variables = local_variables(frame).items()
-            libraries.append((function, {f"{function}:{name}": it for name, it in variables}))
+            libraries.append((function, {f"{function}:{name}": value for name, value in variables}))
     return _named(users), _named(libraries)
 
 

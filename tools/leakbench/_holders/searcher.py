@@ -72,7 +72,7 @@ class Searcher:
         self._before, self._places = after, {place.owner: place for place in reversed(places)}
         largest = [holder for _, holder in sorted(holders, key=lambda pair: -pair[0])]
         return [
-            *(_with_size(it, before, after) for it in largest[:_WITH_SIZE]),
+            *(_with_size(holder, before, after) for holder in largest[:_WITH_SIZE]),
             *largest[_WITH_SIZE:],
         ]
 
@@ -81,18 +81,20 @@ class Searcher:
         with _walking(self._plan) as walk:
             self._reach(walk, roots, holders)
             now = walk.snapshot()
-        owners = [it.owner for it in holders if paths.root_of(it.owner) in now.rows]
+        owners = [holder.owner for holder in holders if paths.root_of(holder.owner) in now.rows]
         return {owner: now.size_of(owner) for owner in owners}
 
     def _reach(self, walk: Walk, roots: Mapping[str, object], holders: Sequence[Holder]) -> None:
         walk.explore_names(roots)
-        owners = [it.owner for it in holders if not it.owner.startswith(paths.UNROOTED_PREFIX)]
+        owners = [
+            holder.owner for holder in holders if not holder.owner.startswith(paths.UNROOTED_PREFIX)
+        ]
         if self.whole_process and any(owner not in walk.objects for owner in owners):
             explore_process(walk)
 
     def probe(self, roots: Mapping[str, object], holders: Sequence[Holder]) -> HolderProbe:
         """For a tracer, to see which lines add to these holders of the last `compare`."""
-        places = [self._places[it.owner] for it in holders if it.owner in self._places]
+        places = [self._places[holder.owner] for holder in holders if holder.owner in self._places]
         with _walking(self._plan) as walk:
             self._reach(walk, roots, holders)
             return HolderProbe(walk, roots, places)

@@ -31,7 +31,9 @@ def missing_interfaces() -> str:
     The loss of any other private name raises an error, which the caller reports.
     """
     classes = loaded_namespace("torch._C")
-    missing = [it for it in ("TensorBase", "StorageBase", "_FunctionBase") if it not in classes]
+    missing = [
+        name for name in ("TensorBase", "StorageBase", "_FunctionBase") if name not in classes
+    ]
     if not (classes and missing):
         return ""
     return f"This torch has no torch._C.{missing[0]}, so the search misses tensors or graphs."

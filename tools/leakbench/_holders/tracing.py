@@ -66,7 +66,7 @@ def is_taken() -> bool:
     tools = [monitoring.DEBUGGER_ID, monitoring.COVERAGE_ID] if monitoring else []
     functions = [sys.gettrace(), threading.gettrace()]
     functions += [frame.f_trace for frame in _all_frames() if is_traced(frame)]
-    is_set = any(it is not None and type(it) is not Tracer for it in functions)
+    is_set = any(function is not None and type(function) is not Tracer for function in functions)
     return is_set or bool(monitoring and any(map(monitoring.get_tool, tools)))
 
 
@@ -177,8 +177,10 @@ class Tracer:
     def stack(self, frame: FrameType, event: int) -> Stack:
         """The lines that have been running since the event before this one."""
         innermost, lines = frame.f_back if event == CALL else frame, self._lines
-        frames = [it for it, _ in traceback.walk_stack(innermost)] if innermost else []
-        return tuple((id(it.f_code), lines[id(it)]) for it in reversed(frames) if id(it) in lines)
+        frames = [frame for frame, _ in traceback.walk_stack(innermost)] if innermost else []
+        return tuple(
+            (id(frame.f_code), lines[id(frame)]) for frame in reversed(frames) if id(frame) in lines
+        )
 
     def stop(self) -> None:
         if not self.is_running:
@@ -221,7 +223,7 @@ os.register_at_fork(after_in_child=_in_child)
 def _all_frames() -> list[FrameType]:
     """But for ours that are running here: a variable that held its own frame would be a cycle."""
     stacks = map(traceback.walk_stack, sys._current_frames().values())
-    return [it for stack in stacks for it, _ in stack if it.f_globals is not globals()]
+    return [frame for stack in stacks for frame, _ in stack if frame.f_globals is not globals()]
 
 
 def _arguments(tracer: Tracer | None) -> tuple[Any, Any]:

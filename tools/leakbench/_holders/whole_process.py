@@ -159,7 +159,7 @@ def tracked_objects(class_ids: frozenset[int]) -> list[Any]:
     empty = starmap(everything.clear, [()])
     found = list(chain(filter(None, fill), wanted, filter(None, empty)))
     # The list existed while the objects were listed, so it may contain itself.
-    others = [it for it in found if it is not found]
+    others = [each for each in found if each is not found]
     found.clear()
     return others
 
@@ -193,7 +193,7 @@ def explore_unrooted(walk: Walk) -> None:
         elif shape is Shape.NODE:
             nodes.append((name, group))
         elif cls is set:
-            rest.append((name, [it for it in group if not _is_weak(it)]))
+            rest.append((name, [each for each in group if not _is_weak(each)]))
         elif id(cls) in _MUTABLE or shape is Shape.STORAGE:
             rest.append((name, group))
         elif issubclass(cls, type):
@@ -234,7 +234,7 @@ def _count_classes(walk: Walk, classes: list[type]) -> None:
 
 def _is_weak(members: set[Any]) -> bool:
     """True of an abstract class's caches, which the search's own `isinstance` calls fill."""
-    return all(type(it) is weakref.ref for it in list(islice(members, 1)))
+    return all(type(member) is weakref.ref for member in list(islice(members, 1)))
 
 
 def _has_gradient(tensor: Any) -> bool:

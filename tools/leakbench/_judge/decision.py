@@ -77,7 +77,7 @@ def capacity_does_not_fit(trends: Trends, evidence: Evidence) -> Decision | None
 
 def graphs_pile_up(trends: Trends, evidence: Evidence) -> Decision | None:
     """Whatever the trace shows. Its swings, and the gaps that graphs leave, can hide their size."""
-    meter = next((it for it in trends.growing if METERS[it].noise is not Noise.PAGES), "heap")
+    meter = next((name for name in trends.growing if METERS[name].noise is not Noise.PAGES), "heap")
     cause = evidence.cause
     if not (evidence.is_over and cause and meter in trends.limits):
         return None

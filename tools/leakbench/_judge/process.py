@@ -28,7 +28,9 @@ def judge_process(traces: Traces, allow: float, epoch: int = 0) -> Trends:
         limits["heap"] = replace(limits["heap"], per_step=allowed)
     trends = judge_traces(traces, limits, allow, epoch)
     # Workers, and a device that has only just started, must not hold up the other meters' verdict.
-    judged = {name: it for name, it in trends.growths.items() if it.per_step is not None}
+    judged = {
+        name: growth for name, growth in trends.growths.items() if growth.per_step is not None
+    }
     trends = replace(trends, growths=judged or trends.growths)
     return trends if "resident" in limits else _with_pages(trends, traces, allow, epoch)
 
@@ -92,7 +94,9 @@ class ResidentRise:
 def resident_rise(trends: Trends, traces: Traces) -> ResidentRise | None:
     """Resident growth that is far more than what is in use, and has not been judged a leak."""
     resident = judge_trace(traces["resident"], RESIDENT_NOTE)
-    in_use = sum(it for name, it in trends.shares.items() if METERS[name].noise is not Noise.PAGES)
+    in_use = sum(
+        rate for name, rate in trends.shares.items() if METERS[name].noise is not Noise.PAGES
+    )
     rate, is_judged = resident.per_step or 0, trends.growing.keys() & {"unexplained", "resident"}
     if resident.trend != "growing" or rate <= lim.RESIDENT_OVER_IN_USE * in_use or is_judged:
         return None

@@ -75,7 +75,7 @@ class Trends:
     @property
     def doubt(self) -> str:
         """Why a meter can be called neither flat nor growing, if one cannot."""
-        unclear = [name for name, it in self.growths.items() if it.trend == "unclear"]
+        unclear = [name for name, growth in self.growths.items() if growth.trend == "unclear"]
         name = self.meter if self.meter in unclear else next(iter(unclear), None)
         return f"{label_of(name)}: {self.growths[name].reason}" if name else ""
 
@@ -110,7 +110,7 @@ def judge_trace(trace: Trace, limits: Limits, epoch: int = 0) -> Growth:
 def judge_traces(
     traces: Traces, limits: Mapping[str, Limits], allow: float, epoch: int = 0
 ) -> Trends:
-    growths = {name: judge_trace(traces[name], it, epoch) for name, it in limits.items()}
+    growths = {name: judge_trace(traces[name], limit, epoch) for name, limit in limits.items()}
     if "cuda_other" not in traces:
         return Trends(growths, limits)
     other = limits_of("cuda_other", allow=allow)

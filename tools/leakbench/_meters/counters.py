@@ -59,7 +59,11 @@ def unread_devices() -> list[str]:
     names = vars(sys.modules["torch"]) if "torch" in sys.modules else {}
     plug_in = getattr(names.get("_C"), "_get_privateuse1_backend_name", lambda: "privateuseone")
     modules = {name: names[name] for name in (*_OTHER_DEVICES, plug_in()) if name in names}
-    return [name for name, it in modules.items() if getattr(it, "is_initialized", lambda: True)()]
+    return [
+        name
+        for name, module in modules.items()
+        if getattr(module, "is_initialized", lambda: True)()
+    ]
 
 
 def jittor_has_started() -> bool:

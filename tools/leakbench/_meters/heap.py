@@ -277,8 +277,8 @@ def cpu_tensor_bytes() -> int:
     torch = sys.modules["torch"]
     classes = (torch.Tensor, torch.nn.Parameter)  # a subclass could run the user's code
     storages = [
-        it.untyped_storage()
-        for it in gc.get_referrers(*classes)
-        if type(it) in classes and it.is_cpu and torch._C._has_storage(it)
+        tensor.untyped_storage()
+        for tensor in gc.get_referrers(*classes)
+        if type(tensor) in classes and tensor.is_cpu and torch._C._has_storage(tensor)
     ]
     return sum({storage._cdata: storage.nbytes() for storage in storages}.values())

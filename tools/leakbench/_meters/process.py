@@ -145,7 +145,9 @@ def private_bytes(pid: int) -> int:
     except OSError as error:
         reraise_if_from_handler(error)
         return _share_of(pid, alone=False)
-    private, share = (sum(map(int, it.findall(rollup))) for it in (_PRIVATE_DIRTY, _SHARED_PSS))
+    private, share = (
+        sum(map(int, pattern.findall(rollup))) for pattern in (_PRIVATE_DIRTY, _SHARED_PSS)
+    )
     # A batch on its way is shared memory that only the worker maps, which Linux calls private.
     # Such a page counts whole towards PSS, and one that another process maps at most half.
     return (private - max(2 * share - shared, 0)) * 1024
@@ -232,7 +234,7 @@ def _cgroups() -> Iterator[tuple[int, int]]:
             with suppress(OSError, ValueError):  # v2 writes "max" for no limit
                 limit, used = (int((folder / name).read_text()) for name in names)
                 cached = _FILE_CACHE.findall((folder / "memory.stat").read_text())
-                with_children = [it for it in cached if it[0]] or cached  # v1 lists both
+                with_children = [entry for entry in cached if entry[0]] or cached  # v1 lists both
                 yield limit, used - sum(int(size) for _, size in with_children)
 
 
@@ -254,4 +256,4 @@ def _cgroup_folders() -> Iterator[Path]:
         if kind in own and (kind == "cgroup2" or "memory" in options.split(",")):
             # A container may have only its own part of the tree mounted.
             below = own[kind].relative_to(root) if own[kind].is_relative_to(root) else Path()
-            yield from (mounted_at / it for it in (below, *below.parents))
+            yield from (mounted_at / path for path in (below, *below.parents))

@@ -328,7 +328,7 @@ class MeterSet:
 
     def __init__(self, without: Collection[str] = ()) -> None:
         self.readers: dict[str, Callable[[], int | None]] = {}
-        self._waiting = {n: it for n, it in METERS.items() if it.read and n not in without}
+        self._waiting = {n: meter for n, meter in METERS.items() if meter.read and n not in without}
         self._unreadable: dict[str, str] = {}
         self.add_new_meters()
 

@@ -104,11 +104,13 @@ def holding_record(held: Holding) -> HoldingRecord:
 
 
 def line_records(lines: Sequence[SourceLine]) -> list[LineRecord]:
-    return [LineRecord(file=Path(it.file).name, number=it.number, text=it.text) for it in lines]
+    return [
+        LineRecord(file=Path(line.file).name, number=line.number, text=line.text) for line in lines
+    ]
 
 
 def above(readings: Mapping[str, int], baseline: Mapping[str, int]) -> dict[str, int]:
-    return {name: it - zero_of(name, baseline) for name, it in readings.items()}
+    return {name: value - zero_of(name, baseline) for name, value in readings.items()}
 
 
 def zero_of(meter: str, baseline: Mapping[str, int]) -> int:

@@ -65,13 +65,13 @@ def tracked_value(record: Record, name: str, figure: str) -> float | None:
 
 def moved(before: Record, after: Record, name: str, figure: str) -> bool:
     """Whether a figure that both records have, on one meter, changed beyond noise."""
-    drifts = [drift_of(it, it["variants"][name], figure) for it in (before, after)]
-    read = [get_figure(it["variants"][name], figure) or 0 for it in (before, after)]
+    drifts = [drift_of(record, record["variants"][name], figure) for record in (before, after)]
+    read = [get_figure(record["variants"][name], figure) or 0 for record in (before, after)]
     if figure == GROWTH:
-        floored = [tracked_value(it, name, figure) or 0 for it in (before, after)]
-        if max(floored) <= max(it.absolute for it in drifts):
+        floored = [tracked_value(record, name, figure) or 0 for record in (before, after)]
+        if max(floored) <= max(drift.absolute for drift in drifts):
             return False
-    return all(it.is_exceeded(*read) for it in drifts)
+    return all(drift.is_exceeded(*read) for drift in drifts)
 
 
 Meaning = Literal["regression", "improvement", "changed verdict", "no longer runs", "note"]

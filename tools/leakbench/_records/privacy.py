@@ -96,7 +96,9 @@ def scrub_records(records: Iterable[Record]) -> list[Record]:
 
     def scrubbed(record: Record) -> Record:
         built_in = record["origin"] == "run" and record["file"] is None
-        kept = {key: it for key, it in record.items() if built_in and key in _CATALOGUE_FIELDS}
+        kept = {
+            key: value for key, value in record.items() if built_in and key in _CATALOGUE_FIELDS
+        }
         return _copy(record, clean, _OWN_FIELDS) | kept  # type: ignore[no-any-return]
 
     return [scrubbed(record) for record in records]
@@ -155,24 +157,31 @@ def _spellings(secret: str) -> set[str]:
     """As it is, and as `repr`, JSON, a URL or a one-line message writes it, once or twice over."""
     found = {secret}
     for _ in range(2):
-        for it in list(found):
-            found |= {repr(it)[1:-1], repr(f'"{it}')[2:-1], ascii(it)[1:-1], json.dumps(it)[1:-1]}
+        for text in list(found):
+            found |= {
+                repr(text)[1:-1],
+                repr(f'"{text}')[2:-1],
+                ascii(text)[1:-1],
+                json.dumps(text)[1:-1],
+            }
     raw = secret.encode(errors="surrogatepass")
     found |= {repr(raw)[2:-1], quote(raw, safe=""), quote_plus(raw), " ".join(secret.split())}
-    return {it for it in found if len(it) >= SHORTEST_SECRET}
+    return {text for text in found if len(text) >= SHORTEST_SECRET}
 
 
 def _without_pieces(text: str, secrets: Sequence[str]) -> str:
     """Without the start of a secret that was cut short, or the end that follows an ellipsis."""
-    for start in {it[:SHORTEST_SECRET] for it in secrets}:
+    for start in {known[:SHORTEST_SECRET] for known in secrets}:
         at = len(text)
         while (at := text.rfind(start, 0, at)) >= 0:
             stop = at + len(start)
-            while stop < len(text) and any(it.startswith(text[at : stop + 1]) for it in secrets):
+            while stop < len(text) and any(
+                secret.startswith(text[at : stop + 1]) for secret in secrets
+            ):
                 stop += 1
             if _CUT.match(text, stop) and not text[at:stop].endswith("://"):
                 text = text[:at] + SECRET + text[stop:]
-    for secret in (it for it in secrets if it[-SHORTEST_SECRET:] in text):
+    for secret in (known for known in secrets if known[-SHORTEST_SECRET:] in text):
         for size in range(len(secret), SHORTEST_SECRET - 1, -1):
             for ellipsis in ("...", "…"):
                 text = text.replace(ellipsis + secret[-size:], ellipsis + SECRET)
@@ -182,10 +191,12 @@ def _without_pieces(text: str, secrets: Sequence[str]) -> str:
 def _known_secrets() -> set[str]:
     """Values in this process's environment and arguments whose name or look marks them secret."""
     named = [(flag, value) for flag, value in pairwise(sys.argv) if re.fullmatch(r"-[\w-]+", flag)]
-    named += [(name, value) for name, _, value in (it.partition("=") for it in sys.argv)]
+    named += [
+        (name, value) for name, _, value in (argument.partition("=") for argument in sys.argv)
+    ]
     named = [(name, value) for name, value in named if not value.startswith("-")]
     named += os.environ.items()
-    urls = [it for _, it in named if re.match(r"[\w+:]+://", it)]
+    urls = [value for _, value in named if re.match(r"[\w+:]+://", value)]
     named += [("password", login[1]) for login in map(_URL_LOGIN.search, urls) if login]
     return {
         value

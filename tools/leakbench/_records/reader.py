@@ -122,7 +122,7 @@ def _check_variant(variant: VariantRecord, name: str) -> None:
                 raise ValueError(f"{name}.{figure} names no meter")
         elif figure in variant and figure not in variant["skipped"]:
             raise ValueError(f"{name}.{figure} is null, with no reason why it was skipped")
-    if any(len(it["steps"]) != len(it["values"]) for it in variant["traces"].values()):
+    if any(len(trace["steps"]) != len(trace["values"]) for trace in variant["traces"].values()):
         raise ValueError(f"a trace of {name} has readings without steps")
 
 

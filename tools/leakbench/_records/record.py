@@ -178,7 +178,9 @@ def judged_figure(kind: str, variants: Mapping[str, Mapping[str, Any]]) -> str:
     """The figure that a kind of scenario is judged on."""
     # Each rank also keeps freed activations and compiler scratch. That is no copy of anything,
     # is the same in both variants, and can outweigh the data.
-    if kind == "duplication" and all(it["trimmed_bytes"] is not None for it in variants.values()):
+    if kind == "duplication" and all(
+        variant["trimmed_bytes"] is not None for variant in variants.values()
+    ):
         return "trimmed_bytes"
     return _JUDGED_FIGURES.get(kind, GROWTH)
 
@@ -204,7 +206,7 @@ class Series(NamedTuple):
 def series_of(record: RecordHead) -> Series:
     subject = record["scenario"], record["origin"], record["file"], record["backend"]
     hardware = (record["environment"].get(key) for key in Series._fields[4:])
-    return Series(*(str(it or "") for it in (*subject, *hardware)))
+    return Series(*(str(part or "") for part in (*subject, *hardware)))
 
 
 def same_series(one: Record, other: Record) -> bool:
@@ -215,7 +217,9 @@ def same_series(one: Record, other: Record) -> bool:
 
 def releases_of(record: RecordHead) -> str:
     """What --torch and --package vary within one run."""
-    return " ".join(str(record["environment"].get(it) or "") for it in ("torch", "chosen_package"))
+    return " ".join(
+        str(record["environment"].get(key) or "") for key in ("torch", "chosen_package")
+    )
 
 
 def work_of(record: Record) -> str:

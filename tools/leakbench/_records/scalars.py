@@ -42,7 +42,9 @@ class ScalarLog:
     ) -> None:
         if self.failure:
             return
-        scalars = {f"meters/{name}": it for name, it in readings.items() if METERS[name].is_saved}
+        scalars = {
+            f"meters/{name}": value for name, value in readings.items() if METERS[name].is_saved
+        }
         started = time.perf_counter()
         # However slow counting is, a curve gets a point each time the steps have doubled.
         is_due = last or started >= self._count_from or step >= 2 * max(self._counted_at, 8)

@@ -63,7 +63,7 @@ def record_files(path: Path) -> Iterator[str]:
     if not path.is_dir():
         yield str(path)
     for folder, subfolders, names in os.walk(path):
-        subfolders[:] = sorted(it for it in subfolders if it != "asv" and it[0] != ".")
+        subfolders[:] = sorted(name for name in subfolders if name != "asv" and name[0] != ".")
         for name in sorted(names):
             if name.lower().endswith(".json") and name[0] != ".":
                 yield f"{folder}/{name}"

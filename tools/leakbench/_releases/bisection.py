@@ -55,7 +55,9 @@ def find_change(count: int, status_of: Callable[[int], Status]) -> Bisection:
             return Bisection("undecided_end", statuses, before, after)
     if statuses[before] == statuses[after]:
         return Bisection("unchanged", statuses, before, after)
-    while untried := [it for it in range(before + 1, after) if it not in statuses]:
+    while untried := [
+        position for position in range(before + 1, after) if position not in statuses
+    ]:
         middle = untried[len(untried) // 2]
         statuses[middle] = status_of(middle)
         if statuses[middle] == statuses[0]:
@@ -69,7 +71,7 @@ def describe_search(search: Bisection, releases: Sequence[Release]) -> str:
     """The answer, which claims nothing of a release that gave none."""
     before, after, statuses = search.before, search.after, search.statuses
     if search.outcome == "undecided_end":
-        end = next(it for it, status in statuses.items() if status not in DECISIVE)
+        end = next(position for position, status in statuses.items() if status not in DECISIVE)
         return (
             f"No answer: the status on {releases[end]} is {statuses[end]}, and a search "
             "needs a verdict at both ends."
@@ -86,7 +88,8 @@ def describe_search(search: Bisection, releases: Sequence[Release]) -> str:
             f"{change} in {releases[after]}; the release before it is {releases[before].version}."
         )
     unknown = ", ".join(
-        f"{releases[it].version} ({statuses[it]})" for it in range(before + 1, after)
+        f"{releases[position].version} ({statuses[position]})"
+        for position in range(before + 1, after)
     )
     return (
         f"{change} after {releases[before]} and no later than {releases[after].version}. "
@@ -106,7 +109,7 @@ def releases_in(package: str, text: str, index: PackageIndex, python: str | None
                 f"{index.label} has no {package} {end} for this Python; "
                 f"its releases run from {versions[0]} to {versions[-1]}"
             )
-    return [Release(package, it) for it in releases_between(first, last, versions)]
+    return [Release(package, version) for version in releases_between(first, last, versions)]
 
 
 def bisect(
@@ -163,7 +166,9 @@ def _reason(records: Sequence[Record]) -> str | None:
     statuses = [record["status"] for record in records]
     if len(set(statuses)) > 1 and "failed" not in statuses:
         return f"its runs disagree: {', '.join(statuses)}"
-    reasons = (it["reason"] for it in records if it["status"] == agreed_status(statuses))
+    reasons = (
+        record["reason"] for record in records if record["status"] == agreed_status(statuses)
+    )
     return next(reasons, None)
 
 

@@ -71,7 +71,7 @@ def print_side_by_side(console: Console, by_release: Mapping[Release, Sequence[R
             groups.setdefault(title, []).append((release, record))
     for title, columns in groups.items():
         rows = _figure_rows([record for _, record in columns])
-        labels = [Text(plain(title), "bold"), Text("status"), *(Text(_label(*it)) for it in rows)]
+        labels = [Text(plain(title), "bold"), Text("status"), *(Text(_label(*row)) for row in rows)]
         cells = [_cells(column, rows) for column in columns]
         room = console.width - _width(labels)
         at_once = max(1, room // (max(map(_width, cells)) + _GAP))

@@ -93,5 +93,9 @@ def releases_between(first: Version, last: Version, offered: Iterable[Version]) 
     """Both ends and all between, oldest first. Pre-releases count if an end is one."""
     low, high = Version(first.public), Version(last.public)
     with_pre = first.is_prerelease or last.is_prerelease
-    between = [it for it in offered if low < it < high and (with_pre or not it.is_prerelease)]
+    between = [
+        version
+        for version in offered
+        if low < version < high and (with_pre or not version.is_prerelease)
+    ]
     return [first, *sorted(between), last]

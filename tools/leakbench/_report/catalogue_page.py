@@ -59,7 +59,7 @@ _WITH_RHYTHM = (Section.TENSORS_AT_TIMES, Section.HOST_AT_TIMES, Section.RESERVE
 
 def render_page(scenarios: Sequence[Scenario]) -> str:
     sections = in_sections(scenarios)
-    controls = sum(it.is_control for it in scenarios)
+    controls = sum(scenario.is_control for scenario in scenarios)
     blocks = [
         INTRODUCTION.format(leaks=len(scenarios) - controls, controls=controls),
         _signposts(sections),
@@ -67,7 +67,7 @@ def render_page(scenarios: Sequence[Scenario]) -> str:
         ON_CUDA,
     ]
     for section, members in sections.items():
-        rows = [_row(it, section, scenarios) for it in members]
+        rows = [_row(scenario, section, scenarios) for scenario in members]
         blocks += [f"## {section.value}", linked_table(rows)]
     return "\n\n".join(blocks) + "\n"
 
@@ -86,7 +86,9 @@ def backends_text(scenario: Scenario) -> str:
 
 def sightings_text(facts: Facts, status: str) -> str:
     """Where the scenario had that status, such as `torch 2.9.0, cpu; torch 2.9.1, cpu`."""
-    return "; ".join(_conditions(it) for it in facts.seen if it["status"] == status)
+    return "; ".join(
+        _conditions(sighting) for sighting in facts.seen if sighting["status"] == status
+    )
 
 
 def _conditions(sighting: Mapping[str, str]) -> str:
@@ -102,7 +104,11 @@ def _conditions(sighting: Mapping[str, str]) -> str:
 def _signposts(sections: Collection[Section]) -> str:
     rows = []
     for sight, labels in SIGNPOSTS.items():
-        links = [f"[{label}](#{_anchor(it)})" for it, label in labels.items() if it in sections]
+        links = [
+            f"[{label}](#{_anchor(section)})"
+            for section, label in labels.items()
+            if section in sections
+        ]
         if links:
             rows.append({"What you see": sight, "Go to": " · ".join(links)})
     return linked_table(rows)
@@ -115,7 +121,7 @@ def _anchor(section: Section) -> str:
 def _row(scenario: Scenario, section: Section, scenarios: Sequence[Scenario]) -> dict[str, str]:
     facts = scenario.facts
     remark = " (a bug in torch)" if "torch-bug" in facts.tags else ""
-    real = [f"`{it.name}`" for it in scenarios if it.facts.pattern == scenario.name]
+    real = [f"`{other.name}`" for other in scenarios if other.facts.pattern == scenario.name]
     remark += f" (seen in {', '.join(real)})" if real else ""
     remark += f" (the pattern of `{facts.pattern}`)" if facts.pattern else ""
     leaking, fixed = (released(facts, variant) for variant in ("leaky", "fixed"))
@@ -160,10 +166,10 @@ _CELLS = {"reproduced": "**leaks**", "clean": "no", "unexpected_leak": "**leaks*
 
 
 def torch_page(cases: Sequence[Case]) -> str:
-    releases = sorted({_release(it) for case in cases for it in case.groups}, key=numbers)
+    releases = sorted({_release(group) for case in cases for group in case.groups}, key=numbers)
     rows, notes = [], []
     for case in cases:
-        by_release = {_release(it): it for it in case.groups}
+        by_release = {_release(group): group for group in case.groups}
         row = _about(case) | dict.fromkeys(releases, "not run")
         for release, group in by_release.items():
             row[release] = _CELLS.get(group.record["status"], group.record["status"])
@@ -171,7 +177,7 @@ def torch_page(cases: Sequence[Case]) -> str:
                 notes.append(
                     f"- `{case.name}` on {release}: {markdown_text(group.record['reason'])}"
                 )
-        leaking = [it for it in case.groups if it.record["status"] == "reproduced"]
+        leaking = [group for group in case.groups if group.record["status"] == "reproduced"]
         rows.append(row | {"How much": _figures(leaking[-1]) if leaking else ""})
     flags = " ".join(f"--torch {release}" for release in releases)
     environment = cases[0].lead.record["environment"]

@@ -37,9 +37,11 @@ def finding(case: Case) -> str:
     sentence = f"{case.name} {_outcome(lead)} on {case.label(lead)}"
     sentence += f": {evidence}" if evidence else ""
     others = [
-        it for it in case.groups if it.status != lead.status and it.record["status"] != "skipped"
+        group
+        for group in case.groups
+        if group.status != lead.status and group.record["status"] != "skipped"
     ]
-    sentence += "".join(f"; {it.status} on {case.label(it)}" for it in others[:4])
+    sentence += "".join(f"; {group.status} on {case.label(group)}" for group in others[:4])
     sentence += " and more" if others[4:] else ""
     return f"{clip(sentence.rstrip('.'), 1200)}. {ending_text(record)}".rstrip()
 
@@ -51,13 +53,15 @@ def overall_finding(cases: Sequence[Case]) -> str:
     counts = Counter(record["status"] for record in records).most_common()
     sentence = f"{len(records)} runs of {len(cases)} scenarios: "
     sentence += ", ".join(f"{count} {status}" for status, count in counts)
-    if odd := list(dict.fromkeys(it["scenario"] for it in records if not is_as_expected(it))):
+    if odd := list(
+        dict.fromkeys(record["scenario"] for record in records if not is_as_expected(record))
+    ):
         sentence += f"; not as expected: {clip(', '.join(odd))}"
     return sentence + "."
 
 
 def baselines(cases: Sequence[Case]) -> list[str]:
-    found = (it.record["baseline"] for case in cases for it in case.groups if it.measured)
+    found = (group.record["baseline"] for case in cases for group in case.groups if group.measured)
     return [f"Baseline: {clip(text)}." for text in dict.fromkeys(found) if text]
 
 
@@ -76,7 +80,7 @@ def _outcome(group: Group) -> str:
         "skipped": "was skipped",
         "failed": "failed",
     }[record["status"]]
-    agreeing = sum(it["status"] == record["status"] for it in group.records)
+    agreeing = sum(other["status"] == record["status"] for other in group.records)
     runs = len(group.records)
     return outcome + (f" in {agreeing} of {runs} runs" if runs > 1 else "")
 
@@ -94,7 +98,7 @@ def figures_text(group: Group, *, brief: bool = False) -> str:
     found = {}  # by variant, the meter that most runs used and their median
     for name in record["variants"]:
         if by_meter := group.figures.get((name, figure)):
-            meter, values = max(by_meter.items(), key=lambda it: len(it[1]))
+            meter, values = max(by_meter.items(), key=lambda entry: len(entry[1]))
             found[name] = label_of(meter), median(values)
     if not found:
         return ", ".join(counts)
@@ -146,15 +150,15 @@ class Overview:
             return "Core scenarios" if is_ours and record["scenario"] in core else "Scenarios"
 
         found = {title(cases[0]): cases for cases in split(self._cases, title)}
-        return [(it, found[it]) for it in _SECTIONS if it in found]
+        return [(name, found[name]) for name in _SECTIONS if name in found]
 
     def cell(self, case: Case, backend: str) -> tuple[list[CellPart], int]:
         """The newest groups on a backend, and how many more there are."""
-        groups = [it for it in case.groups if it.backend == backend]
-        newest = sorted(groups, key=lambda it: it.record["created"])[-MOST_IN_A_CELL:]
-        releases = {it.torch for it in groups}
+        groups = [group for group in case.groups if group.backend == backend]
+        newest = sorted(groups, key=lambda group: group.record["created"])[-MOST_IN_A_CELL:]
+        releases = {group.torch for group in groups}
         outcomes = []
-        for group in sorted(newest, key=lambda it: it.place):
+        for group in sorted(newest, key=lambda group: group.place):
             name = [f"torch {group.torch}"] if len(releases) > 1 else []
             name += case.marks(group)
             outcomes.append(CellPart(group, clip(", ".join(name), 200), _details(group)))
@@ -162,12 +166,12 @@ class Overview:
 
     def provenance(self) -> Table:
         """Which device, torch and commit made each column."""
-        measured = [it for case in self._cases for it in case.groups if it.figures]
+        measured = [group for case in self._cases for group in case.groups if group.figures]
         rows = []
         for groups in split(measured, _made_by):
-            days = sorted({it.record["created"][:10] for it in groups})
+            days = sorted({group.record["created"][:10] for group in groups})
             dates = days[0] if len(days) == 1 else f"{days[0]} to {days[-1]}"
-            runs = sum(len(it.records) for it in groups)
+            runs = sum(len(group.records) for group in groups)
             rows.append([*_made_by(groups[0]), dates, str(runs)])
         return Table(["backend", "device", "torch", "commit", "date", "runs"], sorted(rows), [5])
 
@@ -179,8 +183,8 @@ class Overview:
             if group.record["status"] == "skipped"
         ]
         rows = [
-            [*alike[0][:2], ", ".join(dict.fromkeys(it[2] for it in alike))]
-            for alike in split(sorted(skipped), lambda it: it[:2])
+            [*alike[0][:2], ", ".join(dict.fromkeys(skip[2] for skip in alike))]
+            for alike in split(sorted(skipped), lambda skip: skip[:2])
         ]
         return Table(["backend", "reason", "scenarios"], rows)
 

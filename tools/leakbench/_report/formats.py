@@ -53,7 +53,9 @@ def _csv(records: Sequence[Record]) -> str:
 
     frame = to_frame(records)
     for column in frame.select_dtypes(exclude=["number", "datetimetz"]):
-        frame[column] = frame[column].map(lambda it: spreadsheet_text(str(it)), na_action="ignore")
+        frame[column] = frame[column].map(
+            lambda cell: spreadsheet_text(str(cell)), na_action="ignore"
+        )
     return frame.to_csv(index=False, float_format="%.15g", lineterminator="\n")
 
 

@@ -54,7 +54,9 @@ class Group:
 
     @property
     def measured(self) -> dict[str, VariantRecord]:
-        return {name: it for name, it in self.record["variants"].items() if it["verdict"]}
+        return {
+            name: variant for name, variant in self.record["variants"].items() if variant["verdict"]
+        }
 
     @property
     def status(self) -> str:
@@ -82,7 +84,9 @@ class Group:
     def marks(self) -> dict[str, str]:
         """All that might tell it from another group in the same place."""
         settings = self.record["settings"]
-        marks = {f"set {name}": f"{name}={it}" for name, it in sorted(settings["values"].items())}
+        marks = {
+            f"set {name}": f"{name}={value}" for name, value in sorted(settings["values"].items())
+        }
         marks |= {"size": f"size {settings['size']}", "seed": f"seed {settings['seed']}"}
         if self.record["origin"] == "run":  # elsewhere, the steps are a result
             marks["steps"] = f"{settings['steps']} steps"
@@ -104,9 +108,10 @@ class Case:
     @cached_property
     def lead(self) -> Group:
         """The group that the finding is about: one that shows a leak, if any does."""
-        newest_first = sorted(self.groups, key=lambda it: it.record["created"], reverse=True)
+        newest_first = sorted(self.groups, key=lambda group: group.record["created"], reverse=True)
         return min(
-            newest_first, key=lambda it: (_TELLING_FIRST.index(it.record["status"]), it.place)
+            newest_first,
+            key=lambda group: (_TELLING_FIRST.index(group.record["status"]), group.place),
         )
 
     def label(self, group: Group) -> str:
@@ -116,7 +121,7 @@ class Case:
     def marks(self, group: Group) -> list[str]:
         """What tells a group from the others on its backend and torch release."""
         peers = self._peers[group.place]
-        marks = [it for key, it in group.marks.items() if peers[key, it] < peers["all"]]
+        marks = [mark for key, mark in group.marks.items() if peers[key, mark] < peers["all"]]
         # An edited file, or a script that was watched twice, differ in nothing but their time.
         has_twin = peers[frozenset(group.marks.items())] > 1
         return [*marks, group.record["created"][:19].replace("T", " ")] if has_twin else marks
@@ -132,40 +137,42 @@ class Case:
 
     def current(self) -> "Case":
         """Without the groups that a later commit, or a later edit of the scenario, has replaced."""
-        by_age = sorted(self.groups, key=lambda it: it.records[-1]["created"])
-        newest = set({_set_up(it.record): id(it) for it in by_age}.values())
+        by_age = sorted(self.groups, key=lambda group: group.records[-1]["created"])
+        newest = set({_set_up(group.record): id(group) for group in by_age}.values())
         # A run that failed early knows little of its environment, so its machine has to do.
-        last = {series_of(it.record).without_device: commits_of(it.record) for it in by_age}
+        last = {
+            series_of(group.record).without_device: commits_of(group.record) for group in by_age
+        }
         for group in by_age:
             is_outdated = commits_of(group.record) != last[series_of(group.record).without_device]
             if is_outdated and not is_measured(group.record):
                 newest.discard(id(group))
-        return Case(self.name, [it for it in self.groups if id(it) in newest])
+        return Case(self.name, [group for group in self.groups if id(group) in newest])
 
 
 def make_cases(records: Iterable[Record]) -> list[Case]:
     environments: dict[str, int] = {}
     groups = []
     repeats = split(in_order(records), _measurement)
-    for runs in sorted(repeats, key=lambda it: it[0]["backend"]):
+    for runs in sorted(repeats, key=lambda runs: runs[0]["backend"]):
         environment = json.dumps(runs[0]["environment"], sort_keys=True)
         groups.append(Group(runs, environments.setdefault(environment, len(environments) + 1)))
-    groups.sort(key=lambda it: (it.record["scenario"], it.place))
-    subjects = split(groups, lambda it: _subject(it.record))
+    groups.sort(key=lambda group: (group.record["scenario"], group.place))
+    subjects = split(groups, lambda group: _subject(group.record))
     return [
         Case(same[0].record["scenario"] + (f" ({number})" if len(namesakes) > 1 else ""), same)
-        for namesakes in split(subjects, lambda it: it[0].record["scenario"])
+        for namesakes in split(subjects, lambda same: same[0].record["scenario"])
         for number, same in enumerate(namesakes, 1)
     ]
 
 
 def in_order(records: Iterable[Record]) -> list[Record]:
     """Oldest first. A file that was copied is still one run, and must not pass for a repeat."""
-    oldest_first = sorted(records, key=lambda it: it["created"])
+    oldest_first = sorted(records, key=lambda record: record["created"])
     found = []
-    for twins in split(oldest_first, lambda it: (it["created"], series_of(it))):
+    for twins in split(oldest_first, lambda record: (record["created"], series_of(record))):
         if len(twins) > 1:
-            twins = list({json.dumps(it, sort_keys=True): it for it in twins}.values())
+            twins = list({json.dumps(record, sort_keys=True): record for record in twins}.values())
         found += twins
     return found
 
@@ -193,7 +200,7 @@ def _subject(record: Record) -> Hashable:
 
 def _set_up(record: Record) -> Hashable:
     """Its series, its settings and its environment: all but the code."""
-    machine = {key: it for key, it in record["environment"].items() if key not in _CODE}
+    machine = {key: value for key, value in record["environment"].items() if key not in _CODE}
     # Nothing says that a script that was watched twice ran the same code.
     alone = None if record["origin"] == "run" else id(record)
     set_up = [record["settings"], machine, record.get("packages")]

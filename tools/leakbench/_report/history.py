@@ -48,7 +48,9 @@ class Timeline:
     @cached_property
     def columns(self) -> list[Key]:
         keys = {key for row in self.rows for key in row.figures}
-        return sorted(keys, key=lambda it: (it[0] != "leaky", it[0], [*TRACKED].index(it[1]), it))
+        return sorted(
+            keys, key=lambda key: (key[0] != "leaky", key[0], [*TRACKED].index(key[1]), key)
+        )
 
     def table(self) -> Table:
         """A figure that has changed its meter has a column for each, with the meter's name."""
@@ -79,7 +81,7 @@ class Timeline:
         labels = defaultdict(list)
         for figure, meter in dict.fromkeys(key[1:] for key in self.columns):
             labels[TRACKED[figure]].append(label_of(meter))
-        named = "; ".join(f"{title}: {' or '.join(it)}" for title, it in labels.items())
+        named = "; ".join(f"{title}: {' or '.join(names)}" for title, names in labels.items())
         return named and f"Meters. {named}."
 
 
@@ -96,10 +98,10 @@ def make_timelines(oldest_first: Iterable[Record]) -> list[Timeline]:
         if is_measured(record):
             latest[series, work] = record
     # A record whose backend did not start stands in the series that its machine had there.
-    for series in [it for it in rows if it != it.without_device]:
+    for series in [series for series in rows if series != series.without_device]:
         rows[series] += rows.pop(series.without_device, [])
     return [
-        Timeline(series, titles[series], sorted(rows[series], key=lambda it: it.time))
+        Timeline(series, titles[series], sorted(rows[series], key=lambda row: row.time))
         for series in sorted(rows)
     ]
 
@@ -127,9 +129,9 @@ def _row(record: Record, work: str, comparable: Record | None) -> Row:
 
 def history_markdown(timelines: Sequence[Timeline]) -> str:
     blocks = []
-    for it in timelines:
-        title, meters = markdown_text(it.title), markdown_text(it.meters)
-        blocks += [f"## {title}", markdown_table(*it.table()), meters]
+    for timeline in timelines:
+        title, meters = markdown_text(timeline.title), markdown_text(timeline.meters)
+        blocks += [f"## {title}", markdown_table(*timeline.table()), meters]
     return "\n\n".join(filter(None, blocks))
 
 
@@ -170,11 +172,11 @@ def _changes(pairs: Sequence[Pair]) -> str:
 def _where(pair: Pair, pairs: Sequence[Pair]) -> str:
     """The backend, with what tells this record from others of its scenario and backend."""
     name, environment = series_name(pair.after), pair.after["environment"]
-    alike = [it.after["environment"] for it in pairs if series_name(it.after) == name]
+    alike = [pair.after["environment"] for pair in pairs if series_name(pair.after) == name]
     telling = [
         f"{key} {environment.get(key)}"
         for key in ("torch", "cpu", "gpu")
-        if any(it.get(key) != environment.get(key) for it in alike)
+        if any(other.get(key) != environment.get(key) for other in alike)
     ]
     return ", ".join([backend_label(pair.after), *telling])
 
@@ -183,7 +185,7 @@ def _differences(pairs: Sequence[Pair]) -> str:
     found: dict[tuple[str, str, str], list[Record]] = defaultdict(list)
     for pair in pairs:
         before, after = _circumstances(pair.before), _circumstances(pair.after)
-        started = all(it["environment"].get("python") for it in (pair.before, pair.after))
+        started = all(record["environment"].get("python") for record in (pair.before, pair.after))
         for key in {**before, **after}:
             # Where no worker started, nobody looked: torch has not gone.
             if before.get(key) != after.get(key) and (started or (key in before and key in after)):

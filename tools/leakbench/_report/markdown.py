@@ -76,12 +76,17 @@ def _block(block: Block) -> list[str]:
 def _grid(overview: Overview) -> list[str]:
     def cell(case: Case, backend: str) -> str:
         outcomes, more = overview.cell(case, backend)
-        texts = [": ".join(filter(None, (it.name, it.group.status, it.details))) for it in outcomes]
+        texts = [
+            ": ".join(filter(None, (part.name, part.group.status, part.details)))
+            for part in outcomes
+        ]
         return "; ".join([*texts, f"and {more} older"] if more else texts) or "not run"
 
     blocks = []
     for title, section in overview.sections():
-        rows = [[case.name, *(cell(case, it) for it in overview.backends)] for case in section]
+        rows = [
+            [case.name, *(cell(case, backend) for backend in overview.backends)] for case in section
+        ]
         blocks += [f"**{title}**", markdown_table(["scenario", *overview.backends], rows)]
     return blocks
 

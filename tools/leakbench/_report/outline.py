@@ -28,9 +28,13 @@ ScriptFinder = Callable[[Record], Script | None]
 
 def repeat_commands(case: Case) -> list[str]:
     """A line for a shell for each group, without doubles."""
-    releases = {(it.record["backend"], it.torch) for it in case.groups if it.torch != "unknown"}
+    releases = {
+        (group.record["backend"], group.torch) for group in case.groups if group.torch != "unknown"
+    }
     counts = Counter(backend for backend, _ in releases)
-    lines = (_command(it, name_torch=counts[it.record["backend"]] > 1) for it in case.groups)
+    lines = (
+        _command(group, name_torch=counts[group.record["backend"]] > 1) for group in case.groups
+    )
     return list(dict.fromkeys(lines))
 
 
@@ -193,7 +197,9 @@ def _details(case: Case, without: Collection[Part]) -> list[Block]:
 
 
 def _remarks(group: Group, without: Collection[Part]) -> list[Remark]:
-    reasons = [Remark(Topic.REASON, it["reason"]) for it in group.records if it["reason"]]
+    reasons = [
+        Remark(Topic.REASON, record["reason"]) for record in group.records if record["reason"]
+    ]
     skips = [  # why a cell of the table says "skipped"
         Remark(Topic.SKIPPED, f"{title}: {variant['skipped'][figure]}")
         for variant in group.measured.values()
@@ -202,7 +208,7 @@ def _remarks(group: Group, without: Collection[Part]) -> list[Remark]:
     ]
     remarks = [
         *dict.fromkeys(reasons),
-        *(it for it in record_remarks(group.record) if it not in reasons),
+        *(remark for remark in record_remarks(group.record) if remark not in reasons),
         *dict.fromkeys(skips),
     ]
     return [

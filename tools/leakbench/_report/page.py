@@ -21,14 +21,18 @@ HISTORY_ROWS = 60
 
 def html_report(cases: Sequence[Case], past: Sequence[Record], script: Script | None) -> str:
     """`past` has the cases' records and any earlier ones, of which each case shows its own."""
-    by_subject = split(make_timelines(in_order(past)), lambda it: it.series[:3])
+    by_subject = split(make_timelines(in_order(past)), lambda timeline: timeline.series[:3])
     histories = {same[0].series[:3]: same for same in by_subject}
     drawn = itertools.count()
 
     def history(case: Case) -> list[Timeline]:
         series = series_of(case.lead.record)
         # Checked functions that share a name need not share anything else.
-        return [it for it in histories[series[:3]] if it.rows[1:] and series.origin != "check"]
+        return [
+            timeline
+            for timeline in histories[series[:3]]
+            if timeline.rows[1:] and series.origin != "check"
+        ]
 
     def chart(case: Case, group: Group) -> tuple[str, Markup] | None:
         panel = group_panel(case, group)
@@ -40,7 +44,7 @@ def html_report(cases: Sequence[Case], past: Sequence[Record], script: Script | 
         loader=jinja2.PackageLoader("leakbench._report", "."),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
-        finalize=lambda it: it if isinstance(it, Markup) else plain(it),
+        finalize=lambda value: value if isinstance(value, Markup) else plain(value),
         trim_blocks=True,
         lstrip_blocks=True,
     )

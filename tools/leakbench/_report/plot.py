@@ -80,7 +80,7 @@ def image(panels: Sequence[Subplot | None], columns: int, image_format: str) -> 
         for number, panel in enumerate(panels, 1):
             if panel:
                 axes = figure.add_subplot(rows, columns, number)
-                lines = (textwrap.fill(clip(plain(it), 130), 46) for it in panel.title)
+                lines = (textwrap.fill(clip(plain(line), 130), 46) for line in panel.title)
                 axes.set_title("\n".join(lines), loc="left", fontsize=9)
                 _draw(axes, panel)
         metadata = _UNDATED_SVG if image_format == "svg" else None
@@ -172,7 +172,7 @@ def _mark_time(axes: Any, panel: Subplot, times: Sequence[datetime]) -> None:
 
 def _unit(largest: float) -> tuple[str, int]:
     units = ((", GiB", GIB), (", MiB", MIB))
-    return next((it for it in units if largest >= 2 * it[1]), (", KiB", KIB))
+    return next((unit for unit in units if largest >= 2 * unit[1]), (", KiB", KIB))
 
 
 RUNS_DRAWN = 5
@@ -188,7 +188,7 @@ def curves_image(cases: Sequence[Case], image_format: str) -> bytes:
 
 def group_panel(case: Case, group: Group) -> Subplot:
     title = [case.name, f"{case.label(group)}: {group.status}"]
-    variants = sorted(group.measured.values(), key=lambda it: it["verdict"] != "leak")
+    variants = sorted(group.measured.values(), key=lambda variant: variant["verdict"] != "leak")
     meter = next(filter(None, map(curve_meter, variants)), None)
     if meter is None:
         return Subplot(title, note=group.record["reason"] or "no readings")
@@ -198,7 +198,7 @@ def group_panel(case: Case, group: Group) -> Subplot:
             if (trace := variant["traces"].get(meter)) and trace["steps"]:
                 traces[name].append(zip(trace["steps"], trace["values"], strict=True))
     curves = {
-        name: [_thinned(list(it)) for it in runs[-RUNS_DRAWN:]] for name, runs in traces.items()
+        name: [_thinned(list(run)) for run in runs[-RUNS_DRAWN:]] for name, runs in traces.items()
     }
     peaks = {
         name: median(values)
@@ -228,16 +228,17 @@ def history_image(timelines: Sequence[Timeline], image_format: str) -> bytes:
 
 
 def _history_panels(timeline: Timeline) -> list[Subplot]:
-    known = [it for it in timeline.rows if it.torch]
+    known = [row for row in timeline.rows if row.torch]
     firsts = [later for earlier, later in pairwise(known) if later.torch != earlier.torch]
-    events = {it.time: f"torch {it.torch}" for it in firsts if len(firsts) <= MOST_RELEASE_MARKS}
-    gaps = [it.time for it in timeline.rows if not it.figures]
+    events = {row.time: f"torch {row.torch}" for row in firsts if len(firsts) <= MOST_RELEASE_MARKS}
+    gaps = [row.time for row in timeline.rows if not row.figures]
     # A line between runs with other settings would claim that memory changed.
-    comparable = split(timeline.rows, lambda it: it.work)
+    comparable = split(timeline.rows, lambda row: row.work)
     curves: dict[tuple[str, str], dict[str, list[list[Point]]]] = defaultdict(dict)
     for key in timeline.columns:
         runs = (
-            [(it.time, it.figures[key]) for it in rows if key in it.figures] for rows in comparable
+            [(row.time, row.figures[key]) for row in rows if key in row.figures]
+            for rows in comparable
         )
         variant, figure, meter = key
         curves[figure, meter][variant] = list(filter(None, runs))

@@ -8,7 +8,7 @@ from .._base.units import counted, format_bytes
 from .._meters.table import label_of
 from .._records.record import Record, commits_of
 from .groups import Case, Group, split, tally
-from .text import clip, size_text
+from .text import clip, line_cells, line_columns, line_size, size_text
 
 TITLES = {
     "growth_bytes_per_step": "growth a step",
@@ -45,7 +45,9 @@ class Column(NamedTuple):
         by_meter = group.figures.get((variant, self.figure), {})
         if not (values := by_meter.get(self.meter)):
             return "-" if by_meter else "skipped"
-        text, low, high = (size_text(it(values), self.figure) for it in (median, min, max))
+        text, low, high = (
+            size_text(statistic(values), self.figure) for statistic in (median, min, max)
+        )
         if len(values) > 1:
             text += " (each time)" if low == high else f" ({low} to {high})"
         runs = len(group.records)
@@ -55,7 +57,9 @@ class Column(NamedTuple):
 def _columns(group: Group) -> tuple[Column, ...]:
     columns = []
     by_figure = {
-        figure: {name: it for (name, which), it in group.figures.items() if which == figure}
+        figure: {
+            name: by_meter for (name, which), by_meter in group.figures.items() if which == figure
+        }
         for figure in TITLES
     }
     if by_figure["device_peak_bytes"] == by_figure["peak_bytes"]:
@@ -69,14 +73,14 @@ def _columns(group: Group) -> tuple[Column, ...]:
 
 def _steps(group: Group, variant: str) -> str:
     runs = (record["variants"].get(variant) for record in group.records)
-    done = sorted({it["steps"] for it in runs if it and it["verdict"]})
+    done = sorted({variant["steps"] for variant in runs if variant and variant["verdict"]})
     return "-" if not done else str(done[0]) if len(done) == 1 else f"{done[0]} to {done[-1]}"
 
 
 def case_tables(case: Case) -> list[Table]:
     """A row for each variant of each group, and a table for each set of meters."""
     tables = []
-    for groups in split((it for it in case.groups if it.figures), _columns):
+    for groups in split((group for group in case.groups if group.figures), _columns):
         columns, rows = _columns(groups[0]), []
         for group in groups:
             where = clip(", ".join([group.backend, *case.marks(group)]), 200)
@@ -97,41 +101,38 @@ def group_table(group: Group) -> Table:
 
     def verdict(name: str) -> str:
         found = (record["variants"].get(name) for record in group.records)
-        return tally((it and it["verdict"]) or "not measured" for it in found)
+        return tally((variant and variant["verdict"]) or "not measured" for variant in found)
 
     rows = [["verdict", *map(verdict, variants)], ["steps", *(_steps(group, n) for n in variants)]]
-    rows += [[it.title, *(it.cell(group, name) for name in variants)] for it in _columns(group)]
+    rows += [
+        [column.title, *(column.cell(group, name) for name in variants)]
+        for column in _columns(group)
+    ]
     return Table([counted(runs, "run"), *variants], rows, range(1, len(variants) + 1))
 
 
 def lines_table(lines: Sequence[Mapping[str, Any]], most: int = 8) -> Table:
     """The lines that need or keep most, in the order of the source."""
-    titles = {"peak_bytes": "peak (heap)", "kept_bytes": "kept (heap)"}
-    titles |= {"cuda_peak_bytes": "peak (CUDA)", "cuda_kept_bytes": "kept (CUDA)"}
-
-    def size(line: Mapping[str, Any], figure: str) -> float | None:
-        return line[figure] if isinstance(line.get(figure), int | float) else None
-
-    titles = {key: it for key, it in titles.items() if any(size(x, key) for x in lines)}
-    largest = sorted(lines, key=lambda it: -sum(abs(size(it, key) or 0) for key in titles))[:most]
+    titles = line_columns(lines)
+    largest = sorted(lines, key=lambda row: -sum(abs(line_size(row, key) or 0) for key in titles))
     rows = [
         [
             f"{line.get('file')}:{line.get('line')}",
             clip(str(line.get("source")).strip(), 120),
-            *(size_text(size(line, key), key) for key in titles),
+            *line_cells(line, titles),
         ]
         for line in lines
-        if line in largest
+        if line in largest[:most]
     ]
-    return Table(["line", "source", *titles.values()], rows, range(2, 2 + len(titles)))
+    return Table(["Line", "Source", *titles.values()], rows, range(2, 2 + len(titles)))
 
 
 def environment_table(cases: Sequence[Case]) -> Table:
     """A column for each environment, and a row for each fact that any of them has."""
-    records = {it.environment: it.record for case in cases for it in case.groups}
+    records = {group.environment: group.record for case in cases for group in case.groups}
     columns = {number: environment_facts(records[number]) for number in sorted(records)}
     known = {name for facts in columns.values() for name in facts}
-    names = dict.fromkeys(it for it in (*_FIRST_FACTS, *sorted(known)) if it in known)
+    names = dict.fromkeys(name for name in (*_FIRST_FACTS, *sorted(known)) if name in known)
     return Table(
         ["", *(f"environment {number}" for number in columns)],
         [[name, *(facts.get(name, "-") for facts in columns.values())] for name in names],
@@ -139,11 +140,15 @@ def environment_table(cases: Sequence[Case]) -> Table:
 
 
 def environment_facts(record: Record) -> dict[str, str]:
-    facts = {key: it for key, it in record["environment"].items() if not key.endswith("dirty")}
+    facts = {
+        key: value for key, value in record["environment"].items() if not key.endswith("dirty")
+    }
     for name, commit in zip(("commit", "project_commit"), commits_of(record)[::-1], strict=False):
         facts[name] = str(commit) or None
     if isinstance(facts.get("memory_bytes"), int):
         facts["memory"] = format_bytes(facts.pop("memory_bytes"))
     if isinstance(allocator := facts.get("allocator"), dict):
         facts["allocator"] = " ".join(f"{k}={v}" for k, v in sorted(allocator.items())) or "default"
-    return {clip(key, 60): clip(str(it), 200) for key, it in facts.items() if it is not None}
+    return {
+        clip(key, 60): clip(str(value), 200) for key, value in facts.items() if value is not None
+    }

@@ -10,12 +10,11 @@ from rich.text import Text
 
 from .._base.text import plain
 from .._base.units import KIB
-from .._lines import LineMemory, format_lines
 from .._meters.table import label_of
 from .._records.changes import TRACKED
 from .._records.record import Record, VariantRecord, backend_label, figure_text, is_as_expected
 from .remarks import Remark, fix_topic, record_remarks
-from .text import packages_text, status_text
+from .text import format_lines, packages_text, status_text
 
 CURVE_WIDTH = 15
 _COLUMNS = {**TRACKED, "resident_peak_bytes": "resident peak"}
@@ -32,7 +31,7 @@ def print_record(console: Console, record: Record, *, release: bool = False) -> 
         Text.assemble(*heading, (status_text(record), f"bold {status_style(record)}")),
         soft_wrap=True,
     )
-    measured = {name: it for name, it in record["variants"].items() if it["verdict"]}
+    measured = {name: variant for name, variant in record["variants"].items() if variant["verdict"]}
     for table in _figures(measured, console.options.ascii_only):
         console.print(Padding(table, (0, 0, 0, 2), expand=False))
     remarks = Table.grid(padding=(0, 1))
@@ -45,7 +44,7 @@ def print_record(console: Console, record: Record, *, release: bool = False) -> 
     for name, variant in measured.items():
         if variant["lines"]:
             console.print(Text(f"\n  {plain(name)}, line by line", "bold"))
-            for line in format_lines([LineMemory(**row) for row in variant["lines"]]).split("\n"):
+            for line in format_lines(variant["lines"]).split("\n"):
                 console.print(Text(f"  {plain(line)}"), soft_wrap=True)
     console.print()
 
@@ -57,17 +56,19 @@ def status_style(record: Record) -> str:
 def _figures(variants: dict[str, VariantRecord], ascii_only: bool) -> Iterator[Table]:
     """A variant that was read on other meters than the one above it gets a heading of its own."""
     kept = {
-        name: it["traces"].get(it["meters"].get("kept_bytes", "")) for name, it in variants.items()
+        name: variant["traces"].get(variant["meters"].get("kept_bytes", ""))
+        for name, variant in variants.items()
     }
-    top = max([64 * KIB, *(value for it in kept.values() if it for value in it["values"])])
-    steps = max((it["steps"] for it in variants.values()), default=0)
+    top = max([64 * KIB, *(value for trace in kept.values() if trace for value in trace["values"])])
+    steps = max((variant["steps"] for variant in variants.values()), default=0)
     by_meters = {
-        name: [it["meters"].get(key, "") for key in _COLUMNS] for name, it in variants.items()
+        name: [variant["meters"].get(key, "") for key in _COLUMNS]
+        for name, variant in variants.items()
     }
     for meters, names in groupby(variants, by_meters.__getitem__):
         table = Table(box=None, padding=(0, 1), pad_edge=False, header_style="dim")
         table.add_column(min_width=7)
-        labels = dict(zip(_COLUMNS, (plain(label_of(it)) for it in meters), strict=True))
+        labels = dict(zip(_COLUMNS, (plain(label_of(meter)) for meter in meters), strict=True))
         for figure, title in _COLUMNS.items():
             heading = Text(f"{title}\n{labels[figure]}")
             table.add_column(heading, justify="right", min_width=10, max_width=14, overflow="fold")

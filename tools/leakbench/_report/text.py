@@ -2,6 +2,9 @@
 
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import groupby
+from textwrap import dedent
+from typing import Any
 
 from .._base.text import plain
 from .._base.units import format_bytes
@@ -14,6 +17,13 @@ _ENDINGS = {
     "signal": "The job was stopped by a signal.",
     "error": "The job ended with an error.",
     "out_of_memory": "The job ran out of memory.",
+}
+
+_LINE_COLUMNS = {
+    "peak_bytes": "Heap peak",
+    "kept_bytes": "Heap kept",
+    "cuda_peak_bytes": "CUDA peak",
+    "cuda_kept_bytes": "CUDA kept",
 }
 
 
@@ -36,10 +46,10 @@ def status_text(record: Record) -> str:
 def package_texts(record: Record) -> list[str]:
     """Such as `tensordict 0.6.2 → 0.7.0`, from leaky to fixed."""
     versions: dict[str, dict[str, None]] = {}
-    for _, own in sorted(record.get("packages", {}).items(), key=lambda it: it[0] != "leaky"):
+    for _, own in sorted(record.get("packages", {}).items(), key=lambda entry: entry[0] != "leaky"):
         for name, version in own.items():
             versions.setdefault(name, {})[version] = None
-    return [f"{name} {' → '.join(it)}" for name, it in versions.items()]
+    return [f"{name} {' → '.join(own)}" for name, own in versions.items()]
 
 
 def packages_text(record: Record) -> str:
@@ -61,6 +71,49 @@ def progress_line(record: Record, done: int, total: int) -> str:
     where = f"{record['scenario']} on {backend_label(record)}"
     where += f", {chosen}" if (chosen := record["environment"].get("chosen_package")) else ""
     return f"[{done}/{total}] {where}: {status_text(record)}"
+
+
+def line_size(line: Mapping[str, Any], key: str) -> float | None:
+    return line[key] if isinstance(line.get(key), int | float) else None
+
+
+def line_columns(lines: Sequence[Mapping[str, Any]]) -> dict[str, str]:
+    """The keys and titles of the figures that a table by line has."""
+    return {
+        key: title
+        for key, title in _LINE_COLUMNS.items()
+        if any(line_size(line, key) is not None for line in lines)
+    }
+
+
+def line_cells(line: Mapping[str, Any], columns: Iterable[str]) -> list[str]:
+    sizes = {key: line_size(line, key) for key in columns}
+    return [
+        "-" if size is None else format_bytes(size, signed="kept" in key)
+        for key, size in sizes.items()
+    ]
+
+
+def format_lines(lines: Sequence[Mapping[str, Any]]) -> str:
+    """The table by line as plain text, with a block for each function."""
+    columns = line_columns(lines)
+    header = ["Line", "Hits", *columns.values()]
+    cells = {
+        id(line): [str(line["line"]), str(line["hits"]), *line_cells(line, columns)]
+        for line in lines
+    }
+    widths = [max(map(len, column)) for column in zip(header, *cells.values(), strict=True)]
+
+    def align(figures: list[str], source: str) -> str:
+        return "  ".join([*map(str.rjust, figures, widths), source]).rstrip()
+
+    blocks = []
+    for (file, function), group in groupby(lines, lambda line: (line["file"], line["function"])):
+        members = list(group)
+        sources = dedent("\n".join(line["source"] for line in members)).split("\n")
+        rows = map(align, (cells[id(line)] for line in members), sources)
+        blocks.append("\n".join([f"{file}: {function}", align(header, "Source"), *rows]))
+    return "\n\n".join(blocks)
 
 
 _MARKUP = re.compile(

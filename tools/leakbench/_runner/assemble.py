@@ -172,7 +172,9 @@ def unmeasured_record(
     )
     if plan.pins:
         asked = {name: dict(pins) for name, pins in plan.pins.items()}
-        record["packages"] = asked | {name: {**it.versions} for name, it in plan.installed.items()}
+        record["packages"] = asked | {
+            name: {**installed.versions} for name, installed in plan.installed.items()
+        }
     if plan.release:
         record["environment"]["chosen_package"] = str(plan.release)
     if facts.upstream_fix:
@@ -184,16 +186,20 @@ def measured_record(
     plan: Plan, environment: dict[str, Any], passes: Mapping[str, Passes]
 ) -> Record:
     record = unmeasured_record(plan, environment, "failed", None)
-    variants = record["variants"] = {name: variant_record(plan, it) for name, it in passes.items()}
+    variants = record["variants"] = {
+        name: variant_record(plan, done) for name, done in passes.items()
+    }
     record["notes"] = _notes(plan, passes)
-    if errors := [f"{name}: {it.error}" for name, it in passes.items() if it.error]:
+    if errors := [f"{name}: {done.error}" for name, done in passes.items() if done.error]:
         record["reason"] = "; ".join(errors)
         return record
-    if any(it.main and it.main["blind"] for it in passes.values()):
+    if any(done.main and done.main["blind"] for done in passes.values()):
         record["expected"] = None
     if record["kind"] != "growth" and "leaky" in variants:
         _compare(variants, judged_figure(record["kind"], variants))
-    record["status"] = judge_status({name: Verdict(it["verdict"]) for name, it in variants.items()})
+    record["status"] = judge_status(
+        {name: Verdict(variant["verdict"]) for name, variant in variants.items()}
+    )
     if record["status"] != "reproduced":
         record["reason"] = _reason(variants)
     return record
@@ -202,7 +208,10 @@ def measured_record(
 def _compare(variants: Mapping[str, VariantRecord], figure: str) -> None:
     """Outside the growth kind, the leaky variant is judged against the fixed one."""
     leaky, fixed = variants["leaky"], variants["fixed"]
-    figures = [(int(get_figure(it, figure) or 0), it["meters"][figure]) for it in (leaky, fixed)]
+    figures = [
+        (int(get_figure(variant, figure) or 0), variant["meters"][figure])
+        for variant in (leaky, fixed)
+    ]
     verdict, leaky["reason"] = judge_against_fixed(*figures)
     leaky["verdict"], leaky["rule"] = verdict.value, "against_fixed"
 
@@ -228,9 +237,9 @@ def _notes(plan: Plan, passes: Mapping[str, Passes]) -> list[str]:
     ]
     if intended:
         notes.append(f"Growth of up to {format_bytes(intended)} a step is declared as intended.")
-    for name, it in passes.items():
-        notes += it.notes + (it.main["notes"] if it.main else [])
-        notes += it.cause.notes if it.cause else []
-        if it.main and it.main["steps"] < settings["steps"]:
-            notes.append(f"{name} ended after {it.main['steps']} of {settings['steps']} steps.")
+    for name, done in passes.items():
+        notes += done.notes + (done.main["notes"] if done.main else [])
+        notes += done.cause.notes if done.cause else []
+        if done.main and done.main["steps"] < settings["steps"]:
+            notes.append(f"{name} ended after {done.main['steps']} of {settings['steps']} steps.")
     return list(dict.fromkeys(notes))

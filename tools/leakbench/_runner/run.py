@@ -31,7 +31,9 @@ OnProgress = Callable[[str, int | None, int], None]
 
 def make_plans(scenarios: Sequence[Scenario], options: Options) -> list[Plan]:
     """A plan for each record. Raises UsageError before anything has started."""
-    known = {name for it in scenarios for name in declared_settings(it.facts, options.size)}
+    known = {
+        name for scenario in scenarios for name in declared_settings(scenario.facts, options.size)
+    }
     for name in options.settings:
         if name not in known:
             raise unknown("setting", name, known)
@@ -70,8 +72,10 @@ def run_plans(
                 for name in plan.scenario.variants
             }
             work.append((plan, probes[key], variants))
-        for _ in as_completed([future for *_, it in work for future in it.values()]):
-            for item in [it for it in work if all(future.done() for future in it[2].values())]:
+        for _ in as_completed([future for *_, futures in work for future in futures.values()]):
+            for item in [
+                item for item in work if all(future.done() for future in item[2].values())
+            ]:
                 work.remove(item)
                 plan, probe, variants = item
                 passes = {name: future.result() for name, future in variants.items()}
@@ -104,7 +108,7 @@ def _record(plan: Plan, options: Options, probe: Outcome, passes: dict[str, Pass
         return unmeasured_record(plan, environment, "skipped", plan.unsupported)
     if plan.not_run and "value" in probe:
         return unmeasured_record(plan, environment, *plan.not_run)
-    if absent := next((it.absent for it in passes.values() if it.absent), None):
+    if absent := next((done.absent for done in passes.values() if done.absent), None):
         reason = f"it needs {absent}, which this environment does not have"
         return unmeasured_record(plan, environment, "skipped", reason)
     if "value" in probe:

@@ -154,7 +154,7 @@ def select_scenarios(
         matching = _matching(tags, kinds)
         if not matching:
             raise UsageError("no scenario has both that tag and that kind")
-        chosen += [replace(it, is_asked_for=RELEASED in tags) for it in matching]
+        chosen += [replace(scenario, is_asked_for=RELEASED in tags) for scenario in matching]
     by_name: dict[str, Scenario] = {}
     for scenario in chosen:
         if by_name.setdefault(scenario.name, scenario).path != scenario.path:
@@ -229,8 +229,8 @@ def section_of(scenario: Scenario) -> Section:
 def in_sections(scenarios: Iterable[Scenario]) -> dict[Section, list[Scenario]]:
     """Without empty sections. The core scenarios lead theirs, and like ones stay together."""
     found: dict[Section, list[Scenario]] = {section: [] for section in Section}
-    for it in sorted(scenarios, key=_place):
-        found[section_of(it)].append(it)
+    for scenario in sorted(scenarios, key=_place):
+        found[section_of(scenario)].append(scenario)
     return {section: members for section, members in found.items() if members}
 
 

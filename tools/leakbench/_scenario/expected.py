@@ -26,13 +26,13 @@ def pins_of(scenario: Scenario, chosen: Pin | None = None) -> Pins:
         own, replacement = releases.get(variant, releases.get("leaky", ())), chosen
         if chosen and own and chosen.name == own[0].name:
             # What else a release pins is for that release alone.
-            known = (it for it in releases.values() if chosen.is_met_by(it[0].version))
+            known = (pinned for pinned in releases.values() if chosen.is_met_by(pinned[0].version))
             own = own if variant == "fixed" and variant in releases else next(known, (chosen,))
             replacement = None
         found = {pin.name: pin for pin in (*own, *shared)}
         found |= {replacement.name: replacement} if replacement else {}
         pins[variant] = tuple(found.values())
-    return {variant: it for variant, it in pins.items() if it}
+    return {variant: own for variant, own in pins.items() if own}
 
 
 def expected_status(
@@ -49,7 +49,9 @@ def expected_status(
         return "clean" if scenario.is_control else "reproduced"
     here = _conditions(backend, environment)
     for sighting in facts.seen:
-        if all(_matches(here.get(key), it) for key, it in sighting.items() if key != "status"):
+        if all(
+            _matches(here.get(key), wanted) for key, wanted in sighting.items() if key != "status"
+        ):
             return "reproduced" if sighting["status"] == "reproduced" else "clean"
     return None
 

@@ -53,11 +53,11 @@ class Facts:
 
     @property
     def needed_names(self) -> list[str]:
-        return [it for it in self.needs if it not in self.shared_pins]
+        return [need for need in self.needs if need not in self.shared_pins]
 
     @property
     def shared_pins(self) -> list[str]:
-        return [it for it in self.needs if re.search("[<=>]", it)]
+        return [need for need in self.needs if re.search("[<=>]", need)]
 
 
 # A list stands for any number of its item, a dict for any number of its entry,
@@ -108,7 +108,7 @@ def check_facts(literal: object) -> Facts:
             raise UsageError(f"SCENARIO's {key} names {strays[0]}, which is not among its backends")
     if any(sighting.get("status") not in ("reproduced", "clean") for sighting in facts.seen):
         raise UsageError("each entry of SCENARIO's seen needs a status: reproduced or clean")
-    for text in (it for sighting in facts.seen for it in sighting.values() if ".." in it):
+    for text in (value for sighting in facts.seen for value in sighting.values() if ".." in value):
         low, high = map(numbers, text.split("..", 1))
         if not re.fullmatch(rf"{_RELEASE}\.\.({_RELEASE})?", text) or low[: len(high)] > high:
             raise UsageError(f"SCENARIO's seen needs a range such as 2.9..2.12, not {text[:40]!r}")
@@ -122,7 +122,7 @@ def _check_pins(facts: Facts) -> None:
     if facts.releases and not ("leaky" in facts.releases and all(facts.releases.values())):
         raise UsageError('SCENARIO\'s releases needs pins, as in {"leaky": ["tensordict==0.6.2"]}')
     for own in facts.releases.values() or [()]:
-        names = [parse_pin(it).name for it in (*own, *facts.shared_pins)]
+        names = [parse_pin(text).name for text in (*own, *facts.shared_pins)]
         if twice := [name for name in names if names.count(name) > 1]:
             raise UsageError(f"SCENARIO pins {twice[0]} twice for one variant")
     if len({parse_pin(own[0]).name for own in facts.releases.values()}) > 1:

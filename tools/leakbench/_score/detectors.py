@@ -103,7 +103,7 @@ def gc_census(step: Step) -> bool:
 
     def tensor_bytes() -> int:
         gc.collect()
-        tensors = (it for it in gc.get_objects() if issubclass(type(it), torch.Tensor))
+        tensors = (each for each in gc.get_objects() if issubclass(type(each), torch.Tensor))
         return sum(tensor.numel() * tensor.element_size() for tensor in tensors)
 
     return _grows(step, tensor_bytes)

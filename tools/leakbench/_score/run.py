@@ -124,7 +124,9 @@ def run_detector(
         futures = []
         for plan in plans:
             truths = _truths(plan, expected_status(plan.scenario, plan.backend, environment))
-            futures += [executor.submit(ask, pool, plan, name, it) for name, it in truths.items()]
+            futures += [
+                executor.submit(ask, pool, plan, name, truth) for name, truth in truths.items()
+            ]
         yield from filter(None, (future.result() for future in futures))
 
 
@@ -133,8 +135,8 @@ _HEADER = ("Detector", "Leaks found", "False alarms", "No verdict", "Holders nam
 
 def score_table(detectors: Sequence[Detector], scores: Sequence[Score]) -> str:
     """The leaks in released packages are counted apart."""
-    patterns = [it for it in scores if not it.is_released]
-    released = [it for it in scores if it.is_released]
+    patterns = [score for score in scores if not score.is_released]
+    released = [score for score in scores if score.is_released]
     if not (patterns and released):
         return _table(detectors, scores)
     parts = ("Patterns and torch's own bugs", patterns), ("Leaks in released packages", released)
@@ -159,14 +161,14 @@ def _share(hits: Sequence[bool]) -> str:
 
 
 def _cells(scores: Sequence[Score]) -> list[str]:
-    seconds = [it.seconds for it in scores if it.seconds is not None]
+    seconds = [score.seconds for score in scores if score.seconds is not None]
     stopped = len(scores) - len(seconds)
     time = f"{sum(seconds):.1f} s" + (f", without {stopped} that failed" if stopped else "")
     return [
-        _share([it.leaks is True for it in scores if it.truth]),
-        _share([it.leaks is True for it in scores if not it.truth]),
-        _share([it.leaks is None for it in scores]),
-        _share([it.names_holder for it in scores if it.holder]),
+        _share([score.leaks is True for score in scores if score.truth]),
+        _share([score.leaks is True for score in scores if not score.truth]),
+        _share([score.leaks is None for score in scores]),
+        _share([score.names_holder for score in scores if score.holder]),
         time if seconds else "skipped",
     ]
 

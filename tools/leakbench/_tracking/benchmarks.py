@@ -48,7 +48,12 @@ def add_asv_benchmarks(namespace: dict[str, Any], *paths: str | os.PathLike[str]
                 raise UsageError(f"two scenarios are named {scenario.name}: rename one file")
     # asv leaves the suite's own package out of a benchmark's name.
     module = _Module(namespace["__name__"].partition(".")[2], list(scenarios.values()))
-    namespace.update({class_name(it.name): _benchmarks_of(it, module) for it in module.scenarios})
+    namespace.update(
+        {
+            class_name(scenario.name): _benchmarks_of(scenario, module)
+            for scenario in module.scenarios
+        }
+    )
     if "asv_runner" in sys.modules:
         die_with_parent()  # a killed asv would leave this process running
 

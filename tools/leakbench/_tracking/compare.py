@@ -38,7 +38,7 @@ def compare(
     alone = [
         f"Only in {name}: {', '.join(names)}"
         for name, records, others in ((before, old, new), (after, new, old))
-        if (names := [series_name(it) for it in records if not partner(it, others)])
+        if (names := [series_name(record) for record in records if not partner(record, others)])
     ]
     text = "\n\n".join(filter(None, [*comparison_blocks(pairs), bullets(alone)]))
     return text, any(map(_is_worse, pairs))
@@ -47,7 +47,7 @@ def compare(
 def _is_worse(pair: Pair) -> bool:
     """Unlike a night, this takes a leak that has gone for good news."""
     old, new = (
-        {name for name, it in record["variants"].items() if it["verdict"] == "leak"}
+        {name for name, variant in record["variants"].items() if variant["verdict"] == "leak"}
         for record in (pair.before, pair.after)
     )
     findings = {change.finding for change in pair.changes}
@@ -76,14 +76,19 @@ def _side(
 
 def _of_commit(start: str, entries: Sequence[Entry]) -> list[Entry]:
     """Runs with uncommitted edits are often the next commit's, so they count only if alone."""
-    found = [(entry, it) for entry in entries for it in entry.commits if it.hash.startswith(start)]
+    found = [
+        (entry, commit)
+        for entry in entries
+        for commit in entry.commits
+        if commit.hash.startswith(start)
+    ]
     if len({commit.hash for _, commit in found}) > 1:
         raise UsageError(f"{start} is the start of more than one commit: give more of it")
-    unedited = {entry.series.without_device for entry, it in found if not it.is_edited}
+    unedited = {entry.series.without_device for entry, commit in found if not commit.is_edited}
     return [
         entry
-        for entry, it in found
-        if not it.is_edited or entry.series.without_device not in unedited
+        for entry, commit in found
+        if not commit.is_edited or entry.series.without_device not in unedited
     ]
 
 
@@ -106,7 +111,7 @@ def latest_records(entries: Iterable[Entry], reader: RecordReader) -> list[Recor
     machines = defaultdict(list)
     for entry in entries:
         machines[entry.series.without_device].append(entry)
-    return [record for _, it in sorted(machines.items()) for record in _newest_run(it, reader)]
+    return [record for _, own in sorted(machines.items()) for record in _newest_run(own, reader)]
 
 
 def _newest_run(entries: Sequence[Entry], reader: RecordReader) -> list[Record]:
@@ -132,7 +137,7 @@ def partner(record: Record, candidates: Iterable[Record]) -> Record | None:
         """Other hardware is, but XLA on the CPU and on a TPU are not."""
         if (other["scenario"], other["backend"]) != (record["scenario"], record["backend"]):
             return False
-        return len({series_of(it).device for it in (record, other)} - {""}) < 2
+        return len({series_of(each).device for each in (record, other)} - {""}) < 2
 
     def likeness(other: Record) -> tuple[bool, bool, bool, str]:
         same_code = releases_of(other) == releases_of(record)
@@ -160,11 +165,15 @@ def pair_with_earlier(
             break
         wanted = {(record["scenario"], record["backend"]) for record in waiting}
         entries = [
-            it for it in reader.scan([night]) if (it.series.scenario, it.series.backend) in wanted
+            entry
+            for entry in reader.scan([night])
+            if (entry.series.scenario, entry.series.backend) in wanted
         ]
         earlier = latest_records(entries, reader)
         for record in list(waiting):
-            if found := partner(record, [it for it in earlier if _is_baseline(it, record)]):
+            if found := partner(
+                record, [other for other in earlier if _is_baseline(other, record)]
+            ):
                 pairs.append(Pair(found, record))
                 waiting.remove(record)
     return sorted(pairs, key=lambda pair: (pair.after["backend"], pair.after["scenario"]))

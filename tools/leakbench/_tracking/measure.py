@@ -108,7 +108,7 @@ def measure_with_installed(python: str, request: Request, **options: Any) -> int
 
 def _main(name: str, backend: str, text: str) -> None:
     when_parent_ends(lambda: os._exit(1))  # the supervisors see this, and stop their workers
-    known = {it.name for it in fields(Request)}
+    known = {each.name for each in fields(Request)}
     request = Request(**{key: value for key, value in json.loads(text).items() if key in known})
     scenarios, backends = request.scenarios or [name], request.backends or [backend]
     try:

@@ -48,7 +48,12 @@ class Summary:
 
     @property
     def alarms(self) -> Counter[str]:
-        found = [it.finding for pair in self.pairs for it in pair.changes if it.finding in ALARMS]
+        found = [
+            change.finding
+            for pair in self.pairs
+            for change in pair.changes
+            if change.finding in ALARMS
+        ]
         wrong = [
             "failure" if record["status"] == "failed" else "unexpected status"
             for record in self.records
@@ -72,7 +77,11 @@ class Summary:
     def _comparison(self) -> list[str]:
         pairs = [pair for pair in self.pairs if is_measured(pair.before)]
         paired = {id(pair.after) for pair in pairs}
-        first = [series_name(it) for it in self.records if is_measured(it) and id(it) not in paired]
+        first = [
+            series_name(record)
+            for record in self.records
+            if is_measured(record) and id(record) not in paired
+        ]
         if not pairs:
             return ["No earlier night is comparable with this one."] if first else []
         days = ", ".join(sorted({pair.before["created"][:10] for pair in pairs}))
@@ -261,8 +270,14 @@ def _tracked_repository(plans: Sequence[Plan]) -> Path:
 def _purpose(plans: Sequence[Plan], options: Options, commit: str, edits: str) -> str:
     """Equal for two runs when the second may keep what the first has measured."""
     work = sorted(
-        (it.scenario.name, it.backend, it.python, it.scenario.path.read_bytes(), repr(it.settings))
-        for it in plans
+        (
+            plan.scenario.name,
+            plan.backend,
+            plan.python,
+            plan.scenario.path.read_bytes(),
+            repr(plan.settings),
+        )
+        for plan in plans
     )
     setting = commit, edits, options.python, options.optional, os.environ.get("PJRT_DEVICE")
     return hashlib.sha256(repr((work, setting)).encode()).hexdigest()

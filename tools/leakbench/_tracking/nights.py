@@ -141,4 +141,4 @@ def _is_sound(path: Path) -> bool:
 
 def _set_aside(path: Path) -> Path:
     names = (f"{path.name}.corrupt{number or ''}" for number in itertools.count())
-    return path.rename(next(it for it in map(path.with_name, names) if not it.exists()))
+    return path.rename(next(other for other in map(path.with_name, names) if not other.exists()))

@@ -206,7 +206,7 @@ class Ranks:
         return self._sentences("blind")
 
     def _sentences(self, method: str) -> list[str]:
-        return list(dict.fromkeys(it for answer in self._ask(method) for it in answer))
+        return list(dict.fromkeys(sentence for answer in self._ask(method) for sentence in answer))
 
     def step(self) -> tuple[bool, float | None]:
         answers = self._ask("step")

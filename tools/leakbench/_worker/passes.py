@@ -51,7 +51,7 @@ def detect(job: Job, module: ModuleType, slots: Slots) -> dict[str, Any]:
         raise WorkerError(f"the detector returned {leaks!r}, not True, False or None")
     return {
         "leaks": None if leaks is None else bool(leaks),
-        "blamed": [str(it) for it in ([blamed] if isinstance(blamed, str) else blamed)][:3],
+        "blamed": [str(name) for name in ([blamed] if isinstance(blamed, str) else blamed)][:3],
         "seconds": seconds,
     }
 
@@ -131,7 +131,10 @@ def holders(job: Job, module: ModuleType, slots: Slots) -> dict[str, Any]:
         found = shortlist(searcher.compare(roots(whole_process), max(last - first, 1)), rate)
         if is_named := holder_evidence(found, rate).is_named:
             break
-    observer, traced = Observer(searcher, roots), [it for it in found if not it.is_expected]
+    observer, traced = (
+        Observer(searcher, roots),
+        [holder for holder in found if not holder.is_expected],
+    )
     level = QuickMeter.of(job["meter"], rate) if traced or not is_named else None
     procedure = observer.trace(traced, level, is_named=is_named)
     with contextlib.closing(procedure), contextlib.suppress(StopIteration):
@@ -143,7 +146,7 @@ def holders(job: Job, module: ModuleType, slots: Slots) -> dict[str, Any]:
                 procedure.send(1)
     found = list(map(observer.completed, [*observer.lost, *found]))
     return {
-        "holders": [holder_record(it) for it in scaled_to(rate, found[:MOST_HOLDERS])],
+        "holders": [holder_record(holder) for holder in scaled_to(rate, found[:MOST_HOLDERS])],
         "kept_at": line_records(observer.unheld_lines),
         "cause": asdict(holder_evidence(found, rate)),
         "cut_short": searcher.cut_short,

@@ -94,5 +94,7 @@ def describe_exception(error: BaseException, scenario: str) -> str:
         return str(error)
     message = " ".join(str(error).split())
     text = f"{type(error).__name__}: {message}" if message else type(error).__name__
-    frames = [it for it in traceback.extract_tb(error.__traceback__) if it.filename == scenario]
+    frames = [
+        frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == scenario
+    ]
     return f"{text} ({Path(scenario).name}, line {frames[-1].lineno})" if frames else text

@@ -105,7 +105,9 @@ class Subject:
     def device_peaks(self) -> Readings:
         """A TPU's mark cannot be reset, so one that has not moved is the warm-up's."""
         peaks = self._meter_set.peaks()
-        return {name: it if it > self._peaks_at_start[name] else 0 for name, it in peaks.items()}
+        return {
+            name: peak if peak > self._peaks_at_start[name] else 0 for name, peak in peaks.items()
+        }
 
     def collector_on(self) -> bool:
         return collector_runs()

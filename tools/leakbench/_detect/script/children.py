@@ -153,7 +153,9 @@ class Watcher:
         is_for_exec = sys._getframe(1).f_globals.get("__name__") == "subprocess"
         if self.clocks.session.is_active and not is_for_exec:
             devices = [name for name, meter in METERS.items() if not meter.survives_fork]
-            self._unsafe = [it for it in devices if it in self.clocks.unsafe or METERS[it].when()]
+            self._unsafe = [
+                name for name in devices if name in self.clocks.unsafe or METERS[name].when()
+            ]
             self._will_follow = bool(self._expect_child()["mailbox"])
 
     def _in_forked_child(self) -> None:
@@ -183,21 +185,21 @@ class Watcher:
 def _start_of_rerun(command: object, program: list[str]) -> int:
     """Where the program is in a command that runs it with this Python, or 0."""
     is_list = isinstance(command, list | tuple) and all(
-        isinstance(it, str | Path) for it in command
+        isinstance(word, str | Path) for word in command
     )
     words = list(map(str, command)) if is_list else []  # type: ignore[call-overload]
     if words[:1] != [sys.executable]:
         return 0
-    start = next((at for at, it in enumerate(words) if at and it not in _HARMLESS_FLAGS), 0)
+    start = next((at for at, word in enumerate(words) if at and word not in _HARMLESS_FLAGS), 0)
     rest = words[start : start + len(program)]
     return start if program in (rest, list(map(os.path.abspath, rest))) else 0
 
 
 def unload_shadowed(imported: set[str]) -> None:
     """Forget each module of ours that the program has one of its own for. We keep using ours."""
-    for name in {it for it in imported if "." not in it} - {__name__.partition(".")[0]}:
+    for name in {name for name in imported if "." not in name} - {__name__.partition(".")[0]}:
         ours = getattr(sys.modules[name], "__spec__", None)
         theirs = PathFinder.find_spec(name)
         if ours and ours.has_location and theirs and theirs.origin not in (None, ours.origin):
-            for module in [it for it in imported if it.partition(".")[0] == name]:
+            for module in [loaded for loaded in imported if loaded.partition(".")[0] == name]:
                 del sys.modules[module]

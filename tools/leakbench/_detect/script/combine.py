@@ -22,13 +22,13 @@ class Phase:
 
 def of_phases(phases: Sequence[Phase]) -> Result:
     """The worst result that counts. They come in order: steps, forward calls, the timer's."""
-    main = next((it for it in phases if it.result.steps >= FEWEST_STEPS), None)
-    main = main or next((it for it in phases if it.result.holders), phases[0])
+    main = next((phase for phase in phases if phase.result.steps >= FEWEST_STEPS), None)
+    main = main or next((phase for phase in phases if phase.result.holders), phases[0])
     # What ended before the loop began is set-up, such as loading data or computing features.
-    others = [it for it in phases if it is not main and it.last >= main.first]
-    counted = [it for it in others if _counts(it, main, phases)]
-    worst = max([main, *counted], key=lambda it: _severity(it.result))
-    rest = [it.result for it in (main, *others) if it is not worst]
+    others = [phase for phase in phases if phase is not main and phase.last >= main.first]
+    counted = [phase for phase in others if _counts(phase, main, phases)]
+    worst = max([main, *counted], key=lambda phase: _severity(phase.result))
+    rest = [phase.result for phase in (main, *others) if phase is not worst]
     notes = [  # so that what is left out does not pass for clean
         f"Outside its loop the job gained {format_bytes(result.most_gained)}, in too short a time "
         "to be judged."
@@ -44,7 +44,7 @@ def _counts(other: Phase, main: Phase, phases: Sequence[Phase]) -> bool:
         return False
     if other.result.verdict is Verdict.LEAK or _is_provisional(other.result):
         return True
-    seconds = max(it.last for it in phases) - main.first
+    seconds = max(phase.last for phase in phases) - main.first
     is_pause = other.first > main.first and other.last < main.last and _is_timed(other.result)
     unseen = other.last - (other.first if is_pause else max(main.last, other.first))
     return unseen > _LONG * seconds
@@ -59,7 +59,7 @@ def _was_given_back(earlier: Result, later: Result) -> bool:
 
 def _joined(result: Result, rest: Sequence[Result]) -> Result:
     """With all that grew in the rest too."""
-    harmless = {holder.path: holder for it in (*rest, result) for holder in it.harmless}
+    harmless = {holder.path: holder for other in (*rest, result) for holder in other.harmless}
     for other in rest:
         for holder in other.holders[:1]:
             gained = format_bytes(other.most_gained)
@@ -69,7 +69,7 @@ def _joined(result: Result, rest: Sequence[Result]) -> Result:
     return replace(
         result,
         harmless=[holder for path, holder in harmless.items() if path not in named],
-        most_gained=max(it.most_gained for it in (result, *rest)),
+        most_gained=max(other.most_gained for other in (result, *rest)),
     )
 
 
@@ -93,11 +93,13 @@ def of_processes(own: Result, children: Sequence[tuple[Result, int]]) -> Result:
         return own
     children = sorted(children, key=lambda entry: _severity(entry[0])[:3], reverse=True)
     results = [own, *(child for child, _ in children)]
-    main = max(results, key=lambda it: (_runs_a_model(it), it.steps >= FEWEST_STEPS))
+    main = max(results, key=lambda result: (_runs_a_model(result), result.steps >= FEWEST_STEPS))
     worst = max([main, *filter(_rises, results)], key=_severity)
     rows = [("process", "verdict", "after", "growth", "holder")]
     rows += [_row(result, count) for result, count in [(own, 1), *children[:_MOST_ROWS]]]
-    worst = _joined(worst, [replace(it, holders=[]) for it in results if it is not worst])
+    worst = _joined(
+        worst, [replace(result, holders=[]) for result in results if result is not worst]
+    )
     return replace(worst, processes=rows, lines=own.lines)
 
 
