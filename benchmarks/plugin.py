@@ -37,8 +37,8 @@ def _may_select_a_released_leak(command: list[str]) -> bool:
     from leakbench._scenario.catalogue import RELEASED, catalogue
     from leakbench._tracking.benchmarks import selection
 
-    cells = [f"scenarios.{it.name}.track_" for it in catalogue() if RELEASED in it.facts.tags]
-    return any(re.search(it, cell) for it in selection(command) or [""] for cell in cells)
+    cells = [f"scenarios.{each.name}.track_" for each in catalogue() if RELEASED in each.facts.tags]
+    return any(re.search(pattern, cell) for pattern in selection(command) or [""] for cell in cells)
 
 
 def _with_noise(unroll: Callable[..., Rows]) -> Callable[..., Rows]:

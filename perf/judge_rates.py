@@ -45,7 +45,7 @@ def recorded_noises() -> list[list[int]]:
             if variant["verdict"] == "clean" and len(values) > 40 and not variant["holders"]:
                 third = len(values) // 3
                 slope = (min(values[-third:]) - min(values[:third])) / (len(values) - third)
-                noise = [round(it - values[0] - slope * n) for n, it in enumerate(values)]
+                noise = [round(value - values[0] - slope * n) for n, value in enumerate(values)]
                 noises += [noise] * (max(noise) - min(noise) > 1024)
     return noises
 
@@ -127,7 +127,7 @@ def main() -> None:
     for row in [*KINDS, *sorted(set(tallies) - set(KINDS))]:
         total = tallies[row].total() or 1
         shares = (
-            f"{tallies[row][it]} ({tallies[row][it] / total:.1%})" for it in ("wrong", "open")
+            f"{tallies[row][key]} ({tallies[row][key] / total:.1%})" for key in ("wrong", "open")
         )
         print(f"| {row} | {tallies[row].total()} | {' | '.join(shares)} |")
 

@@ -4,6 +4,7 @@ This shows that each file runs, and that its fix keeps the result. It says nothi
 """
 
 import contextlib
+import math
 import runpy
 from itertools import islice
 from unittest import mock
@@ -68,16 +69,28 @@ def stand_ins(monkeypatch):
         yield
 
 
-@pytest.mark.parametrize(
-    "scenario", [it for it in catalogue() if it.facts.backends == ["cuda"]], ids=lambda it: it.name
-)
-def test_it_runs_and_its_fix_keeps_the_result(stand_ins, scenario):
-    variants = runpy.run_path(str(scenario.path))
+def cuda_only(*, controls):
+    chosen = [
+        it for it in catalogue() if it.facts.backends == ["cuda"] and it.is_control == controls
+    ]
+    return pytest.mark.parametrize("scenario", chosen, ids=lambda it: it.name)
+
+
+def results_of(scenario, variant):
+    function = runpy.run_path(str(scenario.path))[variant]
     settings = dict(scenario.facts.sizes["small"])
     run = Run(torch.device("cpu"), steps=settings.pop("steps"), settings=settings)
-    results = []
-    for name in scenario.variants:
-        torch.manual_seed(0)
-        results.append(list(islice(variants[name](run), STEPS)))
-    assert [type(it) for it in results[0]] == [float] * STEPS
-    assert results[-1] == pytest.approx(results[0], rel=1e-4)
+    torch.manual_seed(0)
+    results = list(islice(function(run), STEPS))
+    assert [type(it) for it in results] == [float] * STEPS
+    return results
+
+
+@cuda_only(controls=False)
+def test_it_runs_and_its_fix_keeps_the_result(stand_ins, scenario):
+    assert results_of(scenario, "fixed") == pytest.approx(results_of(scenario, "leaky"), rel=1e-4)
+
+
+@cuda_only(controls=True)
+def test_a_control_runs_and_gives_real_numbers(stand_ins, scenario):
+    assert all(map(math.isfinite, results_of(scenario, "healthy")))

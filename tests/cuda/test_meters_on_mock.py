@@ -305,7 +305,7 @@ def test_a_job_that_fills_its_second_gpu_to_the_last_block_gets_its_report(tmp_p
         text=True,
     )
     assert (done.returncode, done.stdout) == (1, "first GPU started: 0\n"), done.stderr
-    assert "out of memory: it grew to that" in done.stderr
+    assert "out of memory, caused by steady growth" in done.stderr
     (record,) = (json.loads(file.read_text()) for file in tmp_path.glob("out/*.json"))
     assert (record["ending"], record["environment"]["gpu"]) == ("out_of_memory", mock_cuda.GPU_NAME)
     largest = record["variants"]["observed"]["holdings"][0]

@@ -121,7 +121,7 @@ def test_a_fast_leak_is_stopped_while_there_is_memory_left(monkeypatch):
 
 IN_A_FRESH_PROCESS = """
 import collections, gc, leakbench
-from leakbench._detect import budget, headroom
+from leakbench._detect import headroom
 headroom.free_memory = lambda: {free}
 gc.enable() if {collects} else gc.disable()
 class Knot:
@@ -358,7 +358,7 @@ def slowly(monkeypatch):
 def test_a_slow_flat_step_is_soon_clean_and_says_what_it_has_not_ruled_out(slowly):
     result, seconds = slowly(lambda: None)
     assert (result.verdict, seconds <= 11) == ("clean", True)
-    assert "would have shown, if it comes at least every" in str(result)
+    assert "would have shown, unless it starts later or comes less than once in" in str(result)
 
 
 @pytest.mark.parametrize(("size", "verdict"), [(256 * KIB, "leak"), (8 * KIB, "inconclusive")])

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
+import traceback
 import weakref
 
 import pytest
@@ -95,20 +96,25 @@ def test_saved_tensors_are_neither_unpacked_nor_recomputed():
 
 @pytest.mark.parametrize("whole_process", [False, True])
 def test_nothing_is_kept_alive_and_nothing_is_collected(whole_process):
-    searcher, collections = Searcher(), []
+    """The collector is on, and the search makes many times the objects that would set it off."""
+    searcher, collections, threshold = Searcher(), [], gc.get_threshold()
     tensor = torch.ones(4, requires_grad=True).sin()
     alive = weakref.ref(tensor)
-    gc.disable()
-    gc.callbacks.append(lambda phase, info: collections.append(phase))
+    roots = {f"kept{number}": [[tensor]] for number in range(5 * threshold[0])}
+
+    def note(phase, info):
+        frames = traceback.walk_stack(sys._getframe())
+        collections.extend(phase for frame, _ in frames if frame.f_code.co_name == "_snapshot")
+
+    gc.callbacks.append(note)
     try:
-        searcher.mark({"kept": [tensor]}, whole_process=whole_process)
-        del tensor
-        assert alive() is None
-        assert not gc.isenabled()
-        assert collections == []
+        searcher.mark(roots, whole_process=whole_process)
     finally:
-        gc.callbacks.pop()
-        gc.enable()
+        gc.callbacks.remove(note)
+    del tensor, roots
+    assert alive() is None
+    assert collections == []
+    assert (gc.isenabled(), gc.get_threshold()) == (True, threshold)
 
 
 def test_deep_chains_are_walked_and_can_still_be_freed():

@@ -73,7 +73,7 @@ def test_a_leak_in_uneven_bursts_is_one_if_it_has_a_holder(drive):
     assert (result.verdict, result.measured.decision.trends.growth.rule) == ("leak", "is_uneven")
 
 
-def test_a_small_leak_beneath_a_few_large_swings_is_found_by_weighing_its_holder(drive):
+def test_a_small_leak_beneath_a_few_large_swings_is_found_by_measuring_its_holder(drive):
     swings = ("", 2 * MIB, lambda n: n % 144 < 120)
     result, _ = drive(
         744, swings, ("kept", 2 * KIB, lambda n: n - n // 144 * 24 - max(n % 144 - 120, 0))
@@ -108,7 +108,7 @@ def test_a_small_fall_between_two_large_jumps_does_not_make_them_one(drive):
 def test_one_jump_is_clean_and_says_what_it_has_not_ruled_out(drive):
     result, _ = drive(1500, ("", 20 * MIB, lambda n: n >= 1000))
     assert result.verdict == "clean"
-    assert re.search(r"if it comes at least every 4\d\d steps", str(result))
+    assert re.search(r"comes less than once in 4\d\d steps", str(result))
 
 
 def test_a_buffer_is_clean_with_its_end_unless_that_does_not_fit(drive, made):
@@ -183,7 +183,7 @@ def test_steep_growth_in_workers_is_warned_of_and_is_what_took_the_memory(drive)
     meters = {"workers": lambda n: n * 200 * MIB}
     result, verdicts = drive(100, meters=meters, ending="out_of_memory")
     assert "provisional" in verdicts.values()
-    assert "it grew to that" in str(result)
+    assert "caused by steady growth" in str(result)
 
 
 def test_an_ignored_holder_explains_only_itself(drive):
@@ -229,10 +229,10 @@ def test_start_up_and_large_cycles_draw_no_warning(drive):
 @pytest.mark.parametrize(
     ("steps", "size", "verdict", "words"),
     [
-        (3, 200 * MIB, "leak", "it grew to that"),
+        (3, 200 * MIB, "leak", "caused by steady growth"),
         (300, KIB, "inconclusive", "peak of one step"),
         (700, KIB, "leak", "peak of one step"),
-        (500, MIB, "leak", "it grew to that"),
+        (500, MIB, "leak", "caused by steady growth"),
     ],
 )
 def test_running_out_of_memory_tells_growth_from_a_peak(drive, steps, size, verdict, words):
@@ -260,15 +260,16 @@ def test_growth_off_the_heap_counts(drive, meter):
     assert drive(1000, meters={meter: lambda n: n * 4 * KIB})[0].verdict == "leak"
 
 
-def test_drawn_loops_with_recorded_noise_are_never_judged_wrongly(made):
+def test_drawn_loops_with_recorded_noise_are_judged_rightly_and_seldom_left_open(made):
     rates = importlib.import_module("judge_rates")
-    noises = rates.recorded_noises()
+    noises, verdicts = rates.recorded_noises(), []
     for number, draw in enumerate(2 * list(made.KINDS.values())):
         rng = random.Random(number)
         if (loop := draw(rng, made.draw(rng, *made.LONG))).is_decidable:
-            assert rates.judge(loop, rng.choice(noises)) != ("clean" if loop.leaks else "leak"), (
-                loop
-            )
+            verdicts.append(rates.judge(loop, rng.choice(noises)))
+            assert verdicts[-1] != ("clean" if loop.leaks else "leak"), loop
+    assert len(verdicts) > 15
+    assert len(verdicts) - verdicts.count("leak") - verdicts.count("clean") <= 2
 
 
 @pytest.mark.parametrize("cost", [0.0003, 0.003, 0.15])

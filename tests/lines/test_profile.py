@@ -44,7 +44,7 @@ def test_peak_and_kept_bytes():
     nested = rows["return torch.ones(MIB // 4, **options)"]
     assert (nested.file, nested.function, nested.hits) == ("test_profile.py", "mebibyte", 3)
     assert nested.line == mebibyte.__code__.co_firstlineno + 1
-    assert json.loads(json.dumps(dataclasses.asdict(nested)))["cuda_active_bytes"] is None
+    assert json.loads(json.dumps(dataclasses.asdict(nested)))["cuda_peak_bytes"] is None
 
 
 def test_small_objects_show_and_bookkeeping_does_not():
@@ -114,7 +114,7 @@ def test_cuda_without_a_gpu_is_an_error_not_zeros():
 
 @pytest.mark.cuda
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_cuda_active_and_reserved_bytes():
+def test_cuda_peak_and_kept_bytes():
     def action():
         x = mebibyte(device="cuda")
         x.sin().cos()
@@ -123,4 +123,3 @@ def test_cuda_active_and_reserved_bytes():
     first, second = rows['x = mebibyte(device="cuda")'], rows["x.sin().cos()"]
     assert (first.cuda_peak_bytes, first.cuda_kept_bytes) == (MIB, MIB)
     assert second.cuda_peak_bytes == 2 * MIB
-    assert second.cuda_reserved_bytes >= second.cuda_active_bytes

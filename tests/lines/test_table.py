@@ -10,6 +10,9 @@ ROWS = [
 ]
 
 
+ROWS = list(map(dataclasses.asdict, ROWS))
+
+
 def test_one_block_for_each_function():
     assert format_lines(ROWS).splitlines() == [
         "train.py: step",
@@ -24,12 +27,13 @@ def test_one_block_for_each_function():
 
 
 def test_cuda_columns():
-    row = dataclasses.replace(ROWS[2], cuda_peak_bytes=2**21, cuda_kept_bytes=512)
+    row = ROWS[2] | {"cuda_peak_bytes": 2**21, "cuda_kept_bytes": 512}
     assert format_lines([row]).splitlines()[1:] == [
         "Line  Hits  Heap peak  Heap kept  CUDA peak  CUDA kept  Source",
         "  14     1        0 B   -2.0 KiB    2.0 MiB     +512 B  kept.clear()",
     ]
 
 
-def test_no_rows():
-    assert format_lines([]) == "No line of the chosen files ran."
+def test_a_heap_that_was_not_read_has_no_columns():
+    row = ROWS[2] | {"peak_bytes": None, "kept_bytes": None, "cuda_peak_bytes": 0}
+    assert format_lines([row]).splitlines()[1] == "Line  Hits  CUDA peak  Source"

@@ -181,12 +181,12 @@ def test_a_newer_format_is_refused_and_left_alone(made_up, clone):
     assert newer.exists()
 
 
-def test_only_the_chosen_records_are_parsed_in_full(made_up, tmp_path, monkeypatch):
+def test_only_the_chosen_records_are_checked_in_full(made_up, tmp_path, monkeypatch):
     for day in range(10):
         for scenario in ("a", "b", "c"):
             made_up(tmp_path, day, scenario=scenario)
-    opened, read = [], reader.read_records
-    monkeypatch.setattr(reader, "read_records", lambda path: opened.append(path) or read(path))
+    opened, migrated = [], reader.migrated
+    monkeypatch.setattr(reader, "migrated", lambda record: opened.append(1) or migrated(record))
     compared("00010001", "000a000a", tmp_path)
     assert len(opened) == 6
     assert len(reader.RecordReader().scan([tmp_path], "a")) == 10

@@ -31,7 +31,7 @@ from .result_data import Measured, ResultData
 
 _SEARCHED = {
     "names": "none among your variables; libraries' own were not searched",
-    "process": NO_HOLDER,
+    "process": f"{NO_HOLDER}, so it is likely native memory",
     "python": "small Python objects that no container has, such as strings or tuples to which an "
     "extension has kept references",
 }

@@ -40,6 +40,7 @@ def decide(trends: Trends, evidence: Evidence) -> Decision:
 
 
 def garbage_does_not_fit(trends: Trends, evidence: Evidence) -> Decision | None:
+    """Memory would run out before the collector comes by."""
     garbage = evidence.garbage
     if not (garbage and garbage.may_not_fit):
         return None
@@ -53,10 +54,12 @@ def garbage_does_not_fit(trends: Trends, evidence: Evidence) -> Decision | None:
 
 
 def garbage_is_left_out(trends: Trends, evidence: Evidence) -> Trends | None:
+    """The later rules see only what collections leave."""
     return evidence.garbage.beneath(trends) if evidence.garbage else None
 
 
 def growth_took_the_memory(trends: Trends, evidence: Evidence) -> Decision | None:
+    """Memory ran out, and growth took a good part of it."""
     if not (trends.rising and evidence.ending == "out_of_memory"):
         return None
     shares = [
@@ -118,6 +121,7 @@ def bursts_have_a_holder(trends: Trends, evidence: Evidence) -> Trends | None:
 
 
 def bursts_are_set_up(trends: Trends, evidence: Evidence) -> Trends | None:
+    """Small, uneven growth without a holder is a library's one-time set-up."""
     growth = trends.growth
     # Beneath a long cycle the search may have had no two troughs, so its silence says nothing.
     has_searched = evidence.cause and growth.cycle.length < growth.lasted / limits.MANY_CYCLES
@@ -147,6 +151,7 @@ def growth_is_unexplained(trends: Trends, evidence: Evidence) -> Decision | None
 
 
 def growth_is_recent(trends: Trends, evidence: Evidence) -> Decision | None:
+    """So far it may as well be the first epoch, or a buffer that is filling."""
     if not _grows(trends, evidence) or _is_held_to_the_end(trends, evidence):
         return None
     sure = [name for name in trends.growing if not _may_be_set_up(name, trends, evidence)]

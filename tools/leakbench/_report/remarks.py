@@ -10,7 +10,7 @@ from .._records.record import GROWTH, HolderRecord, HoldingRecord, LineRecord, R
 from .text import growing_counts
 
 HOLDERS_SHOWN, HOLDINGS_SHOWN, LINES_SHOWN = 3, 8, 3
-NO_HOLDER = "no Python object that the search reached grows, so it is likely native memory"
+NO_HOLDER = "no Python object that the search reached grows"
 
 
 class Topic(Enum):
