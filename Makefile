@@ -7,7 +7,7 @@ XLA_STAMP := .venv-xla/.installed$(if $(filter TPU,$(PJRT_DEVICE)),-tpu)
 # Many container images set this, and every worker then compiles all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-slow test-detector test-cuda lint install xla jittor nightly other-torch
+.PHONY: run test test-slow test-sweeps test-detector test-cuda lint install xla jittor nightly other-torch
 
 run: install
 	.venv/bin/leakbench run
@@ -16,7 +16,10 @@ test: .venv/.dev
 	.venv/bin/pytest -n 2 --dist loadfile -m "not slow and not xla and not mock_cuda and not jittor"
 
 test-slow: .venv/.dev
-	.venv/bin/pytest -n 2 --dist loadfile -m "slow or xla or mock_cuda or jittor"
+	.venv/bin/pytest -n 2 --dist loadfile -m "(slow or xla or mock_cuda or jittor) and not sweep"
+
+test-sweeps: .venv/.dev
+	.venv/bin/pytest -n 2 --dist loadfile -m sweep
 
 test-detector: .venv/.dev
 	.venv/bin/pytest -n 2 --dist loadfile tests/holders tests/detect

@@ -50,7 +50,7 @@ def recorded_noises() -> list[list[int]]:
     return noises
 
 
-class SimulatedSensors:
+class SimulatedMeters:
     backend, notes, blind = "cpu", (), ()
     exclude_own_memory = contextlib.nullcontext
     python_bytes = 0
@@ -89,7 +89,7 @@ def simulated_process() -> Iterator[None]:
 
 
 def judge(loop: Loop, noise: list[int]) -> str:
-    monitor = Monitor(SimulatedSensors(loop, noise), FEWEST_READINGS, loop.roots, LoopOptions(256))
+    monitor = Monitor(SimulatedMeters(loop, noise), FEWEST_READINGS, loop.roots, LoopOptions(256))
     while loop.step < loop.steps:
         loop.step += 1
         monitor.step()

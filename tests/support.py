@@ -1,12 +1,18 @@
 """Running the real command in a real process."""
 
+import contextlib
+import io
 import json
 import os
 import subprocess
 import sys
 import textwrap
 from pathlib import Path
+from unittest import mock
 
+import pytest
+
+from leakbench._cli.app import main
 from leakbench._records.reader import RecordReader
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -33,6 +39,41 @@ def leakbench(*arguments, cwd, timeout=900, **variables):
         text=True,
         timeout=timeout,
     )
+
+
+def in_process(*arguments, cwd, **variables):
+    """For a call that is refused before any worker starts."""
+    output, errors, before = io.StringIO(), io.StringIO(), Path.cwd()
+    with (
+        mock.patch.dict(os.environ, variables),
+        mock.patch("signal.signal"),
+        contextlib.redirect_stdout(output),
+        contextlib.redirect_stderr(errors),
+    ):
+        os.chdir(cwd)
+        try:
+            main(list(map(str, arguments)))
+        except SystemExit as stop:
+            return subprocess.CompletedProcess(
+                arguments, stop.code, output.getvalue(), errors.getvalue()
+            )
+        finally:
+            os.chdir(before)
+
+
+def sweep(items, always):
+    """Parameters of which only those named in `always` run outside `make test-sweeps`."""
+    names = [getattr(item, "name", item) for item in items]
+    return [
+        pytest.param(item, id=name, marks=() if name in always else pytest.mark.sweep)
+        for item, name in zip(items, names, strict=True)
+    ]
+
+
+def selected(request, test, parameter):
+    """The values of a test's parameter that this run has, so that one fixture can measure all."""
+    items = [item for item in request.session.items if item.originalname == test]
+    return [item.callspec.params[parameter] for item in items]
 
 
 def run_records(*arguments, cwd, **variables):

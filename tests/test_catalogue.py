@@ -35,6 +35,7 @@ def record(run, scenario):
     return run[1][scenario.name]
 
 
+@pytest.mark.slow
 def test_the_run_has_a_record_for_every_file_and_succeeds(run):
     code, records = run
     assert sorted(records) == sorted(it.name for it in SCENARIOS)
@@ -42,6 +43,7 @@ def test_the_run_has_a_record_for_every_file_and_succeeds(run):
 
 
 @each(SCENARIOS)
+@pytest.mark.slow
 def test_the_status_is_the_expected_one(scenario, record):
     status, expected = record["status"], record["expected"]
     assert status != "failed", record["reason"]
@@ -55,6 +57,7 @@ def test_the_status_is_the_expected_one(scenario, record):
 
 
 @each([it for it in PAIRS if it.facts.kind == "growth"])
+@pytest.mark.slow
 def test_the_declared_holder_is_the_one_found(scenario, record):
     if not record["status"] == record["expected"] == "reproduced":
         pytest.skip("it is not known to leak in this environment")
@@ -72,6 +75,7 @@ def test_the_declared_holder_is_the_one_found(scenario, record):
 
 
 @each([it for it in PAIRS if it.name not in NOT_COMPARABLE])
+@pytest.mark.slow
 def test_the_fix_leaves_the_result_unchanged(scenario, record):
     if record["status"] == "skipped":
         pytest.skip(record["reason"])
@@ -95,6 +99,7 @@ def test_the_facts_are_complete(scenario):
 
 
 @each(RELEASED)
+@pytest.mark.slow
 def test_a_released_leak_has_a_report_and_says_how_to_get_it(scenario, record):
     facts = scenario.facts
     assert facts.releases and facts.source.startswith("https://")

@@ -121,6 +121,23 @@ jobs:
           overwrite: true
           retention-days: 7
 
+  sweeps:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 90
+    env:
+      PIP_NO_CACHE_DIR: "1"
+      LEAKBENCH_REQUIRE_XLA: "1"
+    steps:
+      - name: Make room on the disk
+        run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet
+      - uses: actions/checkout@v7
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v7
+        with:
+          python-version: "3.11"
+      - run: make xla test-sweeps
+
   publish:
     needs: [history, measure]
     # Without the earlier history, the new one would replace it with a single night.

@@ -1,25 +1,19 @@
 """The scenarios on the real XLA runtime and on a real GPU."""
 
-import os
-
 import pytest
 
 from leakbench._runner.plan import Options
 from leakbench._runner.run import make_plans, run_plans
 from leakbench._scenario.catalogue import catalogue, select_scenarios
-from support import NOT_COMPARABLE, run_records, write_scenario
+from support import NOT_COMPARABLE, run_records, selected, sweep, write_scenario
 
 
 def claiming(backend):
     return [it.name for it in catalogue() if backend in it.facts.backends]
 
 
-# Each variant on XLA starts an interpreter of its own, so all of them would take minutes. These are
-# the core, XLA's own, and one each of a hook, a torch bug, a cycle, a leak in jumps and a control.
-FEW = "hook_not_removed mark_dirty_view create_graph_cycle stale_optimizer_state epoch_outputs"
-ALWAYS = {it.name for it in select_scenarios(FEW.split(), tags=["core", "xla"])}
-ON_XLA = [name for name in claiming("xla") if name in ALWAYS or os.environ.get("LEAKBENCH_ALL_XLA")]
-NIGHTLY = pytest.mark.skip(reason="the nightly runs it on XLA, and so does LEAKBENCH_ALL_XLA=1")
+# Each variant on XLA starts an interpreter of its own, so all of them take minutes.
+ALWAYS = {it.name for it in select_scenarios(["hook_not_removed"], tags=["core", "xla"])}
 
 
 def run_all(names, backend):
@@ -29,8 +23,8 @@ def run_all(names, backend):
 
 
 @pytest.fixture(scope="module")
-def on_xla():
-    return run_all(ON_XLA, "xla")
+def on_xla(request):
+    return run_all(selected(request, "test_xla_scenario", "name"), "xla")
 
 
 @pytest.fixture(scope="module")
@@ -48,9 +42,7 @@ def assert_as_expected(record):
 
 
 @pytest.mark.xla
-@pytest.mark.parametrize(
-    "name", [it if it in ON_XLA else pytest.param(it, marks=NIGHTLY) for it in claiming("xla")]
-)
+@pytest.mark.parametrize("name", sweep(claiming("xla"), ALWAYS))
 def test_xla_scenario(on_xla, name):
     assert_as_expected(on_xla[name])
     assert on_xla[name]["environment"]["torch_xla"]

@@ -40,6 +40,7 @@ def test_the_tracked_peak_repeats(five_runs, name):
     assert_same_peaks(five_runs, name)
 
 
+@pytest.mark.slow
 def test_a_forked_worker_gives_the_peak_of_a_fresh_one(five_runs):
     assert_same_peaks(five_runs + run(["hidden_state"], steps=40, fork=False), "hidden_state")
 
@@ -51,6 +52,7 @@ def test_the_seed_decides_the_data(five_runs):
     assert tuple(other["variants"]["leaky"]["results"]) not in results
 
 
+@pytest.mark.slow
 def test_trimming_leaves_the_autoencoders_losses_unchanged(tmp_path):
     # Dropout draws from one generator, so losses repeat only with one thread.
     _, records = run_records("autoencoder_threads", "--set=threads=1", "--steps=3", cwd=tmp_path)
@@ -93,6 +95,7 @@ def test_a_scenario_runs_as_a_script(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_tensorboard_gets_the_live_instances_of_each_variant(tmp_path):
     events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
     flags = "--steps=40", "--no-resident", "--tensorboard=board", "--count=LanguageModel"

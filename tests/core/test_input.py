@@ -12,7 +12,7 @@ from leakbench._base.errors import UsageError
 from leakbench._records.reader import NewerFormatError, NotARecordError
 from leakbench._scenario.catalogue import find_scenario, read_scenario
 from leakbench._scenario.facts import resolve_settings
-from support import ROOT, environ, leakbench, load_records
+from support import ROOT, environ, in_process, load_records
 
 VARIANTS = "def leaky(run): yield\ndef fixed(run): yield\n"
 FORMAT_1 = Path(__file__).with_name("format_1.json")
@@ -39,7 +39,7 @@ FORMAT_1 = Path(__file__).with_name("format_1.json")
     ],
 )
 def test_a_wrong_call_gets_one_line(tmp_path, arguments, message):
-    done = leakbench(*arguments.split(), cwd=tmp_path)
+    done = in_process(*arguments.split(), cwd=tmp_path)
     assert (done.returncode, done.stdout) == (2, "")
     assert message in done.stderr
     assert done.stderr.count("\n") == 1
@@ -109,7 +109,8 @@ def test_a_cap_lowers_the_size_and_is_recorded_but_yields_to_the_user():
 def test_a_record_of_format_1_opens_whole(tmp_path, encoding):
     path = tmp_path / "récord 1.json"
     path.write_text(FORMAT_1.read_text(), encoding=encoding, newline="\r\n")
-    assert load_records(path) == json.loads(FORMAT_1.read_text())
+    stored = json.loads(FORMAT_1.read_text())
+    assert load_records(path) == sorted(stored, key=lambda record: record["created"])
 
 
 def test_load_keeps_skipped_and_failed_apart_and_gives_them_no_figures():

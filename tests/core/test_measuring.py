@@ -105,6 +105,7 @@ def known(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", ["native_64", "python_64"])
+@pytest.mark.slow
 def test_a_leak_of_64_bytes_a_step_is_found(known, name):
     assert known[name]["status"] == "reproduced"
     variants = known[name]["variants"]
@@ -197,6 +198,7 @@ def test_what_torch_imports_for_an_optimizer_is_not_charged_to_the_variant(tmp_p
     assert records["late"]["variants"]["healthy"]["resident_peak_bytes"] < 8 * MIB
 
 
+@pytest.mark.slow
 def test_a_page_that_ranks_share_is_counted_once(tmp_path):
     body = """
     def prepare_fixed(run):

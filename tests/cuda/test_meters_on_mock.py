@@ -256,7 +256,7 @@ def test_pinned_memory_counts_while_it_is_cached(on_mock):
 
 @pytest.mark.parametrize("has_heap", [True, False])
 def test_a_line_has_its_own_device_bytes_even_where_the_heap_cannot_be_read(on_mock, has_heap):
-    blind = "from leakbench._meters import malloc; malloc._sees_storage = lambda _: False"
+    blind = "from leakbench._meters import heap; heap._sees_storage = lambda _: False"
     program = """
     kept = []
     def step():

@@ -12,7 +12,7 @@ import mock_cuda
 from leakbench._runner.plan import Options
 from leakbench._runner.run import make_plans, run_plans
 from leakbench._scenario.catalogue import catalogue, select_scenarios
-from support import ROOT, environ, leakbench, run_records, write_scenario
+from support import ROOT, environ, leakbench, run_records, selected, sweep, write_scenario
 
 ON_CUDA = [scenario for scenario in catalogue() if "cuda" in scenario.facts.backends]
 NEEDS_A_GPU = {
@@ -26,17 +26,22 @@ NEEDS_A_GPU = {
 CORE = [it for it in select_scenarios() if "cuda" in it.facts.backends]
 OTHERS = [it for it in ON_CUDA if it.name not in NEEDS_A_GPU and it not in CORE]
 
+# One for each kind of memory.
+ALWAYS = ["stream_per_epoch", *{it.facts.memory: it.name for it in OTHERS}.values()]
+
 
 @pytest.fixture(scope="module")
-def records():
+def records(request):
     # The core shows that holders are found. For the rest it would start each variant again.
     options = Options(backends=["cuda"], python=mock_cuda.PYTHON, holders=False, jobs=2)
+    chosen = selected(request, "test_a_scenario_has_its_status", "scenario")
+    plans = make_plans(chosen or select_scenarios(ALWAYS), options)
     with mock.patch.dict(os.environ, mock_cuda.variables()):
-        return {it["scenario"]: it for it in run_plans(make_plans(OTHERS, options), options)}
+        return {it["scenario"]: it for it in run_plans(plans, options)}
 
 
 @pytest.mark.mock_cuda
-@pytest.mark.parametrize("scenario", OTHERS, ids=lambda it: it.name)
+@pytest.mark.parametrize("scenario", sweep(OTHERS, ALWAYS))
 def test_a_scenario_has_its_status(records, scenario):
     record = records[scenario.name]
     assert record["environment"]["gpu"] == mock_cuda.GPU_NAME

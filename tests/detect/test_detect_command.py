@@ -361,6 +361,7 @@ except TimeoutError:
     assert "stopped watching" not in done.stderr
 
 
+@pytest.mark.slow
 def test_each_rank_keeps_a_record_and_one_table_shows_them(tmp_path):
     (tmp_path / "ddp.py").write_text(f"""{TRAINING}
 torch.distributed.init_process_group("gloo")

@@ -15,7 +15,7 @@ from leakbench._runner.plan import Options, find_python
 from leakbench._runner.run import make_plans
 from leakbench._scenario.catalogue import catalogue, read_scenario
 from leakbench._scenario.expected import expected_status
-from support import run_records, write_scenario
+from support import run_records, sweep, write_scenario
 
 CODES = {"reproduced": 1, "unexpected_leak": 1, "clean": 0, "inconclusive": 125, "failed": 125}
 EXACT_HEAP = {"PYTHONMALLOC": "malloc", "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
@@ -61,6 +61,10 @@ USERS_FILES = {
     "quits": ("import sys\n" + loop("sys.exit(0)"), {}, "failed"),
     "too_short": ("def leaky(run):\n    yield\n", {}, "inconclusive"),
 }
+
+
+# One for each form that the harness takes.
+ALWAYS = ("hidden_state", "epoch_outputs", "shared_memory_batches", "torch_save_cycle")
 
 
 def script_of(scenario, backend="cpu"):
@@ -144,14 +148,14 @@ def test_the_printed_figures_are_the_runners(on_cpu, users_files):
     wanted = record["variants"]["leaky"]["peak_bytes"]
     assert int(peak[1].replace(",", "")) == pytest.approx(wanted, abs=2**16)
     scenario, record = users_files["small_tuples"]
-    row = next(it for it in on_cpu(scenario)[1].splitlines() if it.startswith("heap bytes leaky"))
-    half, end = (int(row.split()[column].replace(",", "")) for column in (4, 6))
+    row = next(it for it in on_cpu(scenario)[1].splitlines() if it.startswith("heap in use leaky"))
+    half, end = (int(row.split()[column].replace(",", "")) for column in (5, 7))
     wanted = record["variants"]["leaky"]["growth_bytes_per_step"]
     assert (end - half) / 32 == pytest.approx(wanted, abs=16)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("scenario", list(exportable("cpu")), ids=lambda it: it.name)
+@pytest.mark.parametrize("scenario", sweep(list(exportable("cpu")), ALWAYS))
 def test_a_scenario_on_the_cpu(on_cpu, users_files, scenario, tmp_path):
     """test_catalogue.py holds the runner to the expected status, so it need not run again."""
     environment = users_files["spike"][1]["environment"]
@@ -169,8 +173,14 @@ def test_a_scenario_on_the_cpu(on_cpu, users_files, scenario, tmp_path):
 @pytest.mark.xla
 @pytest.mark.parametrize(
     "scenario",
-    [it for it in exportable("xla") if "cpu" not in it.facts.backends or it.name in ALSO_ON_XLA],
-    ids=lambda it: it.name,
+    sweep(
+        [
+            it
+            for it in exportable("xla")
+            if "cpu" not in it.facts.backends or it.name in ALSO_ON_XLA
+        ],
+        ["xla_missing_sync"],
+    ),
 )
 def test_a_scenario_on_xla(on_xla, scenario):
     """tests/core/test_devices.py holds the runner to this status."""

@@ -8,6 +8,7 @@ from collections import deque
 import pytest
 
 from leakbench._detect.monitor import Monitor
+from leakbench._detect.sampler import Sampler
 from leakbench._detect.search import LoopOptions
 from leakbench._meters.trace import Pace, Pacer
 from support import ROOT
@@ -30,12 +31,13 @@ def drive(made):
         """Each part is a name, an item's size and the items at a step. Gives the verdicts too."""
         parts = [it if isinstance(it, made.Part) else made.Part(*it, "") for it in parts]
         loop, verdicts = made.Loop(steps, False, parts), {}
-        meters = rates.SimulatedSensors(loop, [0])
-        read = meters.read
-        meters.read = meters.read_afresh = lambda *_: (
+        simulated = rates.SimulatedMeters(loop, [0])
+        read = simulated.read
+        simulated.read = simulated.read_afresh = lambda *_: (
             read() | {name: at(loop.step) for name, at in dict(meters).items()}
         )
-        monitor = Monitor(meters, rates.FEWEST_READINGS, loop.roots, LoopOptions(256, **options))
+        monitor = Monitor(simulated, rates.FEWEST_READINGS, loop.roots, LoopOptions(256, **options))
+        drive.monitor = monitor
         for loop.step in range(1, steps + 1):
             monitor.step()
             if monitor.is_due:
@@ -71,6 +73,13 @@ def test_a_leak_in_uneven_bursts_is_one_if_it_has_a_holder(drive):
     bursts = [300, 340, 420, 1100, 1150]
     result, _ = drive(1500, ("kept", MIB, lambda n: sum(n > start for start in bursts)))
     assert (result.verdict, result.measured.decision.trends.growth.rule) == ("leak", "is_uneven")
+
+
+def test_a_few_bursts_that_a_holder_keeps_to_the_end_of_a_short_loop_are_not_clean(drive):
+    bursts = {6: 3, 11: 4, 64: 5, 69: 18, 107: 5}
+    kept = ("kept", 43 * KIB, lambda n: sum(size for at, size in bursts.items() if n >= at))
+    result, _ = drive(120, kept)
+    assert (result.verdict, str(result.holders[0])) == ("inconclusive", "kept[*]")
 
 
 def test_a_small_leak_beneath_a_few_large_swings_is_found_by_measuring_its_holder(drive):
@@ -125,6 +134,28 @@ def test_a_buffer_hides_no_leak_beside_it(drive, made, capacity):
     assert str(result.holders[0]) == "kept[*]"
 
 
+def test_a_cycle_whose_troughs_are_seen_late_is_no_holder(drive, made, monkeypatch):
+    """As with steps so quick that even the cheapest meter is seldom read."""
+    monkeypatch.setattr(Sampler, "_has_moved_far", lambda *_: False)
+    parts = buffer(made, 4 * KIB, 50_000), ("epoch", 8 * KIB, lambda n: n % 800)
+    drive(3300, *parts, ending="running")
+    comparison = drive.monitor.search.comparison
+    assert 3200 < comparison.step < 3300
+    assert list(map(str, comparison.holders)) == ["replay[*]"]
+
+
+@pytest.mark.parametrize(
+    ("size", "period", "steps"),
+    [(40, 1329, 6593), (101, 255, 1088), (30, 143, 700), (11, 160, 700)],
+)
+def test_a_buffer_beneath_a_few_cycles_is_clean_and_hides_no_leak(drive, made, size, period, steps):
+    epoch = ("epoch", size * KIB, lambda n: n % period)
+    assert drive(steps, buffer(made, 4 * KIB, 50_000), epoch)[0].verdict == "clean"
+    result, _ = drive(steps, buffer(made, 4 * KIB, 50_000), epoch, ("kept", KIB, lambda n: n))
+    assert result.verdict == "leak"
+    assert "kept[*]" in map(str, result.holders)
+
+
 @pytest.mark.parametrize(
     "later", [lambda n: n // 1000 * 256, lambda n: 3 * max(n - 1000, 0)], ids=["rare", "late"]
 )
@@ -147,6 +178,11 @@ def test_a_buffer_of_arrays_explains_no_count_but_that_of_tensors(drive, made):
 def test_a_holder_here_explains_no_growth_in_workers(drive):
     log, meters = ("log", MIB, lambda n: n), {"workers": lambda n: n * 37_000}
     assert drive(1000, log, meters=meters, ignore=["log"])[0].verdict == "leak"
+
+
+def test_a_child_that_is_read_as_it_exits_has_still_grown(drive):
+    meters = {"workers": lambda n: n * 400 * KIB if n < 232 else 8 * MIB}
+    assert drive(232, meters=meters)[0].verdict != "clean"
 
 
 def test_a_holder_that_has_been_emptied_gives_way_to_the_one_that_took_its_place(drive):

@@ -9,7 +9,7 @@ from leakbench._base.files import try_lock
 from leakbench._envs.builder import parse_index
 from leakbench._envs.cache import CachedEnvironment, Stamp
 from releases.stand_in_index import offline_variables
-from support import leakbench, write_scenario
+from support import in_process, leakbench, write_scenario
 
 HERE = importlib.metadata.version("torch").partition("+")[0]
 
@@ -55,8 +55,9 @@ def made_up_environment(tmp_path, name, *, whole=True):
         ("envs remove ..", "unknown environment"),
     ],
 )
-def test_a_wrong_call_is_one_line_and_installs_nothing(command, tmp_path, arguments, cause):
-    done = command(*arguments.split())
+def test_a_wrong_call_is_one_line_and_installs_nothing(tmp_path, arguments, cause):
+    variables = offline_variables(tmp_path, "2.9.0", "2.13.0")
+    done = in_process(*arguments.split(), cwd=tmp_path, **variables)
     assert (done.returncode, done.stdout) == (2, "")
     (line,) = done.stderr.splitlines()
     assert cause in line

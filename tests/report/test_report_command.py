@@ -14,6 +14,7 @@ from leakbench._base.units import MIB
 from support import ROOT, leakbench
 
 
+@pytest.mark.slow
 def test_a_scenario_file_is_run_and_reported_in_one_command(run_folder, tmp_path):
     shutil.copy(run_folder / "hoard.py", tmp_path / "mön leak.py")
     done = leakbench("report", "mön leak.py", "--steps", 32, "--jobs", 1, cwd=tmp_path)
@@ -44,9 +45,9 @@ def test_the_script_is_included_only_where_it_matches_the_record(
     assert "cannot be restored" in report(sample(settings={"values": {"width": 3}})).text
     released = sample()
     del released["scenario_hash"]
-    assert "does not show that hoard.py is unchanged" in report(released).text
+    assert "hoard.py may have changed" in report(released).text
     (tmp_path / "hoard.py").write_text(source + "DATA = '/home/other/data'\n")
-    assert "hoard.py has changed since" in report(sample()).text
+    assert "hoard.py may have changed since" in report(sample()).text
     text = report(sample(scenario_hash=source_hash(tmp_path / "hoard.py"))).text
     assert "something private" in text
     assert "other/data" not in text

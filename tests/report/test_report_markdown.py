@@ -11,6 +11,7 @@ from rich.console import Console
 
 from leakbench._base.text import plain
 from leakbench._base.units import MIB
+from leakbench._records.reader import migrated
 from leakbench._report.terminal import print_record
 from leakbench._report.text import markdown_code, markdown_table, markdown_text
 from leakbench._scenario.catalogue import catalogue
@@ -108,7 +109,7 @@ def test_a_peak_below_what_was_kept_gives_way_to_the_highest_reading(report, sam
     text = report(record).text
     assert tables(text)[0][0]["peak (heap in use, between steps)"] == "7.0 MiB"
     assert "The recorded one, 4.0 KiB (PSS of the process tree)" in text
-    lines = in_terminal(record).splitlines()
+    lines = in_terminal(migrated(record)).splitlines()
     assert "7.0 MiB" in next(it for it in lines if "leaky" in it)
     assert sum("growth/step" in it for it in lines) == 2  # fixed was read on another meter
 
@@ -166,7 +167,7 @@ def test_the_overview_has_a_row_a_scenario_and_says_what_made_each_column(report
 def test_no_holder_is_worded_by_what_was_searched(report, sample):
     assert "no search was made" in report(sample(leaky={"holders": None})).text
     text = report(sample(leaky={"holders": []})).text
-    assert "none found among the Python objects" in text
+    assert "no Python object that the search reached grows" in text
     assert "native" not in text
 
 
@@ -190,7 +191,7 @@ def test_every_view_has_the_line_what_was_held_and_the_ending(report, sample, en
     views = [report(record).text, in_terminal(record)]
     views += [report(record, "--format", "html").text] if ending == "running" else []
     for view in views:
-        text = re.sub("</?code>|`", "", view)
+        text = re.sub(r"(\.py:\d+)  ", r"\1: ", re.sub("</?code>|`", "", view))
         assert "lib/log.py:7: self.rows.append(row)" in text
         assert "train.py:24: log(loss)" in text
         assert "outputs[*]: 3.0 MiB on cuda:0" in text

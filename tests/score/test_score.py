@@ -29,6 +29,7 @@ def folder(tmp_path):
     return tmp_path
 
 
+@pytest.mark.slow
 def test_the_built_in_detectors_on_a_plain_leak_of_tensors(folder):
     for peer in ("psleak", "memray"):
         pytest.importorskip(peer)

@@ -1,6 +1,7 @@
 """The commands that read records: `report`, `compare` and `history`."""
 
 import contextlib
+import importlib.util
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -110,6 +111,8 @@ def _choose_format(name: str | None, output: Path | None) -> str:
         raise unknown("format", name, FORMATS)
     if name == "png" and is_stream(output) and sys.stdout.isatty():
         raise UsageError("a PNG cannot be shown in the terminal: give -o FILE")
+    if name in ("png", "svg", "html") and importlib.util.find_spec("matplotlib") is None:
+        raise UsageError(f"--format {name} needs matplotlib: install it, or use Markdown")
     return name
 
 
@@ -252,6 +255,8 @@ def history_command(
     if not any(timeline.columns for timeline in timelines):
         say("No plot: nothing was measured.")
         return
+    if importlib.util.find_spec("matplotlib") is None:
+        raise UsageError("the plot needs matplotlib")
     from .._report.plot import history_image
 
     plot = plot or make_ignored_folder(HOME) / "history" / f"{file_prefix(scenario)}png"

@@ -14,6 +14,7 @@ from .._holders.moments import is_safe
 from .._holders.returns import Scope, find_object, follow_variable
 from .._judge import limits
 from .._judge.evidence import HolderEvidence
+from .._judge.growth import Growth
 from .._meters.trace import Trace
 from .sampler import Roots, Sampler
 
@@ -95,6 +96,11 @@ class Comparison:
         return (
             holder.is_steady and not holder.has_graphs and sum(gain for *_, gain in gains) < least
         )
+
+    def is_erratic(self, holder: Holder, rate: float) -> bool:
+        """Whether it has shrunk, or has far outrun a floor that rises at `rate`, as no leak can."""
+        most = limits.ONE_JUMP * rate
+        return any(not 0 <= gain <= most * steps for _, steps, gain in self._gains(holder))
 
     def emptied(self, step: int, trace: Trace, level: int, *, lasts_the_job: bool) -> set[str]:
         """The owners that the job has let go of since its last step. `level` is the meter's now.
@@ -303,6 +309,21 @@ class HolderHistory:
             if holder.exemption in ("", "emptied"):
                 exemption: Exemption = "emptied" if holder.owner in owners else ""
                 found.holders[index] = replace(holder, exemption=exemption)
+
+    def may_be_in_cycle(self, growth: Growth) -> list[Holder]:
+        """Snapshots away from troughs also name the cycle's holder, beside one that is expected."""
+        holders = self.comparison.holders if self.comparison and growth.trend == "growing" else []
+        tallest = limits.ALIKE * growth.cycle.height
+        fitting = [each for each in holders if not each.is_expected and each.size[0] < tallest]
+        return fitting if any(holder.is_expected for holder in holders) else []
+
+    def leave_out_cycle(self, growth: Growth) -> None:
+        for holder in self.may_be_in_cycle(growth):
+            if (found := self.comparison) and found.is_erratic(holder, growth.per_step or 0):
+                gained, note = found.outcome(holder, self._sampler.trace(found.meter))
+                self._past[holder.owner] = replace(holder, outcome=note), gained
+                found.holders.remove(holder)
+                found.rate = min(found.rate, growth.per_step or 0)
 
     def measure_again(self, step: int) -> None:
         assert self.comparison

@@ -133,6 +133,7 @@ class Monitor:
         """`least_steps` is what either verdict takes, beyond the judge's own needs."""
         has_failed, sampler = ending == "out_of_memory", self.sampler
         trends = self.search.pages.left_out(self._trends(has_failed=has_failed))
+        self.search.history.leave_out_cycle(trends.growth)
         outlook = sampler.meters.headroom.outlook(trends.growing)
         leak_steps = limits.RUNNING_LEAK_STEPS if ending == "running" else limits.LEAK_STEPS
         steep = [

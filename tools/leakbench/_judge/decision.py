@@ -105,11 +105,17 @@ def holder_grows_beneath_a_cycle(trends: Trends, evidence: Evidence) -> Trends |
         return None
     growth, gained = trends.growths[meter], rate * evidence.steps
     is_hidden = growth.cycle.height > limits.SAME_CYCLE * gained or rate < (growth.smallest or 0)
-    if not is_hidden or rate <= trends.limits[meter].per_step:
+    # A short trace can also miss a few bursts, and the end is the last chance to doubt it.
+    is_missed = evidence.is_over and growth.rule == "is_level"
+    if not (is_hidden or is_missed) or rate <= trends.limits[meter].per_step:
         return None
     by_size = Growth("growing", rate, growth.smallest, lasted=evidence.steps, rule="by_holder_size")
-    if not is_steady:
-        by_size = replace(by_size, trend="unclear", reason="a holder has grown beneath its swings")
+    if not (is_steady and is_hidden):
+        by_size = replace(
+            by_size,
+            trend="unclear",
+            reason="a holder has grown, though the readings do not show a trend",
+        )
     return trends.with_growth(meter, by_size)
 
 

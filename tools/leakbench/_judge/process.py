@@ -19,6 +19,10 @@ from .trends import Traces, Trends, judge_trace, judge_traces, limits_for
 
 def judge_process(traces: Traces, allow: float, epoch: int = 0) -> Trends:
     heap = heap_limits(on_xla="xla_tensors" in traces, allow=allow)
+    traces = {
+        name: _before_exit(trace) if METERS[name].in_workers else trace
+        for name, trace in traces.items()
+    }
     # A helper process that came and went is not one of the loop's workers.
     last = max(trace["steps"][-1] for trace in traces.values())
     live = [name for name, trace in traces.items() if trace["steps"][-1] >= lim.STILL_READ * last]
@@ -33,6 +37,13 @@ def judge_process(traces: Traces, allow: float, epoch: int = 0) -> Trends:
     }
     trends = replace(trends, growths=judged or trends.growths)
     return trends if "resident" in limits else _with_pages(trends, traces, allow, epoch)
+
+
+def _before_exit(trace: Trace) -> Trace:
+    """A child frees everything as it ends, which is no cycle. That takes a reading or two."""
+    values = trace["values"]
+    end = max(range(len(values))[-lim.RISES :], key=lambda index: (values[index], index)) + 1
+    return Trace(steps=trace["steps"][:end], values=values[:end])
 
 
 def recorder_allowance(traces: Traces) -> float:

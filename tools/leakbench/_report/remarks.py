@@ -7,7 +7,7 @@ from typing import NamedTuple
 from .._base.units import STEP, Unit, format_bytes
 from .._meters.table import is_count, label_of
 from .._records.record import GROWTH, HolderRecord, HoldingRecord, LineRecord, Record, VariantRecord
-from .text import growing_counts
+from .text import ending_text, growing_counts
 
 HOLDERS_SHOWN, HOLDINGS_SHOWN, LINES_SHOWN = 3, 8, 3
 NO_HOLDER = "no Python object that the search reached grows"
@@ -85,7 +85,8 @@ def smallest_leak_text(bytes_per_step: float, unit: Unit = STEP) -> str:
 
 def record_remarks(record: Record, *, brief: bool = False) -> list[Remark]:
     """The answers to what a maintainer asks next. With `brief`, only those that are news."""
-    found = [Remark(Topic.REASON, record["reason"])] if record["reason"] else []
+    found = [Remark(Topic.ENDED, ending)] if brief and (ending := ending_text(record)) else []
+    found += [Remark(Topic.REASON, record["reason"])] if record["reason"] else []
     for name, variant in record["variants"].items():
         if variant["verdict"] and (name != "fixed" or variant["verdict"] != "clean"):
             about = [*_holders(variant, brief), *_collection(variant, brief)]

@@ -36,7 +36,7 @@ def stand_in():
     return seen_by("""
     import types, torch
     import leakbench
-    from leakbench._meters import malloc
+    from leakbench._meters import heap
 
     torch.hpu = types.SimpleNamespace(is_initialized=lambda: True)
     seen["other device"] = MeterSet().blind
@@ -53,7 +53,7 @@ def stand_in():
     seen["xpu check"] = result.steps, result.reason
     torch.xpu._initialized = False
 
-    malloc._sees_storage = lambda _: False
+    heap._sees_storage = lambda _: False
     panel = MeterSet()
     before = panel.read()
     views = torch.ones(2**18).split(1024)
