@@ -444,6 +444,16 @@ def test_advice_cures_what_was_found(build, words):
     assert words in report and "loss.item()" not in report, report
 
 
+def test_advice_is_for_the_graphs_where_they_are_nearly_all_of_it():
+    """The result of mse_loss has the storage of all its terms, which detaching would keep."""
+    net, losses = nn.Sequential(nn.Linear(4, 512), nn.ReLU(), nn.Linear(512, 1)), []
+
+    def step():
+        losses.append(nn.functional.mse_loss(net(torch.ones(256, 4)), torch.ones(256, 1)))
+
+    assert "Keep loss.item()" in str(check(step, max_steps=60))
+
+
 def test_memory_outside_malloc_is_never_clean():
     kept, addresses = [], []
 

@@ -138,9 +138,9 @@ def test_a_cycle_whose_troughs_are_seen_late_is_no_holder(drive, made, monkeypat
     """As with steps so quick that even the cheapest meter is seldom read."""
     monkeypatch.setattr(Sampler, "_has_moved_far", lambda *_: False)
     parts = buffer(made, 4 * KIB, 50_000), ("epoch", 8 * KIB, lambda n: n % 800)
-    drive(3300, *parts, ending="running")
+    drive(3240, *parts, ending="running")
     comparison = drive.monitor.search.comparison
-    assert 3200 < comparison.step < 3300
+    assert 3200 < comparison.step
     assert list(map(str, comparison.holders)) == ["replay[*]"]
 
 

@@ -31,7 +31,7 @@ Names = Annotated[
 
 @envs_command.callback()
 def _about() -> None:
-    """List or remove the environments that hold releases of torch and of other packages.
+    """List or remove the releases that leakbench has installed.
 
     Example: leakbench envs list
     """

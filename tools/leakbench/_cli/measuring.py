@@ -127,7 +127,7 @@ def bisect_command(
     output: flags.RecordFolder = None,
     as_json: flags.Json = False,
 ) -> int:
-    """Find the first release of torch, or of any package, in which a leak appears or goes away.
+    """Find the release in which a leak appears or goes away.
 
     Each release that it tries is installed once, a torch in several GiB: see `leakbench envs`.
 
@@ -196,7 +196,7 @@ def nightly_command(
     memory_cap: flags.MemoryCap = None,
     output: Store = None,
 ) -> int:
-    """Measure, keep the records, and print what changed since the last comparable night.
+    """Measure, and print what changed since the last night.
 
     In a clone of leakbench it runs asv: by default the core five, on all backends that are there.
     In your own repository it measures the files that you name. Exits with 1 on a regression, a
@@ -240,7 +240,7 @@ def score_command(
     memory_cap: flags.MemoryCap = None,
     as_json: flags.Json = False,
 ) -> int:
-    """Score leak detectors on the CPU growth scenarios and the controls, by default on all.
+    """Score leak detectors on the CPU growth scenarios.
 
     A detector's whole work on one variant counts as one step for --timeout.
 

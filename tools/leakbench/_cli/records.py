@@ -65,9 +65,9 @@ def report_command(
     timeout: flags.Timeout = None,
     memory_cap: flags.MemoryCap = None,
 ) -> int:
-    """Write a bug report from records, or run a scenario and report that.
+    """Write a bug report from records, or for a scenario.
 
-    The flags from --backend on are those of `run`, and apply to scenarios that are named.
+    A scenario that is named runs first. The flags from --backend on are those of `run`.
 
     Example: leakbench report hidden_state --repeat 3 -o report.md
     """
@@ -187,7 +187,7 @@ Fail = Annotated[
 def compare_command(
     before: Before, after: After, stores: CommitFolders = None, fail_on_regression: Fail = False
 ) -> int:
-    """Print what changed beyond noise from A to B, and what differs in the environment.
+    """Print what changed beyond noise from A to B.
 
     Of several runs in a folder or of a commit, the newest counts. A commit is one of the
     repository that you are in.

@@ -110,7 +110,7 @@ def export_command(
     seed: flags.Seed = 0,
     sets: flags.Sets = None,
 ) -> None:
-    """Write a scenario as one script that runs without leakbench.
+    """Write a scenario as a script that needs no leakbench.
 
     The script exits 1 while the leak is there, 0 when it is gone, and 125 when it cannot measure,
     so `git bisect run` can use it.

@@ -63,9 +63,9 @@ def watch_command(
     count: flags.Count = None,
     output: flags.RecordFolder = None,
 ) -> None:
-    """Run an unchanged script, and say whether it leaks and what holds the memory.
+    """Say whether a script leaks, and what holds the memory.
 
-    The script keeps its arguments, output and exit code.
+    The script runs unchanged, and keeps its arguments, output and exit code.
 
     Example: leakbench watch train.py --epochs 3
     """

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from .._base.errors import UsageError
 from .._holders import Holder
-from .._judge.limits import DEFAULT_HEAP
+from .._judge.limits import DEFAULT_HEAP, HOLDER_SHARE
 from .._judge.trends import Verdict
 from .._meters.table import METERS
 from .._scenario.catalogue import Scenario, catalogue
@@ -99,7 +99,8 @@ def _for_holder(holder: Holder, measured: Measured) -> Advice:
             return Advice(_LINKED)
     if holder.evidence in _BY_EVIDENCE:
         return Advice(_BY_EVIDENCE[holder.evidence], holder.evidence)
-    if holder.has_graphs and holder.bytes_without_graphs <= DEFAULT_HEAP.per_step * holder.steps:
+    negligible = max(DEFAULT_HEAP.per_step * holder.steps, HOLDER_SHARE * holder.bytes)
+    if holder.has_graphs and holder.bytes_without_graphs <= negligible:
         return _GRAPHS
     cure = _SHARED if "shared" in holder.traits else _CLEAR
     return Advice(f"{cure} {_GRAPHS_TOO}" if holder.has_graphs else cure)

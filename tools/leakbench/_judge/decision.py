@@ -47,9 +47,9 @@ def garbage_does_not_fit(trends: Trends, evidence: Evidence) -> Decision | None:
     waited = evidence.steps - garbage.after_collections[-1][0]
     is_sure = garbage.is_young or evidence.ending == "out_of_memory" or _is_urgent(evidence, waited)
     if is_sure and trends.growing:
-        reason = "it is garbage, but memory runs out before the collector comes by"
+        reason = "it is garbage, but memory runs out before the collector runs"
         return Decision(Verdict.LEAK, trends, reason, took_the_memory=True)
-    reason = "it is garbage, and memory may run out before the collector comes by"
+    reason = "it is garbage, and memory may run out before the collector runs"
     return Decision(Verdict.INCONCLUSIVE, trends, reason, provisional=bool(trends.growing))
 
 
@@ -167,8 +167,8 @@ def growth_is_recent(trends: Trends, evidence: Evidence) -> Decision | None:
     if evidence.steps >= needed and lasted >= limits.SHARE_AFTER_WARM_UP * needed:
         return None
     reason = (
-        f"memory grew for {evidence.unit.span(lasted)}, which does not tell a leak from an epoch "
-        f"or a buffer that is filling; that takes {evidence.unit.span(needed)}"
+        f"memory grew for {evidence.unit.span(lasted)}, and it takes {evidence.unit.span(needed)} "
+        "to tell a leak from an epoch or a buffer that is filling"
     )
     return Decision(Verdict.INCONCLUSIVE, trends, reason, _is_large(trends, evidence))
 
@@ -210,7 +210,8 @@ def trace_is_unclear(trends: Trends, evidence: Evidence) -> Decision | None:
 
 
 def too_few_steps(trends: Trends, evidence: Evidence) -> Decision | None:
-    reason = f"no leak shows so far, but `clean` takes {evidence.unit.span(evidence.clean_steps)}"
+    needed = evidence.unit.span(evidence.clean_steps)
+    reason = f"no leak shows so far, but ruling one out takes {needed}"
     is_short = evidence.steps < evidence.clean_steps
     return Decision(Verdict.INCONCLUSIVE, trends, reason) if is_short else None
 

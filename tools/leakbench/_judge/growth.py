@@ -168,11 +168,7 @@ def rose_twice(trace: _Trace) -> Growth | None:
 
 def creeps_of_late(trace: _Trace) -> Growth | None:
     rate = trace.flat.per_step or 0
-    return (
-        trace.unclear("it has risen of late, but not for long", rate)
-        if rate > trace.smallest
-        else None
-    )
+    return trace.unclear("it has begun to rise slowly", rate) if rate > trace.smallest else None
 
 
 def rises_past_its_falls(trace: _Trace) -> Growth | None:
@@ -180,7 +176,9 @@ def rises_past_its_falls(trace: _Trace) -> Growth | None:
     floor, cycle, limits, values = trace.floor, trace.cycle, trace.limits, trace.values
     if not 0 < cycle.count < lim.RISES or cycle.height < lim.FALL_OVER_JITTER * floor.jitter():
         return None
-    unclear = trace.unclear("it rises, and its falls are not a cycle", trace.flat.per_step)
+    unclear = trace.unclear(
+        "it rises, and has fallen too seldom for that to be a cycle", trace.flat.per_step
+    )
     trough_at, trough = floor.at(floor.end)
     overall = floor.slope_since(floor.start)
     if limits.per_step < overall and _are_alike(floor.slope_since(cycle.ended), overall):
