@@ -14,7 +14,7 @@ import torch
 from torch import nn
 
 from leakbench._holders import Searcher
-from leakbench._holders.holder import holder_evidence
+from leakbench._holders.holder import holder_evidence, scaled_to
 
 BLOCK = 64 * 1024
 needs_saved_data = pytest.mark.skipif(
@@ -273,3 +273,11 @@ def test_pytests_own_capture_is_marked(search):
     log = logging.getLogger("train")
     holders = search(lambda: log.warning("loss"))
     assert {it.evidence for it in holders} == {"test-capture"}
+
+
+def test_an_exact_count_stays_where_the_meters_see_few_of_the_bytes():
+    kept, searcher = [], Searcher()
+    searcher.mark({"kept": kept})
+    kept += [bytearray(4096) for _ in range(100)]
+    (holder,) = scaled_to(100, searcher.compare({"kept": kept}, 100))
+    assert holder.gain == "+1 item, +100 B a step"

@@ -140,7 +140,7 @@ def test_a_cycle_whose_troughs_are_seen_late_is_no_holder(drive, made, monkeypat
     parts = buffer(made, 4 * KIB, 50_000), ("epoch", 8 * KIB, lambda n: n % 800)
     drive(3240, *parts, ending="running")
     comparison = drive.monitor.search.comparison
-    assert 3200 < comparison.step
+    assert comparison.step > 3200
     assert list(map(str, comparison.holders)) == ["replay[*]"]
 
 

@@ -52,3 +52,7 @@ def parse_bytes(text: str, argument: str) -> int:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
+def format_count(rate: float) -> str:
+    return f"{rate:+,.0f}" if abs(rate) >= 100 else f"{rate:+.3g}"

@@ -160,7 +160,7 @@ def _judged(result: ResultData, measured: Measured) -> VariantRecord:
     if result.kept_at:
         variant["kept_at"] = line_records(result.kept_at)
     if result.collectable_bytes is None:
-        reason = "a collection is tried only on growth that the user's names do not hold"
+        reason = "it is run only where no variable holds the growth"
         variant["skipped"]["collectable_bytes"] = reason
     else:
         set_figure(

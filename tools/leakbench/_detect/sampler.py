@@ -142,7 +142,6 @@ class Sampler:
     def __init__(self, meters: JobMeters, pace: Pace) -> None:
         self.meters = meters
         self.step = 0  # the loop's, read or not
-        self.unseen_steps = 0  # just before the last reading, in which memory may have fallen
         self.baseline: Readings = {}  # each meter's first reading
         self.latest: Readings = {}
         self.highest: Readings = {}
@@ -151,8 +150,7 @@ class Sampler:
         self._worker_pacer = Pacer(Pace(pace.share / 2, 3 * pace.overdraft), gap=18)
         self._quick_share = pace.share / 2
         self._quick_from = time.perf_counter() - _QUICK_OVERDRAFT / self._quick_share
-        self._read_at = self._quick_at = 0
-        self._quick = self._quick_when_read = self._highest_quick = 0
+        self._read_at = self._quick = self._quick_when_read = self._highest_quick = 0
 
     def is_idle(self, step: int) -> bool:
         """Whether no meter can be afforded at this step, and the judge needs none."""
@@ -163,11 +161,9 @@ class Sampler:
         if step == self._read_at:
             return False
         started = time.perf_counter()
-        seen_at = self._quick_at
-        has_moved = self._has_moved_far(step, started)
+        has_moved = self._has_moved_far(started)
         if not (self._pacer.is_due(step, started) or has_moved or force):
             return False
-        self.unseen_steps = step - 1 - max(self._read_at, seen_at if has_moved else 0)
         # Costs are in processor time: a wait for the scheduler is no reason to read less.
         cpu_started = time.thread_time()
         workers = self._worker_pacer.is_due(step, started) or force
@@ -183,13 +179,12 @@ class Sampler:
         self._pacer.spend(step, 0 if has_workers else seconds)
         return True
 
-    def _has_moved_far(self, step: int, now: float) -> bool:
+    def _has_moved_far(self, now: float) -> bool:
         """Whether the cheapest meter shows a trough or a steep rise, which must not go unread."""
         if now < self._quick_from:
             return False
         cpu_started = time.thread_time()
         before, self._quick = self._quick, self.meters.read_quickly()
-        self._quick_at = step
         self._quick_from += (time.thread_time() - cpu_started) / self._quick_share
         has_fallen = self._quick < min(before, self._quick_when_read) - _FALL
         return has_fallen or self._quick > self._highest_quick + STEEP_PER_STEP / 2

@@ -275,8 +275,7 @@ class Search:
         if baseline is None or level < baseline.level:
             self._mark(step, level)
         elif level > baseline.level and _has_risen_since(baseline.step, growth):
-            late = self._sampler.unseen_steps if is_at_trough else 0
-            found = self._compare(baseline, step, meter, level, growth, rate, late)
+            found = self._compare(baseline, step, meter, level, growth, rate)
             self._choose_stage(found, meter, level, growth, is_sure=is_sure)
             self._plan_tracing(found, meter, growth)
         if self.stage in (Stage.NAMES, Stage.PROCESS):
@@ -360,17 +359,8 @@ class Search:
                 self._searcher.forget()
 
     def _compare(
-        self,
-        before: _Baseline,
-        step: int,
-        meter: str,
-        level: int,
-        growth: Growth,
-        rate: float,
-        late: int = 0,
+        self, before: _Baseline, step: int, meter: str, level: int, growth: Growth, rate: float
     ) -> Comparison:
-        """The snapshot may be `late` by so many steps after a cycle's low point."""
-        refilled = limits.ALIKE * late * growth.cycle.height / max(growth.cycle.length, 1)
         covers_process, steps = self.stage is Stage.PROCESS, step - before.step
         if covers_process:  # or garbage would be taken for the holder
             self.collections.collect(step, meter, growth.gained)
@@ -386,8 +376,6 @@ class Search:
                     replace(holder, unit=options.unit), options.ignore, options.log_bytes
                 )
                 for holder in self._searcher.compare(roots, steps)
-                # One that holds no more than the new cycle has added may have been emptied.
-                if holder.is_steady or not 0 < holder.size[0] <= refilled
             ]
             found = Comparison(
                 *(shortlist(holders, rate), covers_process, step, meter, step - growth.lasted),

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import asdict
 
 from .._base.text import format_table, plain
-from .._base.units import STEP, format_bytes
+from .._base.units import STEP, format_bytes, format_count
 from .._judge.limits import (
     DEFAULT_HEAP,
     HELD_BYTES,
@@ -32,8 +32,7 @@ from .result_data import Measured, ResultData
 _SEARCHED = {
     "names": "none among your variables; libraries' own were not searched",
     "process": f"{NO_HOLDER}, so it is likely native memory",
-    "python": "small Python objects that no container has, such as strings or tuples to which an "
-    "extension has kept references",
+    "python": "small Python objects, such as strings, that an extension has not released",
 }
 _ONLY_OUR_WORDS = (Topic.FIX, Topic.LIKE, Topic.MEMORY, Topic.GC)
 
@@ -73,7 +72,8 @@ def headline(result: ResultData) -> str:
         return seen
     trends = measured.decision.trends
     also = [name for name in trends.growing if name in trends.shares or METERS[name].is_count]
-    gains = [_gain(name, measured) for name in dict.fromkeys([result.meter, *also])]
+    main = [result.meter] if result.meter in trends.rising or not also else []
+    gains = [_gain(name, measured) for name in dict.fromkeys([*main, *also])]
     if result.verdict is not Verdict.CLEAN:
         return f"{seen}: {', '.join(gains)}"
     if measured.decision.is_expected:
@@ -107,7 +107,7 @@ def _gain(meter: str, measured: Measured) -> str:
     growth, unit = measured.decision.trends.growths[meter], measured.unit
     rhythm = growth.rhythm if growth.trend != "flat" else None
     amount = rhythm.jump if rhythm else (growth.per_step or 0) / unit.per_step
-    size = f"{amount:+.3g}" if METERS[meter].is_count else format_bytes(amount, signed=True)
+    size = format_count(amount) if METERS[meter].is_count else format_bytes(amount, signed=True)
     often = f"about every {unit.about(rhythm.every)}" if rhythm else f"a {unit.name}"
     return f"{label_of(meter)} {size} {often}"
 
@@ -184,7 +184,9 @@ def _growth_remarks(result: ResultData, measured: Measured) -> Iterator[Remark]:
         if result.ending != "out_of_memory":
             span = _duration(result.seconds_left)
             span = f"{unit.about(result.steps_left)} ({span})" if unit.per_step == 1 else span
-            yield Remark(Topic.LASTS, f"at this rate, {measured.runs_out} runs out in about {span}")
+            yield Remark(
+                Topic.LASTS, f"at this rate, {measured.runs_out} will run out in about {span}"
+            )
     if result.verdict is Verdict.CLEAN and result.smallest_leak is not None:
         quiet = min(growth.lasted for growth in trends.growths.values())
         quiet = max(quiet, trends.growth.cycle.length, 1)
@@ -243,7 +245,9 @@ def _resident_notes(measured: Measured) -> Iterator[str]:
     elif rise.outside_heap is None:
         cause = "a mapped file is being read, or the gaps between malloc's blocks grow"
     else:
-        cause = f"{format_bytes(rise.outside_heap)} so far, which is too little to be judged"
+        cause = (
+            f"that is {format_bytes(rise.outside_heap)} outside the heap, too little yet to judge"
+        )
     rate = measured.unit.rate(rise.per_step)
     yield f"Resident memory rises {rate}, far more than what is in use: {cause}."
 

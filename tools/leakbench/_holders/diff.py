@@ -214,6 +214,9 @@ def holder_at(
         owner=place.owner,
         bytes_without_graphs=_without_graphs(place),
         traits=_traits(place, after),
+        is_estimate=any(
+            path.startswith(group) or group.startswith(place.owner) for group in after.strides
+        ),
     )
 
 

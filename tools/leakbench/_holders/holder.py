@@ -72,6 +72,7 @@ class Holder:
     bytes_without_graphs: float = field(default=0, repr=False)  # that detaching would still leave
     traits: tuple[Trait, ...] = field(default=(), repr=False)
     exemption: Exemption = field(default="", repr=False)
+    is_estimate: bool = field(default=False, repr=False)  # from a sample
     unit: Unit = field(default=STEP, repr=False)
 
     def __str__(self) -> str:
@@ -108,11 +109,11 @@ class Holder:
         return f"{', '.join(parts)} {period}"
 
     def scaled(self, share: float) -> "Holder":
-        """Bytes that are far too many were estimated from a sample, and so were the counts."""
-        counts = tuple((max(round(count * share), 1), noun) for count, noun in self.counts)
-        return replace(
-            self, bytes=self.bytes * share, counts=counts if share < 0.5 else self.counts
-        )
+        """Where a sample gave far too many bytes, its counts are too high as well."""
+        counts = self.counts
+        if self.is_estimate and share < 0.5:
+            counts = tuple((max(round(count * share), 1), noun) for count, noun in counts)
+        return replace(self, bytes=self.bytes * share, counts=counts)
 
     def describe(self) -> str:
         return f"{self.path}: {self.gain}"

@@ -31,7 +31,7 @@ class Resource(Enum):
     GPU = "the GPU's free memory"
     XPU = "the XPU's free memory"
     XLA = "the XLA device's free memory"
-    DESCRIPTORS = "the allowed open files"
+    DESCRIPTORS = "file descriptors"
 
 
 @dataclass(frozen=True)
@@ -167,6 +167,7 @@ METERS = {
     "worker_gpu": _WORKERS(
         "child processes' GPU memory",
         uses_up=Resource.GPU,
+        within="cuda_other",
         read=workers.gpu_bytes,
         is_required=True,
     ),
@@ -201,7 +202,7 @@ METERS = {
     ),
     # It may be another process's, so its growth forbids `clean` and proves no leak.
     "cuda_other": _CUDA(
-        "other GPU memory, of all processes",
+        "GPU memory outside torch's allocator",
         Noise.SEGMENTS,
         read=cuda.other_bytes,
         when=lambda: True,

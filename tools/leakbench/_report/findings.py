@@ -34,6 +34,8 @@ def finding(case: Case) -> str:
     lead, record = case.lead, case.lead.record
     has_figures = record["status"] not in ("skipped", "failed", "inconclusive")
     evidence = figures_text(lead) if has_figures else clip(record["reason"] or "")
+    if record["status"] == "clean" and record["kind"] == "growth":
+        evidence = ""  # a rate would seem to say otherwise; the table has it, and a note says why
     sentence = f"{case.name} {_outcome(lead)} on {case.label(lead)}"
     sentence += f": {evidence}" if evidence else ""
     others = [

@@ -21,7 +21,7 @@ class Topic(Enum):
     HOLDS = "holds", "Held"
     COUNTS = "counts", "Counts"
     HOLDER = "holder", "Holder"
-    HARMLESS = "holder", "Also grew"
+    HARMLESS = "holder", "Grew, and is no leak"
     LINE = "line", "Kept at"
     CALLER = "from", "Called at"
     GC = "gc", "gc.collect()"
@@ -145,7 +145,9 @@ def _trend(variant: VariantRecord, brief: bool) -> Iterator[Remark]:
         floors = " → ".join(show(min(quarter)) for quarter in quarters)
         yield Remark(Topic.TREND, f"{floors} ({label_of(meter)})")
     if variant["verdict"] == "clean" and (smallest := variant["smallest_leak_bytes_per_step"]):
-        yield Remark(Topic.LIMITS, smallest_leak_text(smallest))
+        yield Remark(
+            Topic.LIMITS, f"{smallest_leak_text(smallest)}, unless it is rare or starts later"
+        )
 
 
 def fix_topic(record: Record) -> Topic:

@@ -7,7 +7,7 @@ from textwrap import dedent
 from typing import Any
 
 from .._base.text import plain
-from .._base.units import format_bytes
+from .._base.units import format_bytes, format_count
 from .._meters.table import is_count, label_of
 from .._records.record import Record, VariantRecord, backend_label
 
@@ -64,7 +64,7 @@ def ending_text(record: Record) -> str:
 def growing_counts(variant: VariantRecord) -> list[str]:
     """Threads, descriptors and the like that grow, which may be all that a leak shows."""
     counts = ((meter, rate) for meter, rate in variant["growing"].items() if is_count(meter))
-    return [f"{label_of(meter)} {rate:+.3g} a step" for meter, rate in counts]
+    return [f"{label_of(meter)} {format_count(rate)} a step" for meter, rate in counts]
 
 
 def progress_line(record: Record, done: int, total: int) -> str:
