@@ -369,6 +369,12 @@ def test_a_slow_leak_soon_has_its_holder_and_line(slowly, size, verdict):
     assert ("pass max_seconds=" in str(result)) == (verdict == "inconclusive")
 
 
+@pytest.mark.parametrize("size", [700, 1000, 1500])
+def test_a_slow_leak_that_is_still_within_the_noise_is_not_clean(slowly, size):
+    result, _ = slowly(hoarder(size))
+    assert result.verdict == "inconclusive", result
+
+
 def test_graphs_that_pile_up_leak_however_few_and_small_they_are(slowly):
     net, losses = nn.Linear(4, 4), []
     result, _ = slowly(lambda: losses.append(net(net(torch.ones(4))).square().mean()))

@@ -220,7 +220,9 @@ def _run(
         if is_over := is_over and monitor.steps >= least:
             monitor.search.check_if_emptied(monitor.steps, lasts_the_job=True)
         has_no_time = is_over and budget.is_short_of_time(monitor.steps)
-        least_steps = max(least, FEWEST_CLEAN_STEPS if has_no_time else CLEAN_STEPS)
+        # A creep may be a small leak, and only more steps can show that.
+        takes_fewer = has_no_time and not monitor.decide().trends.creeps
+        least_steps = max(least, FEWEST_CLEAN_STEPS if takes_fewer else CLEAN_STEPS)
         return monitor.decide("finished", least_steps=least_steps, is_over=is_over)
 
     _refuse_lazy(step())

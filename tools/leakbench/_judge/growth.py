@@ -30,6 +30,7 @@ class Growth:
     is_straight: bool = False
     is_slowing: bool = False
     last_rise: Rise | None = None  # the last one after the warm-up
+    late_rate: float = 0  # the floor's gain a step over the last half, with its jumps
     rule: str = ""  # the one that gave the trend
 
     @property
@@ -59,6 +60,7 @@ class _Trace:
             cycle=cycle,
             rhythm=self._rhythm(),
             last_rise=rises[-1] if rises else None,
+            late_rate=floor.slope(floor.end - self.span / 2, floor.end),
         )
 
     def _smallest(self, level_for: float) -> float:

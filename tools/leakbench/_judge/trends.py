@@ -45,6 +45,15 @@ class Trends:
         return self.growing or self._rates("unclear")
 
     @property
+    def creeps(self) -> bool:
+        """Whether a trace that counts as flat has of late gained more a step than is allowed."""
+        return any(
+            growth.late_rate > self.limits[name].per_step
+            for name, growth in self.growths.items()
+            if growth.trend == "flat" and METERS[name].is_in_use
+        )
+
+    @property
     def shares(self) -> dict[str, float]:
         """The rising bytes, each counted under the innermost meter that sees it."""
         rates = {name: rate for name, rate in self.rising.items() if not METERS[name].is_count}
