@@ -375,6 +375,13 @@ def test_a_slow_leak_that_is_still_within_the_noise_is_not_clean(slowly, size):
     assert result.verdict == "inconclusive", result
 
 
+@pytest.mark.parametrize("size", [300, 380, 460])
+def test_a_slow_leak_of_one_small_object_a_step_is_not_clean(slowly, size):
+    hoard = []
+    result, _ = slowly(lambda: hoard.append(bytes(size)))
+    assert result.verdict == "inconclusive", result
+
+
 def test_graphs_that_pile_up_leak_however_few_and_small_they_are(slowly):
     net, losses = nn.Linear(4, 4), []
     result, _ = slowly(lambda: losses.append(net(net(torch.ones(4))).square().mean()))

@@ -227,8 +227,12 @@ def _run(
 
     _refuse_lazy(step())
     has_had_verdict, marks = False, (False, 0, 0)
+    meters = monitor.sampler.meters
+    is_exact = meters.exact
     while True:
         with tracing.paused():
+            # Slow steps are few, so a reading that lags by a dozen of them would hide a small leak.
+            meters.exact = is_exact or budget.slow_share(monitor.steps) > 0
             was_read = monitor.step() or (
                 budget.is_tight and monitor.sampler.sample(monitor.steps, force=True)
             )

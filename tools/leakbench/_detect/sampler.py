@@ -33,7 +33,7 @@ class JobMeters:
         workers.follow_forks(self)
         self.headroom = Headroom()
         self._meter_set = MeterSet(without)
-        self._exact = exact
+        self.exact = exact
         self._blocks_moved = _BLOCKS_MOVED_FAR if thrifty else _BLOCKS_MOVED
         self._own: Counter[str] = Counter()
         self._blocks = self._blocks_when_added = self._python_bytes = 0
@@ -101,9 +101,9 @@ class JobMeters:
 
     def _heap_bytes(self) -> int:
         self._blocks = sys.getallocatedblocks()
-        if self._exact or not self._python_bytes:  # or on the first reading
+        if self.exact or not self._python_bytes:  # or on the first reading
             heap.fill_thread_cache()
-        if self._exact or abs(self._blocks - self._blocks_when_added) > self._blocks_moved:
+        if self.exact or abs(self._blocks - self._blocks_when_added) > self._blocks_moved:
             self._python_bytes = heap.python_bytes()
             self._blocks = self._blocks_when_added = sys.getallocatedblocks()
         return heap.malloc_bytes() + self._python_bytes
