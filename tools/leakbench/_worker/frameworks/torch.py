@@ -68,8 +68,8 @@ def _require_cuda() -> None:
 
 
 def describe(backend: str) -> dict[str, Any]:
-    import torch
-
+    # An import would wait for a job that is importing torch, and the job may be waiting for us.
+    torch = sys.modules["torch"]
     facts: dict[str, Any] = {"torch": str(torch.__version__), "cuda": torch.version.cuda}
     facts |= {"rocm": torch.version.hip, "device": "CPU"}
     if backend == "cuda":
@@ -77,8 +77,7 @@ def describe(backend: str) -> dict[str, Any]:
         with suppress(*READ_ERRORS):  # a GPU that has failed still needs its record
             facts["gpu"] = next(map(torch.cuda.get_device_name, cuda.gpus_in_use()), None)
     if backend == "xla":
-        import torch_xla
-
+        torch_xla = sys.modules["torch_xla"]
         facts |= {"torch_xla": torch_xla.__version__, "device": torch_xla.runtime.device_type()}
         if chips := _tpu_chips():
             facts["chips"] = chips
