@@ -110,16 +110,32 @@ with multiprocessing.get_context("fork").Pool(1) as pool:
     assert done.returncode == 0
 
 
-@pytest.mark.parametrize(("task", "status"), [("work", "unexpected_leak"), ("load", "clean")])
-def test_a_pools_worker_leaks_only_what_outlasts_its_task(tmp_path, task, status):
-    source = f"""{WORK}
-def load(size):
+POOL = f"""{WORK}
+def load(size, leak=0):
     rows = []
     for _ in range(300):
         rows.append(bytearray(size))
+        kept.extend([bytearray(leak)] if leak else [])
         time.sleep(0.012)
 with multiprocessing.get_context("fork").Pool(1) as pool:
-    pool.map({task}, [2**16])
 """
-    done, record = watch(tmp_path, source)
+
+
+@pytest.mark.parametrize(
+    ("task", "status"),
+    [
+        ("pool.apply(work)", "unexpected_leak"),
+        ("pool.apply(load, [2**16])", "clean"),
+        # The worker's first reading then has none of the rows.
+        ("time.sleep(0.7); pool.apply(load, [2**12])", "clean"),
+    ],
+)
+def test_a_pools_worker_leaks_only_what_outlasts_its_task(tmp_path, task, status):
+    done, record = watch(tmp_path, f"{POOL}    {task}")
     assert record["status"] == status, done.stderr
+
+
+def test_the_end_of_a_task_does_not_empty_a_global(tmp_path):
+    done, _ = watch(tmp_path, f"{POOL}    pool.apply(load, [2**16, 1500])")
+    assert "rows[*]" in done.stderr
+    assert "kept[*] grew until the last step" not in done.stderr

@@ -413,3 +413,30 @@ def test_a_wrong_call_is_one_line_and_runs_nothing(tmp_path, arguments, message)
     done = leakbench("watch", *arguments, cwd=tmp_path)
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
     assert message in done.stderr
+
+
+def test_a_record_is_saved_without_waiting_for_the_import_of_torch(tmp_path):
+    # A stand-in beside the script counts as the user's code, so the timer runs during its import.
+    (tmp_path / "torch.py").write_text("""
+import pathlib, time, types
+compile, __version__, version = None, "2.13.0", types.SimpleNamespace(cuda=None, hip=None)
+deadline = time.monotonic() + 60
+while not (saved := list(pathlib.Path("runs").glob("*.json"))) and time.monotonic() < deadline:
+    time.sleep(0.05)
+""")
+    (tmp_path / "job.py").write_text("import torch\nassert torch.saved\n")
+    done = leakbench("watch", "-o", "runs", "job.py", cwd=tmp_path, timeout=120)
+    assert done.returncode == 0, done.stderr
+
+
+def test_a_small_leak_is_not_clean_beside_a_far_larger_list_that_is_emptied(tmp_path):
+    source = f"""{TRAINING}
+rows, kept = [], []
+for _ in range(300):
+    train(torch.ones(32))
+    rows.append(bytearray(2**18))
+    kept.append(bytearray(1500))
+rows.clear()
+"""
+    done, record = watch(tmp_path, source)
+    assert (record["status"], holder(record)) == ("inconclusive", "kept[*]"), done.stderr

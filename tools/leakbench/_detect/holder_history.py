@@ -11,7 +11,7 @@ from .._base.units import STEP, Unit, format_bytes
 from .._holders import Holder, Observer, Searcher, paths, tracing
 from .._holders.holder import Exemption, holder_evidence, scaled_to, shortlist
 from .._holders.moments import is_safe
-from .._holders.returns import Scope, find_object, follow_variable
+from .._holders.returns import Scope, find_object, follow_variable, is_global
 from .._judge import limits
 from .._judge.evidence import HolderEvidence
 from .._judge.growth import Growth
@@ -32,10 +32,35 @@ class Comparison:
     # By owner: each step at which a holder has been measured, and its size then. One loop's
     # searches share this.
     sizes: dict[str, list[tuple[int, int]]] = field(default_factory=dict)
+    # Too small to matter beside `holders`, unless those are emptied.
+    smaller: list[Holder] = field(default_factory=list)
     measured_at: int = 0
     is_all_back: bool = False  # the meter has fallen to where the growth began
     scope: Scope = ""  # of the first holder's root
+    local_owners: set[str] = field(default_factory=set)  # whose roots are functions' variables
     returned: tuple[int, int] | None = None  # the step and the reading as its function returned
+
+    @property
+    def followed(self) -> list[Holder]:
+        return [*self.holders, *self.smaller]
+
+    @property
+    def outlasting(self) -> list[Holder]:
+        """Those that have gone on growing and are still held, once another has been emptied."""
+        if not any(holder.exemption == "emptied" for holder in self.holders):
+            return []
+        return [each for each in self.holders if not each.is_expected and self.still_grows(each)]
+
+    def keep_smaller(self, holders: Sequence[Holder], allow: float) -> None:
+        if not all(holder.is_expected for holder in self.holders):
+            others = [each for each in holders if not (each.is_expected or each in self.holders)]
+            self.smaller = [holder for holder in others if holder.size[1] > allow]
+
+    def list_smaller(self) -> None:
+        """At the end, judge those that were not seen to stop and cannot have left with a frame."""
+        lasting = [holder for holder in self.smaller if holder.owner not in self.local_owners]
+        self.holders += [holder for holder in lasting if self.still_grows(holder, times=0)]
+        self.smaller = []
 
     def rate_of(self, holder: Holder) -> float:
         """Its part of what the meters saw."""
@@ -116,7 +141,7 @@ class Comparison:
                 return set()
         start = min(_since(trace, self.since)[:1], default=last)
         has_fallen = last - level >= limits.EMPTIED_SHARE * max(gained, self.holders[0].bytes)
-        is_all_back = has_fallen and level - start <= limits.DEFAULT_HEAP.per_step * step
+        is_all_back = has_fallen and _is_back(level - start, step)
         self.is_all_back = is_all_back
         fall, owners = float(last - level), set()
         for holder in self.holders:
@@ -141,7 +166,7 @@ class Comparison:
             or max(values) - values[-1] < limits.EMPTIED_SHARE * gained
         ):
             return False
-        return values[-1] - values[0] <= limits.DEFAULT_HEAP.per_step * step
+        return _is_back(values[-1] - values[0], step)
 
     def outcome(self, holder: Holder, trace: Trace) -> tuple[float, str]:
         """How much a holder gained that grows no more, and a sentence on that."""
@@ -154,6 +179,10 @@ class Comparison:
         if values[top] - min(values[top:]) > gained / 2:
             return gained, f"{holder.path} piled up {format_bytes(gained)}, which was given back."
         return gained, f"{holder.path} gained {format_bytes(gained)}, and then no more."
+
+
+def _is_back(gain: int, step: int) -> bool:
+    return gain <= limits.DEFAULT_HEAP.per_step * step + limits.TRACING_BYTES
 
 
 def _since(trace: Trace, first: int) -> Sequence[int]:
@@ -191,10 +220,10 @@ class HolderHistory:
         found.sizes = self._sizes
         before = {
             holder.owner: round(holder.size[0] - holder.size[1] * holder.steps)
-            for holder in found.holders
+            for holder in found.followed
         }
         found.add_sizes(since, before)
-        found.add_sizes(found.step, {holder.owner: holder.size[0] for holder in found.holders})
+        found.add_sizes(found.step, {holder.owner: holder.size[0] for holder in found.followed})
         self.replace(found)
 
     def await_return(self, roots: Mapping[str, object]) -> None:
@@ -204,6 +233,11 @@ class HolderHistory:
             names = {paths.steps(holder.owner)[0] for holder in found.holders[:3]} & roots.keys()
             ids = {each: (id(roots[each]), id(type(roots[each]))) for each in names}
             found.scope = follow_variable(roots[name], partial(_on_return, weakref.ref(self), ids))
+            found.local_owners = {
+                holder.owner
+                for holder in found.followed
+                if (root := paths.steps(holder.owner)[0]) in roots and not is_global(roots[root])
+            }
 
     def note_return(self, ids: Mapping[str, tuple[int, int]]) -> None:
         """The function's frame is out of reach by now, so its variables are found by their ids."""
@@ -232,6 +266,8 @@ class HolderHistory:
             if holder.has_graphs and found.has_piled_up(holder, times=0)
         ]
         rate = sum(map(found.overall_rate, steady or growing))
+        outlasting = sum(holder.most_bytes_per_step for holder in found.outlasting)
+        cause = replace(cause, unexpected=max(cause.unexpected, outlasting))
         return replace(
             cause,
             steps_to_fill=max(cause.steps_to_fill - since, 0),
@@ -253,6 +289,7 @@ class HolderHistory:
             return []
         lost = [replace(holder, unit=self._unit) for holder in self._observer.lost]
         holders = shortlist([*lost, *self.comparison.holders], self.comparison.rate)
+        holders[:0] = [holder for holder in self.comparison.outlasting if holder not in holders]
         return list(map(self._observer.completed, holders))
 
     def harmless(self, *, has_ended: bool) -> list[Holder]:
@@ -292,6 +329,7 @@ class HolderHistory:
             return
         if not (found.returned and found.returned[0] == step):  # or a name may be another's by now
             self.measure_again(step)
+        found.list_smaller()
         level = self._sampler.meters.read_afresh().get(found.meter, trace["values"][-1])
         self.set_emptied(found.emptied(step, trace, level, lasts_the_job=lasts_the_job))
 
@@ -299,7 +337,8 @@ class HolderHistory:
         """This touches no object of the job's, so any thread may call it."""
         found = self.comparison
         if found and found.task_has_ended(step, self._sampler.trace(found.meter)):
-            self.set_emptied({holder.owner for holder in found.holders})
+            found.list_smaller()
+            self.set_emptied(found.local_owners)
 
     def set_emptied(self, owners: Collection[str]) -> None:
         if not (found := self.comparison):
@@ -329,7 +368,7 @@ class HolderHistory:
         assert self.comparison
         with self._sampler.meters.exclude_own_memory():
             self.comparison.add_sizes(
-                step, self._searcher.sizes(self._roots(), self.comparison.holders)
+                step, self._searcher.sizes(self._roots(), self.comparison.followed)
             )
 
 

@@ -381,6 +381,7 @@ class Search:
                 *(shortlist(holders, rate), covers_process, step, meter, step - growth.lasted),
                 *(rate, growth.cycle.length, blocks),
             )
+            found.keep_smaller(holders, options.allow)
             self._baseline = now
             self.history.add(found, before.step)
             if not options.is_check:
@@ -414,7 +415,7 @@ class Search:
 
     def _plan_tracing(self, found: Comparison, meter: str, growth: Growth) -> None:
         """Growth that comes in jumps is traced from shortly before the next."""
-        holders = [holder for holder in found.holders if holder.bound or not holder.is_expected]
+        holders = [holder for holder in found.followed if holder.bound or not holder.is_expected]
         cause = holder_evidence(found.holders, found.rate)
         level, is_named = None, cause.is_named
         if self.stage is Stage.DONE and (cause.unexpected or not is_named):

@@ -213,7 +213,10 @@ def _why_expected(holder: Holder, measured_share: float) -> str:
 
 
 def scaled_to(bytes_per_step: float, holders: Sequence[Holder]) -> list[Holder]:
-    """So that together they gain no more than the meters saw. Estimates can overlap."""
-    seen = sum(holder.bytes_per_step or 0 for holder in holders)
+    """So that together they gain no more than the meters saw. Estimates can overlap.
+
+    The meters' rate may be that of what is left after a holder was emptied.
+    """
+    seen = sum(holder.bytes_per_step or 0 for holder in holders if holder.exemption != "emptied")
     share = bytes_per_step / seen if seen > bytes_per_step > 0 else 1
-    return [holder.scaled(share) for holder in holders]
+    return [holder.scaled(1 if holder.exemption == "emptied" else share) for holder in holders]

@@ -38,12 +38,21 @@ def _position(frame: FrameType | None) -> tuple[int, int] | None:
     return (id(frame), frame.f_lasti) if frame else None
 
 
+def _job_frames() -> list[FrameType]:
+    frames = traceback.walk_stack(sys._getframe(1))
+    return [frame for frame, _ in frames if not is_own_file(frame.f_code.co_filename)]
+
+
+def is_global(value: object) -> bool:
+    """Whether a module that is running here has it."""
+    return any(each is value for frame in _job_frames() for each in list(frame.f_globals.values()))
+
+
 def follow_variable(value: object, on_return: Callable[[], object]) -> Scope:
     """Call back as the outermost function here that has `value` returns."""
-    frames = [frame for frame, _ in traceback.walk_stack(sys._getframe(1))]
-    frames = [frame for frame in frames if not is_own_file(frame.f_code.co_filename)]
-    if any(each is value for frame in frames for each in list(frame.f_globals.values())):
+    if is_global(value):
         return "global"
+    frames = _job_frames()
     owners = [
         frame for frame in frames if any(each is value for each in local_variables(frame).values())
     ]

@@ -232,6 +232,9 @@ HIDING_FACTOR, COMPARED_APART = 2, 1.3
 # A holder was emptied if this share of its gain was given back. A fall of more than this many times
 # the gain is also something else's.
 EMPTIED_SHARE, FALL_OVER_GAIN = 0.6, 3
+# Tracing leaves some memory behind that no reading can tell from the job's. It was seen to be 60 to
+# 170 KiB, and most on Python 3.14.
+TRACING_BYTES = 256 * KIB
 # Uneven growth is worth that only at this many times the least that would show.
 CLEAR_OVER_SMALLEST = 16
 # A snapshot waits for a trough, unless the cycle is below this share of what has been gained.
