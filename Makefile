@@ -12,8 +12,9 @@ unexport PYTHONDONTWRITEBYTECODE
 run: install
 	.venv/bin/leakbench run
 
+# Three processes on two cores, since many of these tests wait for a timer.
 test: .venv/.dev
-	.venv/bin/pytest -n 2 --dist loadfile -m "not slow and not xla and not mock_cuda and not jittor"
+	.venv/bin/pytest -n 3 --dist loadfile -m "not slow and not xla and not mock_cuda and not jittor"
 
 test-slow: .venv/.dev
 	.venv/bin/pytest -n 2 --dist loadfile -m "(slow or xla or mock_cuda or jittor) and not sweep"
