@@ -1,4 +1,6 @@
 import collections
+import contextlib
+import copy
 import ctypes
 import gc
 import itertools
@@ -8,6 +10,7 @@ import mmap
 import os
 import random
 import re
+import signal
 import subprocess
 import sys
 import time
@@ -21,7 +24,9 @@ from torch import nn
 import leakbench
 from leakbench._base.errors import UsageError
 from leakbench._detect import checking, headroom
+from leakbench._detect.sampler import JobMeters
 from leakbench._holders import Searcher
+from leakbench._holders.walk import Walk
 from support import environ, load_records
 
 KIB = 1024
@@ -612,3 +617,36 @@ def test_graphs_that_are_gathered_and_let_go_of_are_no_leak(steps):
             losses.clear()
 
     assert check(step, max_steps=steps).verdict != "leak"
+
+
+def test_a_handler_that_raises_during_our_collection_still_reaches_the_job():
+    class Cycle:
+        def __del__(self):
+            signal.raise_signal(signal.SIGUSR1)
+
+    def preempt(number, frame):
+        raise InterruptedError
+
+    before = signal.signal(signal.SIGUSR1, preempt)
+    try:
+        cycle = Cycle()
+        cycle.itself = cycle
+        gc.collect()  # it is old now
+        del cycle
+        with pytest.raises(InterruptedError):
+            leakbench.check(lambda: None, allow=0)
+    finally:
+        signal.signal(signal.SIGUSR1, before)
+
+
+def test_a_search_that_is_interrupted_leaves_no_fall_in_the_trace(monkeypatch):
+    def interrupt(walk):
+        raise InterruptedError
+
+    meters, roots = JobMeters(), {"blocks": [[bytearray(2**20)] for _ in range(64)]}
+    monkeypatch.setattr(Walk, "snapshot", interrupt)
+    before = meters.read_afresh()["heap"]
+    with contextlib.suppress(InterruptedError), meters.exclude_own_memory():
+        # Only the search's frames hold this copy.
+        Searcher().mark(copy.deepcopy(roots))
+    assert abs(meters.read_afresh()["heap"] - before) < 2**24

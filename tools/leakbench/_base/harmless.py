@@ -7,6 +7,7 @@ leakbench. Its exception belongs to the job, and no `except` of ours may swallow
 import gc
 import os
 import signal
+import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -74,6 +75,27 @@ def _resume() -> None:
 
 # The thread that would end the pause does not exist in a child.
 os.register_at_fork(after_in_child=_resume)
+
+
+def collect(generation: int = 2) -> int:
+    """`gc.collect`. A signal that comes meanwhile is handled in a finalizer, which cannot raise."""
+    plain_hook = sys.unraisablehook
+    raised: list[BaseException] = []
+
+    def hook(ignored: Any) -> None:
+        if any(_is_handler(frame) for frame, _ in traceback.walk_tb(ignored.exc_traceback)):
+            raised.append(ignored.exc_value)
+        else:
+            plain_hook(ignored)
+
+    sys.unraisablehook = hook
+    try:
+        objects = gc.collect(generation)
+    finally:
+        sys.unraisablehook = plain_hook
+    if raised:
+        raise raised.pop()
+    return objects
 
 
 def collector_runs() -> bool:

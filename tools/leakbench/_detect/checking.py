@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import gc
 import inspect
 import math
 import numbers
@@ -16,7 +15,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from .._base.errors import UsageError
-from .._base.harmless import collector_runs
+from .._base.harmless import collect, collector_runs
 from .._holders import roots_of, tracing
 from .._judge.decision import Decision
 from .._judge.limits import (
@@ -182,7 +181,7 @@ def check(
     ignore = holder_paths(ignore)
     scalar_log = open_scalar_log(tensorboard, count, share=0.25)
     if allow < DEFAULT_ALLOW and collector_runs():
-        gc.collect()  # or earlier garbage, freed halfway, would hide so small a leak
+        collect()  # or earlier garbage, freed halfway, would hide so small a leak
     meters = JobMeters(exact=allow < DEFAULT_ALLOW)
     roots = functools.partial(roots_of, step)
     options = LoopOptions(allow, ignore=ignore, epoch=epoch, is_check=True)

@@ -5,7 +5,7 @@ import sys
 from collections import Counter
 from dataclasses import replace
 
-from .._base.harmless import collector_runs
+from .._base.harmless import collect, collector_runs
 from .._holders.whole_process import count_by_class
 from .._judge.evidence import Garbage
 from .._judge.limits import (
@@ -103,7 +103,7 @@ class Collections:
     def _collect(self, meter: str, generation: int) -> tuple[int, int]:
         """The bytes and the objects that it frees."""
         before = self._meters.read_afresh()[meter]
-        objects = gc.collect(generation)
+        objects = collect(generation)
         return max(before - self._meters.read_afresh()[meter], 0), objects
 
 

@@ -4,11 +4,14 @@ import contextlib
 import functools
 import sys
 import time
+import traceback
 from array import array
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
 
+from .._base.harmless import suppress
 from .._base.units import KIB
+from .._holders.raw import is_own_file
 from .._judge.limits import STEEP_PER_STEP
 from .._meters import cuda, heap, process, workers
 from .._meters.table import DEVICE_METERS, METERS, MeterSet, Readings, is_count
@@ -87,6 +90,13 @@ class JobMeters:
         python_bytes = self._python_bytes
         try:
             yield
+        except BaseException as error:
+            # Or what these frames hold would be left out now, and be a fall once it is freed.
+            for frame, _ in traceback.walk_tb(error.__traceback__):
+                if is_own_file(frame.f_code.co_filename):
+                    with suppress(RuntimeError):  # it is still running
+                        frame.clear()
+            raise
         finally:
             after = self.read_afresh()
             self._own["python_bytes"] += self._python_bytes - python_bytes

@@ -13,6 +13,7 @@ import mmap
 import os
 import signal
 import time
+import weakref
 from collections.abc import Callable, Collection
 from multiprocessing.util import register_after_fork
 from pathlib import Path
@@ -29,6 +30,8 @@ _WANDERING = 8 * MIB  # of free space, malloc was seen to touch up to 6 MiB in a
 _FIRST_COPIES = 32 * MIB
 _READ_AT_ONCE = 4
 _last_private: dict[int, int] = {}
+# These have no callback: in one, Python would drop what a signal handler of the job's raises.
+_readers: list[weakref.ref[object]] = []
 _libc = ctypes.CDLL(None)  # which releases the GIL, unlike the heap meter's
 
 
@@ -64,15 +67,17 @@ def follow_forks(reader: object) -> None:
     """Have workers count their heap, if they are forked while `reader` is alive."""
     if process.HAS_PROC:
         _slots()
-        register_after_fork(reader, _start_answering)
+        if not _readers:
+            register_after_fork(follow_forks, _start_answering)
+        _readers[:] = [*(each for each in _readers if each() is not None), weakref.ref(reader)]
 
 
 def _start_answering(_: object) -> None:
     """In a new worker. `multiprocessing` keeps an error here from the job."""
-    _start_thread(os.getpid())
+    if any(each() is not None for each in _readers):
+        _start_thread(os.getpid())
 
 
-@functools.cache  # once, however many readers there are
 def _start_thread(pid: int) -> None:
     slot = _slots()[pid % _SLOTS]
     is_taken = slot.pid != pid and Path(f"/proc/{slot.pid}").exists()
