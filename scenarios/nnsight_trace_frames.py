@@ -27,7 +27,9 @@ SCENARIO = {
     "pattern": "cyclic_garbage",
     "source": "https://github.com/ndif-team/nnsight/issues/538",
     "upstream_fix": "https://github.com/ndif-team/nnsight/pull/540",
-    "sizes": {"small": {"steps": 120, "vocabulary": 4096}},
+    "version": 2,
+    # Both releases leave small cycles, collected about every 120 traces: see several collections.
+    "sizes": {"small": {"steps": 600, "vocabulary": 4096}},
 }
 
 
