@@ -6,12 +6,15 @@ and split the space that these leave. malloc cannot fit the next step's activati
 pieces, and asks the system for more. Resident memory grows by far more than is kept.
 
 A Python float lives in Python's own arenas, and leaves malloc's heap whole. How much is lost
-depends on the allocator and its release, so this scenario is judged on resident memory. It also
-depends on where the first blocks happen to lie: with torch 2.9.0+cu128 on glibc 2.36, two runs in
-eight did not fragment at all, so no status is expected there.
+depends on the allocator and its release, so this scenario is judged on resident memory.
+
+It also depends on where the first blocks lie. In the main thread, imports leave malloc's arena
+different each time, and about one run in eight does not fragment. A new thread starts with an empty
+arena, so the steps run in one.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import torch
 from torch import Tensor, nn
@@ -32,6 +35,7 @@ SCENARIO = {
     "holder": "losses",
     "source": "Found by this project, while trying the usual fix for variable_accumulation",
     "sizes": {"small": {"steps": 256, "batch": 256, "width": 16, "words": 1000}},
+    "version": 2,
     "resident": True,
     "intended_growth": 2048,
     "seen": [
@@ -46,26 +50,29 @@ SCENARIO = {
 }
 
 
-def validation(run: Run) -> Iterator[Tensor]:
+def validation(run: Run, keep: Callable[[Tensor], None]) -> Iterator[float]:
     batch, width, words = (run.settings[name] for name in ("batch", "width", "words"))
     model = nn.Sequential(nn.Embedding(words, width), nn.Linear(width, words))
-    for _ in range(run.steps):
+
+    def step() -> float:
         text = torch.randint(words, (batch + 1,))
-        yield nn.functional.cross_entropy(model(text[:-1]), text[1:])
+        loss = nn.functional.cross_entropy(model(text[:-1]), text[1:])
+        keep(loss)
+        return loss.item()
+
+    with ThreadPoolExecutor(1) as thread:
+        for _ in range(run.steps):
+            yield thread.submit(step).result()
 
 
 def leaky(run: Run) -> Iterator[float]:
     losses = []
-    for loss in validation(run):
-        losses.append(loss.detach())
-        yield float(losses[-1])
+    yield from validation(run, lambda loss: losses.append(loss.detach()))
 
 
 def fixed(run: Run) -> Iterator[float]:
     losses = []
-    for loss in validation(run):
-        losses.append(loss.item())
-        yield float(losses[-1])
+    yield from validation(run, lambda loss: losses.append(loss.item()))
 
 
 if __name__ == "__main__":
