@@ -1,6 +1,7 @@
 """Under `leakbench watch`, each Python child watches itself, and the job has one answer."""
 
 import os
+import re
 import sys
 import tempfile
 
@@ -125,7 +126,6 @@ with multiprocessing.get_context("fork").Pool(1) as pool:
     ("task", "status"),
     [
         ("pool.apply(work)", "unexpected_leak"),
-        ("pool.apply(load, [2**16])", "clean"),
         # The worker's first reading then has none of the rows.
         ("time.sleep(0.7); pool.apply(load, [2**12])", "clean"),
     ],
@@ -133,6 +133,13 @@ with multiprocessing.get_context("fork").Pool(1) as pool:
 def test_a_pools_worker_leaks_only_what_outlasts_its_task(tmp_path, task, status):
     done, record = watch(tmp_path, f"{POOL}    {task}")
     assert record["status"] == status, done.stderr
+
+
+def test_the_limits_of_a_clean_job_hold_for_its_workers_too(tmp_path):
+    done, record = watch(tmp_path, f"{POOL}    pool.apply(load, [2**16])")
+    assert record["status"] == "clean", done.stderr
+    shown = re.search(r"limits  a leak above (.*) would have shown", done.stderr)[1]
+    assert re.search(f"ForkPoolWorker-1 .* no leak above {re.escape(shown)}", done.stderr)
 
 
 def test_the_end_of_a_task_does_not_empty_a_global(tmp_path):

@@ -440,3 +440,34 @@ rows.clear()
 """
     done, record = watch(tmp_path, source)
     assert (record["status"], holder(record)) == ("inconclusive", "kept[*]"), done.stderr
+
+
+EMPTIED = f"""{TRAINING}
+import ctypes
+def main(native=0, local=0, afterwards=0):
+    global made_later
+    rows, kept = [], []
+    for _ in range(300):
+        train(torch.ones(32))
+        rows.append(torch.ones(2**16))
+        kept += [bytearray(local)] if local else []
+        native and ctypes.pythonapi.PyMem_RawMalloc(native)
+    rows.clear()
+    made_later = bytearray(afterwards)
+"""
+
+
+@pytest.mark.parametrize(
+    ("call", "status"),
+    [
+        ("main(native=4000)", "inconclusive"),
+        ("main(local=2000)", "inconclusive"),
+        ("main(afterwards=2**22)", "clean"),
+    ],
+)
+def test_what_the_loop_gained_beside_an_emptied_list_is_not_clean(tmp_path, call, status):
+    if sys.version_info < (3, 11):
+        pytest.skip("Python 3.10 frees a function's variables before its return can be seen")
+    done, record = watch(tmp_path, EMPTIED + call)
+    assert record["status"] == status, done.stderr
+    assert ("stayed" in done.stderr) == (status == "inconclusive")

@@ -50,6 +50,20 @@ def test_jitter_on_the_stairs_of_a_leak_changes_nothing(period, seed):
 
 
 @seeded
+@given(item=st.integers(10**5, 10**8), share=st.floats(0.02, 0.2), epoch=st.integers(420, 798))
+def test_a_leak_beneath_a_single_cycle_is_not_flat(item, share, epoch):
+    assert judge(lambda step: item * (step % epoch)).trend == "flat"
+    assert judge(lambda step: item * (step % epoch + share * step)).trend != "flat"
+
+
+@seeded
+@given(item=st.integers(10**5, 10**8), share=st.floats(0, 0.1), unread=st.integers(0, 80))
+def test_a_single_cycle_that_began_before_the_readings_states_what_it_may_hide(item, share, unread):
+    growth = judge(lambda step: item * ((step + unread) * (step < 800) + share * step))
+    assert growth.trend != "flat" or growth.smallest > item * share
+
+
+@seeded
 @given(item=sizes, capacity=st.integers(1, 400))
 def test_a_queue_that_fills_in_the_first_half_is_flat(item, capacity):
     assert judge(lambda step: item * min(step, capacity)).trend == "flat"

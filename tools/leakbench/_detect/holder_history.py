@@ -35,7 +35,7 @@ class Comparison:
     # Too small to matter beside `holders`, unless those are emptied.
     smaller: list[Holder] = field(default_factory=list)
     measured_at: int = 0
-    is_all_back: bool = False  # the meter has fallen to where the growth began
+    left_over: int | None = None  # once holders are emptied: the meter, less where the growth began
     scope: Scope = ""  # of the first holder's root
     local_owners: set[str] = field(default_factory=set)  # whose roots are functions' variables
     returned: tuple[int, int] | None = None  # the step and the reading as its function returned
@@ -139,11 +139,11 @@ class Comparison:
             is_seen = last - level <= limits.FALL_OVER_GAIN * gained + limits.CLIMB_BYTES
             if not is_seen:
                 return set()
-        start = min(_since(trace, self.since)[:1], default=last)
-        has_fallen = last - level >= limits.EMPTIED_SHARE * max(gained, self.holders[0].bytes)
-        is_all_back = has_fallen and _is_back(level - start, step)
-        self.is_all_back = is_all_back
-        fall, owners = float(last - level), set()
+        values = _since(trace, self.since) or [last]
+        self.left_over = round(level - values[0] + self.rate)  # that reading had one step's gain
+        is_back = self.left_over <= limits.allowed_to_stay(step)
+        least = limits.EMPTIED_SHARE * max(gained, self.holders[0].bytes)
+        explained, owners = 0.0, set()
         for holder in self.holders:
             measured_at, size = self.sizes.get(holder.owner, [(0, 0)])[-1]
             # The meter alone is not enough, since the last step's gradients may have gone too.
@@ -152,9 +152,12 @@ class Comparison:
             )
             is_gone = size < holder.size[0] / 2 if measured_at == step else is_missing
             gain = max(self.rate_of(holder) * (step - self.since), holder.bytes)
+            # One that is seen to be empty may have been emptied some steps ago.
+            fall = (max(values) if measured_at == step else last) - level - explained
+            is_all_back = is_back and fall >= least
             if is_gone and fall > 0 and (is_all_back or fall >= limits.EMPTIED_SHARE * gain):
                 owners.add(holder.owner)
-                fall -= 0 if is_all_back else gain
+                explained += 0 if is_all_back else gain
         return owners
 
     def task_has_ended(self, step: int, trace: Trace) -> bool:
@@ -166,7 +169,7 @@ class Comparison:
             or max(values) - values[-1] < limits.EMPTIED_SHARE * gained
         ):
             return False
-        return _is_back(values[-1] - values[0], step)
+        return values[-1] - values[0] <= limits.allowed_to_stay(step)
 
     def outcome(self, holder: Holder, trace: Trace) -> tuple[float, str]:
         """How much a holder gained that grows no more, and a sentence on that."""
@@ -179,10 +182,6 @@ class Comparison:
         if values[top] - min(values[top:]) > gained / 2:
             return gained, f"{holder.path} piled up {format_bytes(gained)}, which was given back."
         return gained, f"{holder.path} gained {format_bytes(gained)}, and then no more."
-
-
-def _is_back(gain: int, step: int) -> bool:
-    return gain <= limits.DEFAULT_HEAP.per_step * step + limits.TRACING_BYTES
 
 
 def _since(trace: Trace, first: int) -> Sequence[int]:
@@ -276,7 +275,7 @@ class HolderHistory:
             graphs=sum(holder.bytes_per_step or 0 for holder in graphs),
             graphs_are_sure=any(found.has_piled_up(holder, limits.RISES) for holder in graphs),
             graphs_at_most=sum(holder.most_bytes_per_step for holder in graphs),
-            is_all_back=found.is_all_back and not cause.unexpected,
+            left_over=found.left_over,
             has_slowed=any(map(found.has_slowed, holders[:1])),
             measured=(found.meter, rate, bool(steady)) if rate else None,
         )
@@ -343,7 +342,7 @@ class HolderHistory:
     def set_emptied(self, owners: Collection[str]) -> None:
         if not (found := self.comparison):
             return
-        found.is_all_back &= bool(owners)
+        found.left_over = found.left_over if owners else None
         for index, holder in enumerate(found.holders):
             if holder.exemption in ("", "emptied"):
                 exemption: Exemption = "emptied" if holder.owner in owners else ""

@@ -221,7 +221,8 @@ class Monitor:
             trends.growth.smallest,
         )
         if decision.is_expected and cause:  # a leak could hide in what the search cannot measure
-            smallest = max(smallest or 0, trends.bytes_per_step - cause.expected)
+            rough = 0 if self.unit.per_step == 1 else limits.HIDDEN_SHARE * trends.bytes_per_step
+            smallest = max(smallest or 0, trends.bytes_per_step - cause.expected, rough)
         traces = sampler.traces()
         result = Result(
             verdict=decision.verdict,

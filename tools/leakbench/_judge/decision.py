@@ -209,6 +209,21 @@ def trace_is_unclear(trends: Trends, evidence: Evidence) -> Decision | None:
     return Decision(Verdict.INCONCLUSIVE, trends, trends.doubt) if is_unclear else None
 
 
+def growth_outlasts_its_holder(trends: Trends, evidence: Evidence) -> Decision | None:
+    """A leak that is small beside a holder's growth shows only once that is emptied."""
+    cause, steps = evidence.cause, evidence.steps
+    if not (cause and cause.left_over and trends.rising):
+        return None
+    left_over = float(cause.left_over)
+    if evidence.unit.per_step == 1:  # what the job took after its last step is not the loop's
+        piled = cause.expected if trends.growing else 0  # or the trace has left that out already
+        left_over = min(left_over, (trends.bytes_per_step - piled) * steps)
+    if left_over <= limits.allowed_to_stay(steps, trends.limits[trends.meter]):
+        return None
+    reason = f"what piled up was freed at the end, but about {format_bytes(left_over)} stayed"
+    return Decision(Verdict.INCONCLUSIVE, trends, reason)
+
+
 def too_few_steps(trends: Trends, evidence: Evidence) -> Decision | None:
     needed = evidence.unit.span(evidence.clean_steps)
     reason = f"no leak shows so far, but ruling one out takes {needed}"
@@ -243,6 +258,7 @@ RULES: list[Rule] = [
     growth_has_lasted,
     gpu_memory_of_unknown_owner,
     trace_is_unclear,
+    growth_outlasts_its_holder,
     too_few_steps,
     memory_is_unseen,
     no_leak_shows,
@@ -265,7 +281,8 @@ def _is_covered(trends: Trends, evidence: Evidence, also: float = 0) -> bool:
         return False
     if any(METERS[name].is_count for name in set(rising) - set(cause.expected_counts)):
         return False
-    if cause.is_all_back:
+    allowed = limits.allowed_to_stay(evidence.steps)
+    if cause.left_over is not None and cause.left_over <= allowed and not cause.unexpected:
         return True
     unseen = trends.bytes_per_step / limits.RATE_ERROR - cause.expected_at_most
     return max(cause.unexpected, unseen) - also <= trends.limits[trends.meter].per_step

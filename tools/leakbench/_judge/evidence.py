@@ -35,7 +35,7 @@ class HolderEvidence:
     graphs_at_most: float = 0
     graphs_are_sure: bool = False  # often enough to need no trace
     gave_a_result: bool = False  # it is a variable of a function that predicts or loads something
-    is_all_back: bool = False  # the holders were emptied, and the meter is where it began
+    left_over: int | None = None  # bytes of the growth that stayed when holders were emptied
     has_slowed: bool = False  # the largest, when it was last measured
     # What measuring the holders again has shown, whatever the trace: a meter, a rate, and whether
     # they have gained it each time.

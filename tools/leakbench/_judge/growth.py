@@ -7,6 +7,7 @@ from itertools import pairwise
 from statistics import median
 from typing import Literal
 
+from .._base.units import format_bytes
 from . import limits as lim
 from .floor import Cycle, Floor, Rise, find_cycle, without_earlier_memory
 from .limits import Limits
@@ -70,7 +71,18 @@ class _Trace:
             rates.append(self.rises[-1].size / length)
         if length and floor.cycles < lim.MANY_CYCLES:  # so few troughs may hide a rise between them
             rates.append(floor.slope(max(floor.start, floor.end - length), floor.end))
+        if self.is_one_cycle:  # the first reading may already hold some of what was given back
+            rates.append(lim.HIDDEN_SHARE * self.cycle.height / length)
         return max(rates)
+
+    @property
+    def is_one_cycle(self) -> bool:
+        """Whether it piled up and fell once, over most of the run, and was not level after that."""
+        cycle, last = self.cycle, self.steps[-1]
+        if cycle.count != 1 or 2 * cycle.length < last - self.steps[0]:
+            return False
+        is_rising = self.floor.slope_since(cycle.ended) > self.limits.per_step
+        return is_rising or last - cycle.ended < lim.FEWEST_STEPS
 
     def _rhythm(self) -> Rhythm | None:
         """Noise or a cycle cuts a steady rise into jumps too, and those are no rhythm."""
@@ -195,6 +207,19 @@ def rises_past_its_falls(trace: _Trace) -> Growth | None:
     return unclear if is_open and has_risen and is_off else None
 
 
+def ends_above_its_start(trace: _Trace) -> Growth | None:
+    """Beneath a single cycle, a leak shows only in the trough that ends it."""
+    if not trace.is_one_cycle:
+        return None
+    cycle, steps, values = trace.cycle, trace.steps, trace.values
+    start = values[bisect_left(steps, cycle.ended - cycle.length)]
+    stayed = min(values[bisect_left(steps, cycle.ended) :]) - start
+    if stayed <= lim.allowed_to_stay(cycle.length, trace.limits):
+        return None
+    reason = f"what piled up was freed once, but about {format_bytes(stayed)} stayed"
+    return trace.unclear(reason, stayed / cycle.length)
+
+
 def is_level(trace: _Trace) -> Growth:
     return trace.flat
 
@@ -209,6 +234,7 @@ RULES: list[Callable[[_Trace], Growth | None]] = [
     rose_twice,
     creeps_of_late,
     rises_past_its_falls,
+    ends_above_its_start,
     is_level,
 ]
 

@@ -72,6 +72,16 @@ def limits_of(name: str, heap: Limits = DEFAULT_HEAP, allow: float = 0) -> Limit
     return Limits(max(usual.per_step, 0 if meter.is_count else allow), usual.noise)
 
 
+# Tracing leaves some memory behind that no reading can tell from the job's. It was seen to be 60 to
+# 170 KiB, and most on Python 3.14.
+TRACING_BYTES = 256 * KIB
+
+
+def allowed_to_stay(steps: int, limits: Limits = DEFAULT_HEAP) -> float:
+    """How far above its start a meter may be, once what piled up over `steps` is given back."""
+    return limits.per_step * steps + max(limits.noise, TRACING_BYTES)
+
+
 # The shape of a trace. perf/judge_rates.py measures what these values give together. Where no
 # source is given, a value was tuned there.
 
@@ -123,6 +133,9 @@ MANY_CYCLES, MANY_LEVEL_CYCLES, TROUGHS_SCATTER = 8, 6, 1 / 2
 # A fall this many times the jitter is real, and it is no cycle if it ends this share of its height
 # away from where the run began.
 FALL_OVER_JITTER, OFF_THE_FLOOR = 8, 1 / 4
+# A leak of this share can hide beneath a single cycle, or a holder that is measured by the second.
+# A pool's task of 4 s had gained 3% before its first reading, and its rate was out by up to 12%.
+HIDDEN_SHARE = 1 / 8
 # A fall that ends this many times further below the lowest reading than it began above is no cycle.
 FAR_BELOW = 8
 # The floor ends this many cycles before the trace, since they vary, and at least this share of it.
@@ -232,9 +245,6 @@ HIDING_FACTOR, COMPARED_APART = 2, 1.3
 # A holder was emptied if this share of its gain was given back. A fall of more than this many times
 # the gain is also something else's.
 EMPTIED_SHARE, FALL_OVER_GAIN = 0.6, 3
-# Tracing leaves some memory behind that no reading can tell from the job's. It was seen to be 60 to
-# 170 KiB, and most on Python 3.14.
-TRACING_BYTES = 256 * KIB
 # Uneven growth is worth that only at this many times the least that would show.
 CLEAR_OVER_SMALLEST = 16
 # A snapshot waits for a trough, unless the cycle is below this share of what has been gained.

@@ -74,11 +74,9 @@ def follow_forks(reader: object) -> None:
 
 def _start_answering(_: object) -> None:
     """In a new worker. `multiprocessing` keeps an error here from the job."""
-    if any(each() is not None for each in _readers):
-        _start_thread(os.getpid())
-
-
-def _start_thread(pid: int) -> None:
+    if all(each() is None for each in _readers):
+        return
+    pid = os.getpid()
     slot = _slots()[pid % _SLOTS]
     is_taken = slot.pid != pid and Path(f"/proc/{slot.pid}").exists()
     if is_taken or not heap.is_whole():

@@ -100,7 +100,16 @@ def of_processes(own: Result, children: Sequence[tuple[Result, int]]) -> Result:
     worst = _joined(
         worst, [replace(result, holders=[]) for result in results if result is not worst]
     )
-    return replace(worst, processes=rows, lines=own.lines)
+    return replace(worst, processes=rows, lines=own.lines, smallest_leak=_weakest(worst, results))
+
+
+def _weakest(shown: Result, results: Sequence[Result]) -> float | None:
+    """The smallest leak that would have shown in each process with the same unit as `shown`."""
+    unit = shown.measured and shown.measured.unit
+    alike = [result for result in results if result.measured and result.measured.unit == unit]
+    limits = [result.smallest_leak for result in alike if result.verdict is Verdict.CLEAN]
+    is_clean = shown.verdict is Verdict.CLEAN
+    return max(filter(None, limits), default=None) if is_clean else shown.smallest_leak
 
 
 def _row(result: Result, count: int) -> tuple[str, str, str, str, str]:
@@ -109,6 +118,8 @@ def _row(result: Result, count: int) -> tuple[str, str, str, str, str]:
         return name, "", "too few steps", "", ""
     unit, rate = result.measured.unit, result.bytes_per_step
     growth = unit.rate(rate, signed=True) if rate is not None and _rises(result) else ""
+    if result.verdict is Verdict.CLEAN and result.smallest_leak:
+        growth = f"no leak above {unit.rate(result.smallest_leak)}"
     holders = [holder.path for holder in result.holders if not holder.is_expected]
     return name, str(result.verdict), unit.span(result.steps), growth, "".join(holders[:1])
 
