@@ -145,4 +145,4 @@ def test_the_limits_of_a_clean_job_hold_for_its_workers_too(tmp_path):
 def test_the_end_of_a_task_does_not_empty_a_global(tmp_path):
     done, _ = watch(tmp_path, f"{POOL}    pool.apply(load, [2**16, 1500])")
     assert "rows[*]" in done.stderr
-    assert "kept[*] grew until the last step" not in done.stderr
+    assert "kept[*] grew, and had been let go of" not in done.stderr

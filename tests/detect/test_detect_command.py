@@ -444,30 +444,45 @@ rows.clear()
 
 EMPTIED = f"""{TRAINING}
 import ctypes
-def main(native=0, local=0, afterwards=0):
+def main(native=0, local=0, afterwards=0, varies=0, once=0, clear_at=0):
     global made_later
     rows, kept = [], []
-    for _ in range(300):
+    for step in range(1, 301):
         train(torch.ones(32))
-        rows.append(torch.ones(2**16))
+        rows.append(torch.ones(2**16 + (varies and step * 79193 % varies)))
         kept += [bytearray(local)] if local else []
         native and ctypes.pythonapi.PyMem_RawMalloc(native)
+        if once and step == 151:
+            best = dict(weight=torch.ones(once), bias=torch.ones(8))
+        if step == clear_at:
+            rows.clear()
     rows.clear()
     made_later = bytearray(afterwards)
 """
-
-
-@pytest.mark.parametrize(
-    ("call", "status"),
-    [
-        ("main(native=4000)", "inconclusive"),
-        ("main(local=2000)", "inconclusive"),
-        ("main(afterwards=2**22)", "clean"),
-    ],
+sees_returns = pytest.mark.skipif(
+    sys.version_info < (3, 11), reason="Python 3.10 frees a function's variables before it returns"
 )
-def test_what_the_loop_gained_beside_an_emptied_list_is_not_clean(tmp_path, call, status):
-    if sys.version_info < (3, 11):
-        pytest.skip("Python 3.10 frees a function's variables before its return can be seen")
-    done, record = watch(tmp_path, EMPTIED + call)
-    assert record["status"] == status, done.stderr
-    assert ("stayed" in done.stderr) == (status == "inconclusive")
+
+
+@sees_returns
+@pytest.mark.parametrize(
+    "leak", ["native=4000, varies=2**17", "local=2000", "native=4000, clear_at=285"]
+)
+def test_a_small_leak_is_not_clean_beside_a_functions_list_that_is_emptied(tmp_path, leak):
+    done, record = watch(tmp_path, f"{EMPTIED}main({leak})")
+    assert record["status"] == "inconclusive", done.stderr
+    sizes = re.findall(r"rows\[\*\]: \+1 tensor, \+([\d.]+) KiB", done.stderr)
+    assert float(sizes[0]) >= 256, done.stderr
+
+
+@sees_returns
+def test_what_a_job_takes_after_its_last_step_is_not_left_over_from_the_loop(tmp_path):
+    done, record = watch(tmp_path, f"{EMPTIED}main(afterwards=2**22)")
+    assert record["status"] == "clean", done.stderr
+
+
+@sees_returns
+def test_one_checkpoint_beside_a_list_that_is_emptied_is_no_leak(tmp_path):
+    done, record = watch(tmp_path, f"{EMPTIED}main(once=2**20)")
+    assert record["status"] != "unexpected_leak", done.stderr
+    assert "rows[*] grew, and had been let go of" in done.stderr

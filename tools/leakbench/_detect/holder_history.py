@@ -29,6 +29,9 @@ class Comparison:
     rate: float  # the growth that the holders were to explain
     cycle: int
     python_blocks: float  # gained a step, if Python's small objects are most of the growth
+    # What the meter gained a step between the two snapshots, and the part that no holder had.
+    meter_gain: float = 0
+    unmeasured: float = 0
     # By owner: each step at which a holder has been measured, and its size then. One loop's
     # searches share this.
     sizes: dict[str, list[tuple[int, int]]] = field(default_factory=dict)
@@ -57,7 +60,7 @@ class Comparison:
             self.smaller = [holder for holder in others if holder.size[1] > allow]
 
     def list_smaller(self) -> None:
-        """At the end, judge those that were not seen to stop and cannot have left with a frame."""
+        """Judge those too that were not seen to stop and cannot have left with a frame."""
         lasting = [holder for holder in self.smaller if holder.owner not in self.local_owners]
         self.holders += [holder for holder in lasting if self.still_grows(holder, times=0)]
         self.smaller = []
@@ -139,11 +142,11 @@ class Comparison:
             is_seen = last - level <= limits.FALL_OVER_GAIN * gained + limits.CLIMB_BYTES
             if not is_seen:
                 return set()
-        values = _since(trace, self.since) or [last]
-        self.left_over = round(level - values[0] + self.rate)  # that reading had one step's gain
-        is_back = self.left_over <= limits.allowed_to_stay(step)
-        least = limits.EMPTIED_SHARE * max(gained, self.holders[0].bytes)
-        explained, owners = 0.0, set()
+        start = min(_since(trace, self.since)[:1], default=last)
+        self.left_over = round(level - start + self.rate)  # that reading had one step's gain
+        has_fallen = last - level >= limits.EMPTIED_SHARE * max(gained, self.holders[0].bytes)
+        is_all_back = has_fallen and self.left_over <= limits.allowed_to_stay(step)
+        fall, owners = float(last - level), set()
         for holder in self.holders:
             measured_at, size = self.sizes.get(holder.owner, [(0, 0)])[-1]
             # The meter alone is not enough, since the last step's gradients may have gone too.
@@ -152,12 +155,9 @@ class Comparison:
             )
             is_gone = size < holder.size[0] / 2 if measured_at == step else is_missing
             gain = max(self.rate_of(holder) * (step - self.since), holder.bytes)
-            # One that is seen to be empty may have been emptied some steps ago.
-            fall = (max(values) if measured_at == step else last) - level - explained
-            is_all_back = is_back and fall >= least
             if is_gone and fall > 0 and (is_all_back or fall >= limits.EMPTIED_SHARE * gain):
                 owners.add(holder.owner)
-                explained += 0 if is_all_back else gain
+                fall -= 0 if is_all_back else gain
         return owners
 
     def task_has_ended(self, step: int, trace: Trace) -> bool:
@@ -276,12 +276,17 @@ class HolderHistory:
             graphs_are_sure=any(found.has_piled_up(holder, limits.RISES) for holder in graphs),
             graphs_at_most=sum(holder.most_bytes_per_step for holder in graphs),
             left_over=found.left_over,
+            unmeasured=found.unmeasured,
             has_slowed=any(map(found.has_slowed, holders[:1])),
             measured=(found.meter, rate, bool(steady)) if rate else None,
         )
 
     def holders(self, bytes_per_step: float) -> list[Holder]:
-        return scaled_to(bytes_per_step, self.shortlisted()[:_MOST_HOLDERS])
+        """Those that were measured whole may have gained more than the floor does beneath them."""
+        holders = self.shortlisted()[:_MOST_HOLDERS]
+        if self.comparison and not any(holder.is_estimate for holder in holders):
+            bytes_per_step = max(bytes_per_step, self.comparison.meter_gain)
+        return scaled_to(bytes_per_step, holders)
 
     def shortlisted(self) -> list[Holder]:
         if not self.comparison:
@@ -347,13 +352,20 @@ class HolderHistory:
             if holder.exemption in ("", "emptied"):
                 exemption: Exemption = "emptied" if holder.owner in owners else ""
                 found.holders[index] = replace(holder, exemption=exemption)
+        if owners:  # the trace's steady rise was theirs, so the others must show their own
+            found.holders = [
+                holder
+                for holder in found.holders
+                if holder.is_expected or found.still_grows(holder, times=0)
+            ]
 
     def may_be_in_cycle(self, growth: Growth) -> list[Holder]:
-        """Snapshots away from troughs also name the cycle's holder, beside one that is expected."""
-        holders = self.comparison.holders if self.comparison and growth.trend == "growing" else []
+        """Snapshots within the only cycle name its holder, and so do any beside an expected one."""
+        holders = self.comparison.holders if self.comparison else []
         tallest = limits.ALIKE * growth.cycle.height
         fitting = [each for each in holders if not each.is_expected and each.size[0] < tallest]
-        return fitting if any(holder.is_expected for holder in holders) else []
+        is_beside = growth.trend == "growing" and any(holder.is_expected for holder in holders)
+        return fitting if is_beside or growth.rule == "ends_above_its_start" else []
 
     def leave_out_cycle(self, growth: Growth) -> None:
         for holder in self.may_be_in_cycle(growth):
@@ -362,6 +374,8 @@ class HolderHistory:
                 self._past[holder.owner] = replace(holder, outcome=note), gained
                 found.holders.remove(holder)
                 found.rate = min(found.rate, growth.per_step or 0)
+                if not found.holders:
+                    found.list_smaller()
 
     def measure_again(self, step: int) -> None:
         assert self.comparison

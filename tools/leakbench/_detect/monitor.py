@@ -8,7 +8,7 @@ from dataclasses import replace
 from .._base.harmless import collector_runs
 from .._holders.moments import is_safe
 from .._judge import limits
-from .._judge.decision import Decision, decide
+from .._judge.decision import Decision, decide, unexplained_rate
 from .._judge.evidence import Ending, Evidence
 from .._judge.growth import Growth
 from .._judge.process import climbs, judge_process, recorder_allowance, resident_rise
@@ -221,8 +221,7 @@ class Monitor:
             trends.growth.smallest,
         )
         if decision.is_expected and cause:  # a leak could hide in what the search cannot measure
-            rough = 0 if self.unit.per_step == 1 else limits.HIDDEN_SHARE * trends.bytes_per_step
-            smallest = max(smallest or 0, trends.bytes_per_step - cause.expected, rough)
+            smallest = max(smallest or 0, unexplained_rate(trends, cause, self.unit))
         traces = sampler.traces()
         result = Result(
             verdict=decision.verdict,

@@ -153,8 +153,8 @@ class Search:
         self.go_on(step, trends, hurry=not trends.growing)
 
     def check_if_emptied(self, step: int, *, lasts_the_job: bool) -> None:
-        if self.stage is not Stage.FAILED:
-            self._attempt(lambda: self.history.check_if_emptied(step, lasts_the_job=lasts_the_job))
+        """Also after a failure, or a holder that was found before it would count as held."""
+        self._attempt(lambda: self.history.check_if_emptied(step, lasts_the_job=lasts_the_job))
 
     def _attempt(self, action: Callable[[], object]) -> None:
         try:
@@ -381,6 +381,8 @@ class Search:
                 *(shortlist(holders, rate), covers_process, step, meter, step - growth.lasted),
                 *(rate, growth.cycle.length, blocks),
             )
+            found.meter_gain = (level - before.level) / steps
+            found.unmeasured = found.meter_gain - sum(holder.bytes for holder in holders) / steps
             found.keep_smaller(holders, options.allow)
             self._baseline = now
             self.history.add(found, before.step)

@@ -202,7 +202,7 @@ def _why_expected(holder: Holder, measured_share: float) -> str:
     if holder.exemption == "log":
         return f"{holder.path} is a log of plain numbers, too small to count: {holder.gain}."
     if holder.exemption == "emptied":
-        return f"{holder.path} grew until the last step, and was then let go of."
+        return f"{holder.path} grew, and had been let go of by the end."
     if not holder.bound:
         return f"{holder.path} is pytest's own capture, and ends with the test."
     # The meters see all of an item and the search only a part, but they may see more besides.

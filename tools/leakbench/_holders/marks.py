@@ -11,6 +11,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from inspect import CO_ASYNC_GENERATOR, CO_COROUTINE, CO_GENERATOR
 from types import CellType, CodeType, FrameType
 from typing import Any
 
@@ -22,7 +23,7 @@ from .raw import MISSING, attribute
 from .returns import is_traced
 from .roots import homes_of, instructions_on, local_variables, operands_of, paused_state
 from .torch_objects import tensor_facts
-from .tracing import LINE, Stack, Tracer
+from .tracing import LINE, RETURN, Stack, Tracer
 from .walk import Walk, count_exit_callbacks
 
 
@@ -72,6 +73,7 @@ class LengthTests:
 
 Reader = Callable[[Any], Any]
 
+_RESUMABLE = CO_GENERATOR | CO_COROUTINE | CO_ASYNC_GENERATOR
 _MOST_AT_A_PATH = 8
 # A change first seen after another thread has run may be that thread's, so it must be seen again.
 _SIGHTINGS = 3
@@ -192,6 +194,8 @@ class HolderProbe:
             if event == LINE and place.items > 0:
                 length = max(mark.size for mark in marks if mark.added or mark is marks[0])
                 length_tests.read(frame, {mark.identity for mark in marks}, length)
+        if event == RETURN and not frame.f_code.co_flags & _RESUMABLE:
+            self._homes.pop(id(frame), None)  # or its variables would outlive the return
         for key in list(self._homes):
             if sys.getrefcount(self._homes.get(key)) <= 2:  # only this call's, and ours
                 self._homes.pop(key, None)

@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from .._base.units import format_bytes
+from .._base.units import Unit, format_bytes
 from .._meters.table import METERS, Noise, label_of
 from . import limits
-from .evidence import Evidence
+from .evidence import Evidence, HolderEvidence
 from .growth import Growth
 from .trends import Trends, Verdict
 
@@ -214,13 +214,11 @@ def growth_outlasts_its_holder(trends: Trends, evidence: Evidence) -> Decision |
     cause, steps = evidence.cause, evidence.steps
     if not (cause and cause.left_over and trends.rising):
         return None
-    left_over = float(cause.left_over)
-    if evidence.unit.per_step == 1:  # what the job took after its last step is not the loop's
-        piled = cause.expected if trends.growing else 0  # or the trace has left that out already
-        left_over = min(left_over, (trends.bytes_per_step - piled) * steps)
-    if left_over <= limits.allowed_to_stay(steps, trends.limits[trends.meter]):
+    # What the job took after its last step is not the loop's.
+    stayed = min(cause.left_over, unexplained_rate(trends, cause, evidence.unit) * steps)
+    if stayed <= limits.allowed_to_stay(steps, trends.limits[trends.meter]):
         return None
-    reason = f"what piled up was freed at the end, but about {format_bytes(left_over)} stayed"
+    reason = f"what piled up was freed by the end, but up to {format_bytes(stayed)} stayed"
     return Decision(Verdict.INCONCLUSIVE, trends, reason)
 
 
@@ -263,6 +261,12 @@ RULES: list[Rule] = [
     memory_is_unseen,
     no_leak_shows,
 ]
+
+
+def unexplained_rate(trends: Trends, cause: HolderEvidence, unit: Unit) -> float:
+    """The most that a leak can gain beside the expected holders, in bytes a step."""
+    rough = 0 if unit.per_step == 1 else limits.HIDDEN_SHARE * trends.bytes_per_step
+    return max(trends.bytes_per_step - cause.expected, cause.unmeasured, rough)
 
 
 def _is_named(evidence: Evidence) -> bool:

@@ -35,6 +35,7 @@ class HolderEvidence:
     graphs_at_most: float = 0
     graphs_are_sure: bool = False  # often enough to need no trace
     gave_a_result: bool = False  # it is a variable of a function that predicts or loads something
+    unmeasured: float = 0  # gained between the two snapshots, and found in no holder
     left_over: int | None = None  # bytes of the growth that stayed when holders were emptied
     has_slowed: bool = False  # the largest, when it was last measured
     # What measuring the holders again has shown, whatever the trace: a meter, a rate, and whether
@@ -89,5 +90,5 @@ class Evidence:
     in_use: Mapping[str, int] = field(default_factory=dict)  # each meter's last reading
     blind: Sequence[str] = ()  # memory that no meter sees
     earlier_rates: Mapping[str, float] = field(default_factory=dict)  # when each meter last grew
-    is_over: bool = False  # there will be no more steps
+    is_over: bool = False  # a user's job has no more steps; never set for a scenario
     unit: Unit = STEP
