@@ -180,8 +180,12 @@ class Comparison:
         rose_for = steps[len(steps) - len(values) + top] - self.since
         gained = min(values[top] - values[0], limits.ALIKE * self.rate_of(holder) * rose_for)
         if values[top] - min(values[top:]) > gained / 2:
-            return gained, f"{holder.path} piled up {format_bytes(gained)}, which was given back."
+            return gained, _given_back(holder, gained)
         return gained, f"{holder.path} gained {format_bytes(gained)}, and then no more."
+
+
+def _given_back(holder: Holder, gained: float) -> str:
+    return f"{holder.path} piled up {format_bytes(gained)}, which was given back."
 
 
 def _since(trace: Trace, first: int) -> Sequence[int]:
@@ -370,7 +374,8 @@ class HolderHistory:
     def leave_out_cycle(self, growth: Growth) -> None:
         for holder in self.may_be_in_cycle(growth):
             if (found := self.comparison) and found.is_erratic(holder, growth.per_step or 0):
-                gained, note = found.outcome(holder, self._sampler.trace(found.meter))
+                gained = min(growth.cycle.height, growth.cycle.length * holder.bytes / holder.steps)
+                note = _given_back(holder, gained)
                 self._past[holder.owner] = replace(holder, outcome=note), gained
                 found.holders.remove(holder)
                 found.rate = min(found.rate, growth.per_step or 0)
