@@ -443,10 +443,11 @@ rows.clear()
 
 
 EMPTIED = f"""{TRAINING}
-import ctypes
-def main(native=0, local=0, afterwards=0, varies=0, once=0, clear_at=0):
+import ctypes, gc
+def main(native=0, local=0, afterwards=0, varies=0, once=0, clear_at=0, set_up=0):
     global made_later
-    rows, kept = [], []
+    rows, kept, data = [], [], bytearray(set_up)
+    gc.collect()  # or the imports' garbage may be freed during the loop
     for step in range(1, 301):
         train(torch.ones(32))
         rows.append(torch.ones(2**16 + (varies and step * 79193 % varies)))
@@ -457,6 +458,7 @@ def main(native=0, local=0, afterwards=0, varies=0, once=0, clear_at=0):
         if step == clear_at:
             rows.clear()
     rows.clear()
+    del data
     made_later = bytearray(afterwards)
 """
 sees_returns = pytest.mark.skipif(
@@ -473,6 +475,13 @@ def test_a_small_leak_is_not_clean_beside_a_functions_list_that_is_emptied(tmp_p
     assert record["status"] == "inconclusive", done.stderr
     sizes = re.findall(r"rows\[\*\]: \+1 tensor, \+([\d.]+) KiB", done.stderr)
     assert float(sizes[0]) >= 256, done.stderr
+
+
+@sees_returns
+def test_a_leak_that_other_freed_memory_offsets_is_not_ruled_out(tmp_path):
+    done, record = watch(tmp_path, f"{EMPTIED}main(native=4000, set_up=2**22)")
+    limit = re.search(r"a leak above ([\d.]+) KiB a step would have shown", done.stderr)
+    assert record["status"] != "clean" or (limit and float(limit[1]) * 1024 > 4000), done.stderr
 
 
 @sees_returns
