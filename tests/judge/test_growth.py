@@ -64,6 +64,13 @@ def test_a_single_cycle_that_began_before_the_readings_states_what_it_may_hide(i
 
 
 @seeded
+@given(rate=st.integers(10**3, 10**7), ends=st.lists(st.integers(550, 799), min_size=1, max_size=3))
+def test_a_leak_is_found_though_threads_free_a_little_as_they_end(rate, ends):
+    growth = judge(lambda step: rate * (step - 35 * sum(step >= end for end in ends)))
+    assert growth.trend == "growing"
+
+
+@seeded
 @given(item=sizes, capacity=st.integers(1, 400))
 def test_a_queue_that_fills_in_the_first_half_is_flat(item, capacity):
     assert judge(lambda step: item * min(step, capacity)).trend == "flat"

@@ -128,13 +128,11 @@ class Floor:
         self._levels: list[float] = list(accumulate(reversed(values), min))
         self._levels.reverse()
         last = min(bisect_left(steps, steps[-1] - wait), len(steps) - 2)
-        # Far above any cycle so far, a rise is no longer part of the last one.
-        overshoot = [
-            level - lim.ABOVE_A_CYCLE * cycle.height for level in self._levels[last + 1 : -1]
-        ]
-        del self._levels[last + 1 :]
-        if overshoot and overshoot[-1] > self._levels[last] + limits.noise:
-            self._levels += [max(level, self._levels[last]) for level in overshoot]
+        # What lies far below the last readings will not be given back, however recent it is.
+        lasting = self._levels[-2] - lim.ABOVE_A_CYCLE * cycle.height
+        has_outgrown = lasting > self._levels[last] + limits.noise
+        end = bisect_right(self._levels, lasting, hi=len(steps) - 1) if has_outgrown else last + 1
+        del self._levels[end:]
         self._trough, self._cycle_length = last, cycle.length
         self.end = steps[len(self._levels) - 1]
         self.cycles = length / wait if wait else length
