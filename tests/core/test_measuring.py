@@ -220,6 +220,29 @@ def test_a_page_that_ranks_share_is_counted_once(tmp_path):
     assert variants["fixed"]["peak_bytes"] == pytest.approx(64 * MIB, abs=8 * MIB)
 
 
+def test_garbage_that_a_rank_made_before_its_first_step_is_not_in_its_trace(tmp_path):
+    body = """
+    import gc
+
+    def start_up(*arguments, start=torch.distributed.init_process_group, **options):
+        start(*arguments, **options)
+        gc.set_threshold(10**9)
+        cycle = [bytearray(2**24)]
+        cycle.append(cycle)
+
+    torch.distributed.init_process_group = start_up
+
+    def healthy(run):
+        for step in range(run.steps):
+            if step == 8:
+                gc.collect()
+            yield
+    """
+    path = write_scenario(tmp_path, "ranks", body, sizes={"small": {"ranks": 2, "steps": 16}})
+    healthy = run_records(path, "--no-resident", cwd=tmp_path)[1]["ranks"]["variants"]["healthy"]
+    assert min(healthy["traces"]["heap"]["values"]) > -MIB
+
+
 def test_under_jemalloc_a_small_leak_is_found_by_its_own_count(tmp_path):
     library = ctypes.util.find_library("jemalloc")
     if not library:

@@ -60,7 +60,8 @@ def measure(job: Job, module: ModuleType, slots: Slots, folder: Path) -> Measure
     latest |= read()
     recorder = Recorder({name: functools.partial(latest.__getitem__, name) for name in latest})
     highest, early = (array("q", [0]) * len(latest) for _ in range(2))
-    gc.collect(1)  # every worker's collector starts from the same point
+    # Every collector then starts from the same point, and start-up's garbage is not in the trace.
+    subject.collect_young()
     baseline = read()
     baseline["tree"] -= prepared  # what `prepare` loaded is the variant's, not the ranks' start-up
     kernel_keeps_peak = process.reset_resident_peak()
@@ -223,6 +224,9 @@ class Ranks:
 
     def collect(self) -> None:
         self._ask("collect")
+
+    def collect_young(self) -> None:
+        self._ask("collect_young")
 
     def trim(self) -> None:
         self._ask("trim")

@@ -115,6 +115,9 @@ class Subject:
     def collect(self) -> None:
         gc.collect()
 
+    def collect_young(self) -> None:
+        gc.collect(1)
+
     def trim(self) -> None:
         heap.trim()
 
