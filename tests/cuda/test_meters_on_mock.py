@@ -57,12 +57,32 @@ def test_a_leak_is_read_exactly_and_a_training_loop_is_clean(on_mock):
         optimizer.zero_grad()
         model(batch).sum().backward()
         optimizer.step()
-    seen = {"healthy": check(train, allow=0), "leaky": check(leak(size=4096))}
+    seen = {"healthy": check(train)}
+    # On a busy machine, autograd's thread for the GPU moves the heap by more than allow=0 takes.
+    with torch.autograd.set_multithreading_enabled(False):
+        seen["strictly"] = check(train, allow=0)
+    seen["leaky"] = check(leak(size=4096))
     """)
-    assert (seen["healthy"]["verdict"], seen["healthy"]["meter"]) == ("clean", "cuda_allocated")
+    for healthy in seen["healthy"], seen["strictly"]:
+        assert (healthy["verdict"], healthy["meter"]) == ("clean", "cuda_allocated"), healthy[
+            "text"
+        ]
     leaky = seen["leaky"]
     assert (leaky["verdict"], leaky["meter"]) == ("leak", "cuda_allocated")
     assert (leaky["bytes_per_step"], leaky["holders"]) == (4096, ["kept[*]"])
+
+
+@pytest.mark.parametrize(("native", "verdict"), [(0, "clean"), (20_000, "inconclusive")])
+def test_emptying_a_list_on_the_gpu_does_not_excuse_a_leak_on_the_host(on_mock, native, verdict):
+    seen = on_mock(f"""
+    rows = []
+    for _ in (watched := leakbench.watch(range(300), output="records")):
+        rows.append(torch.empty(2**18, device="cuda"))
+        {native} and ctypes.pythonapi.PyMem_RawMalloc({native})
+    rows.clear()
+    seen = {{"verdict": watched.result.verdict, "text": str(watched.result)}}
+    """)
+    assert seen["verdict"] == verdict, seen["text"]
 
 
 def test_nothing_is_collected_or_searched_during_a_graph_capture(on_mock):

@@ -15,6 +15,8 @@ from .._holders.returns import Scope, find_object, follow_variable, is_global
 from .._judge import limits
 from .._judge.evidence import HolderEvidence
 from .._judge.growth import Growth
+from .._judge.trends import Traces
+from .._meters.table import Readings
 from .._meters.trace import Trace
 from .sampler import Roots, Sampler
 
@@ -38,10 +40,10 @@ class Comparison:
     # Too small to matter beside `holders`, unless those are emptied.
     smaller: list[Holder] = field(default_factory=list)
     measured_at: int = 0
-    left_over: int | None = None  # once holders are emptied: the meter, less where the growth began
+    left_over: Readings = field(default_factory=dict)  # as in `HolderEvidence`
     scope: Scope = ""  # of the first holder's root
     local_owners: set[str] = field(default_factory=set)  # whose roots are functions' variables
-    returned: tuple[int, int] | None = None  # the step and the reading as its function returned
+    returned: tuple[int, Readings] | None = None  # the step and readings as its function returned
 
     @property
     def followed(self) -> list[Holder]:
@@ -130,23 +132,31 @@ class Comparison:
         most = limits.ONE_JUMP * rate
         return any(not 0 <= gain <= most * steps for _, steps, gain in self._gains(holder))
 
-    def emptied(self, step: int, trace: Trace, level: int, *, lasts_the_job: bool) -> set[str]:
-        """The owners that the job has let go of since its last step. `level` is the meter's now.
+    def above_start(self, traces: Traces, readings: Readings) -> Readings:
+        """How far each of these readings is above its meter's first since the growth began."""
+        return {
+            meter: readings[meter] - (_since(trace, self.since) or trace["values"][-1:])[0]
+            for meter, trace in traces.items()
+            if meter in readings
+        }
+
+    def emptied(self, step: int, traces: Traces, now: Readings, *, lasts_the_job: bool) -> set[str]:
+        """The owners that the job has let go of since its last step.
 
         A variable that a function kept until it returned counts as held, if it `lasts_the_job`.
         """
-        last, gained = trace["values"][-1], self.rate * (step - self.since)
+        last, gained = traces[self.meter]["values"][-1], self.rate * (step - self.since)
         is_seen = self.scope in ("global", "task") or not lasts_the_job
         if lasts_the_job and self.returned and self.returned[0] == step:
-            level = self.returned[1]
-            is_seen = last - level <= limits.FALL_OVER_GAIN * gained + limits.CLIMB_BYTES
+            now = self.returned[1]
+            is_seen = last - now[self.meter] <= limits.FALL_OVER_GAIN * gained + limits.CLIMB_BYTES
             if not is_seen:
                 return set()
-        start = min(_since(trace, self.since)[:1], default=last)
-        self.left_over = round(level - start + self.rate)  # that reading had one step's gain
-        has_fallen = last - level >= limits.EMPTIED_SHARE * max(gained, self.holders[0].bytes)
-        is_all_back = has_fallen and self.left_over <= limits.allowed_to_stay(step)
-        fall, owners = float(last - level), set()
+        self.left_over = self.above_start(traces, now)
+        self.left_over[self.meter] += round(self.rate)  # the first reading had one step's gain
+        fall, owners = float(last - now[self.meter]), set()
+        has_fallen = fall >= limits.EMPTIED_SHARE * max(gained, self.holders[0].bytes)
+        is_all_back = has_fallen and self.left_over[self.meter] <= limits.allowed_to_stay(step)
         for holder in self.holders:
             measured_at, size = self.sizes.get(holder.owner, [(0, 0)])[-1]
             # The meter alone is not enough, since the last step's gradients may have gone too.
@@ -159,17 +169,6 @@ class Comparison:
                 owners.add(holder.owner)
                 fall -= 0 if is_all_back else gain
         return owners
-
-    def task_has_ended(self, step: int, trace: Trace) -> bool:
-        """Whether the holders were a pool's task's, and the trace shows all of it given back."""
-        values, gained = _since(trace, self.since), self.rate * (self.step - self.since)
-        if (
-            self.scope != "task"
-            or not values
-            or max(values) - values[-1] < limits.EMPTIED_SHARE * gained
-        ):
-            return False
-        return values[-1] - values[0] <= limits.allowed_to_stay(step)
 
     def outcome(self, holder: Holder, trace: Trace) -> tuple[float, str]:
         """How much a holder gained that grows no more, and a sentence on that."""
@@ -245,10 +244,10 @@ class HolderHistory:
     def note_return(self, ids: Mapping[str, tuple[int, int]]) -> None:
         """The function's frame is out of reach by now, so its variables are found by their ids."""
         found, sampler = self.comparison, self._sampler
-        if not found or (level := sampler.meters.read_afresh().get(found.meter)) is None:
+        if not found or found.meter not in (readings := sampler.meters.read_afresh()):
             return
-        found.returned = sampler.step, level
-        if level < sampler.latest[found.meter] - limits.DEFAULT_HEAP.noise:
+        found.returned = sampler.step, readings
+        if readings[found.meter] < sampler.latest[found.meter] - limits.DEFAULT_HEAP.noise:
             with sampler.meters.exclude_own_memory():
                 roots = {name: each for name, key in ids.items() for each in find_object(*key)}
                 holders = [
@@ -332,26 +331,37 @@ class HolderHistory:
         """After the last step: see whether the holders still hold what they gained."""
         if not (found := self.comparison):
             return
-        trace = self._sampler.trace(found.meter)
         if all(holder.is_expected and holder.exemption != "emptied" for holder in found.holders):
             return
         if not (found.returned and found.returned[0] == step):  # or a name may be another's by now
             self.measure_again(step)
         found.list_smaller()
-        level = self._sampler.meters.read_afresh().get(found.meter, trace["values"][-1])
-        self.set_emptied(found.emptied(step, trace, level, lasts_the_job=lasts_the_job))
+        now = self._sampler.latest | self._sampler.meters.read_afresh()
+        traces = self._sampler.traces()
+        self.set_emptied(found.emptied(step, traces, now, lasts_the_job=lasts_the_job))
 
     def note_end_of_task(self, step: int) -> None:
-        """This touches no object of the job's, so any thread may call it."""
-        found = self.comparison
-        if found and found.task_has_ended(step, self._sampler.trace(found.meter)):
+        """A pool's task has ended if the trace shows all of its growth given back.
+
+        This touches no object of the job's, so any thread may call it.
+        """
+        if not (found := self.comparison) or found.scope != "task":
+            return
+        traces = self._sampler.traces()
+        values = _since(traces[found.meter], found.since)
+        gained = found.rate * (found.step - found.since)
+        has_fallen = values and max(values) - values[-1] >= limits.EMPTIED_SHARE * gained
+        left_over = found.above_start(traces, self._sampler.latest)
+        if has_fallen and left_over[found.meter] <= limits.allowed_to_stay(step):
+            found.left_over = left_over
             found.list_smaller()
             self.set_emptied(found.local_owners)
 
     def set_emptied(self, owners: Collection[str]) -> None:
+        """Exempt these, and drop any other that has stopped growing."""
         if not (found := self.comparison):
             return
-        found.left_over = found.left_over if owners else None
+        found.left_over = found.left_over if owners else {}
         for index, holder in enumerate(found.holders):
             if holder.exemption in ("", "emptied"):
                 exemption: Exemption = "emptied" if holder.owner in owners else ""

@@ -212,14 +212,16 @@ def trace_is_unclear(trends: Trends, evidence: Evidence) -> Decision | None:
 def growth_outlasts_its_holder(trends: Trends, evidence: Evidence) -> Decision | None:
     """A leak that is small beside a holder's growth shows only once that is emptied."""
     cause, steps = evidence.cause, evidence.steps
-    if not (cause and cause.left_over and trends.rising):
+    if not cause:
         return None
     # What the job took after its last step is not the loop's.
-    stayed = min(cause.left_over, unexplained_rate(trends, cause, evidence.unit) * steps)
-    if stayed <= limits.allowed_to_stay(steps, trends.limits[trends.meter]):
-        return None
-    reason = f"what piled up was freed by the end, but up to {format_bytes(stayed)} stayed"
-    return Decision(Verdict.INCONCLUSIVE, trends, reason)
+    at_most = unexplained_rate(trends, cause, evidence.unit) * steps
+    for meter in trends.shares:
+        stayed = min(cause.left_over.get(meter, 0), at_most)
+        if stayed > limits.allowed_to_stay(steps, trends.limits[meter]):
+            reason = f"what piled up was freed by the end, but up to {format_bytes(stayed)} stayed"
+            return Decision(Verdict.INCONCLUSIVE, trends, f"{label_of(meter)}: {reason}")
+    return None
 
 
 def too_few_steps(trends: Trends, evidence: Evidence) -> Decision | None:
@@ -285,8 +287,8 @@ def _is_covered(trends: Trends, evidence: Evidence, also: float = 0) -> bool:
         return False
     if any(METERS[name].is_count for name in set(rising) - set(cause.expected_counts)):
         return False
-    allowed = limits.allowed_to_stay(evidence.steps)
-    if cause.left_over is not None and cause.left_over <= allowed and not cause.unexpected:
+    allowed = limits.allowed_to_stay(evidence.steps, trends.limits[trends.meter])
+    if cause.left_over.get(trends.meter, math.inf) <= allowed and not cause.unexpected:
         return True
     unseen = trends.bytes_per_step / limits.RATE_ERROR - cause.expected_at_most
     return max(cause.unexpected, unseen) - also <= trends.limits[trends.meter].per_step

@@ -36,7 +36,8 @@ class HolderEvidence:
     graphs_are_sure: bool = False  # often enough to need no trace
     gave_a_result: bool = False  # it is a variable of a function that predicts or loads something
     unmeasured: float = 0  # gained between the two snapshots, and found in no holder
-    left_over: int | None = None  # bytes of the growth that stayed when holders were emptied
+    # Once holders are emptied: how far each meter is above where the growth began, in bytes.
+    left_over: Mapping[str, int] = field(default_factory=dict)
     has_slowed: bool = False  # the largest, when it was last measured
     # What measuring the holders again has shown, whatever the trace: a meter, a rate, and whether
     # they have gained it each time.

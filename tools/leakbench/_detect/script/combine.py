@@ -105,11 +105,12 @@ def of_processes(own: Result, children: Sequence[tuple[Result, int]]) -> Result:
 
 def _weakest(shown: Result, results: Sequence[Result]) -> float | None:
     """The smallest leak that would have shown in each process with the same unit as `shown`."""
+    if shown.verdict is not Verdict.CLEAN:
+        return shown.smallest_leak
     unit = shown.measured and shown.measured.unit
     alike = [result for result in results if result.measured and result.measured.unit == unit]
     limits = [result.smallest_leak for result in alike if result.verdict is Verdict.CLEAN]
-    is_clean = shown.verdict is Verdict.CLEAN
-    return max(filter(None, limits), default=None) if is_clean else shown.smallest_leak
+    return max(filter(None, limits), default=None)
 
 
 def _row(result: Result, count: int) -> tuple[str, str, str, str, str]:
