@@ -207,6 +207,17 @@ def test_a_short_job_leaks_unless_it_lets_go_after_its_last_step(tmp_path, scope
     assert "holder  outputs[*]" in done.stderr and "line    job.py:7" in done.stderr
 
 
+def test_a_list_that_is_emptied_after_the_search_has_failed_is_no_leak(tmp_path):
+    source = GATHERS.format(scope="global outputs", end="outputs.clear()")
+    breaks = "from leakbench._holders import Searcher; Searcher.probe = None"
+    (tmp_path / "job.py").write_text(breaks + source)
+    done = subprocess.run(
+        [sys.executable, "job.py"], cwd=tmp_path, env=environ(), capture_output=True, text=True
+    )
+    assert "The search failed with TypeError" in done.stderr
+    assert done.stderr.startswith("leakbench: clean after 40 steps"), done.stderr
+
+
 @pytest.mark.parametrize(("allow", "verdict"), [(None, "clean"), (300, "leak")])
 def test_a_small_log_of_numbers_is_named_and_is_clean_unless_less_is_allowed(
     tmp_path, allow, verdict
