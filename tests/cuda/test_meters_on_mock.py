@@ -73,13 +73,15 @@ def test_a_leak_is_read_exactly_and_a_training_loop_is_clean(on_mock):
 
 
 @pytest.mark.parametrize(("native", "verdict"), [(0, "clean"), (20_000, "inconclusive")])
-def test_emptying_a_list_on_the_gpu_does_not_excuse_a_leak_on_the_host(on_mock, native, verdict):
+@pytest.mark.parametrize("holder", ["emptied", "bounded", "ignored"])
+def test_a_harmless_holder_on_the_gpu_excuses_no_leak_on_the_host(on_mock, holder, native, verdict):
     seen = on_mock(f"""
-    rows = []
-    for _ in (watched := leakbench.watch(range(300), output="records")):
-        rows.append(torch.empty(2**18, device="cuda"))
+    import collections
+    emptied, bounded, ignored = [], collections.deque(maxlen=5000), []
+    for _ in (watched := leakbench.watch(range(300), ignore="ignored", output="records")):
+        {holder}.append((torch.empty(2**18, device="cuda"), bytes(30_000)))
         {native} and ctypes.pythonapi.PyMem_RawMalloc({native})
-    rows.clear()
+    emptied.clear()
     seen = {{"verdict": watched.result.verdict, "text": str(watched.result)}}
     """)
     assert seen["verdict"] == verdict, seen["text"]

@@ -224,6 +224,20 @@ def growth_outlasts_its_holder(trends: Trends, evidence: Evidence) -> Decision |
     return None
 
 
+def another_meter_grows(trends: Trends, evidence: Evidence) -> Decision | None:
+    """The error in an expected holder's rate, on a GPU for one, excuses no growth elsewhere."""
+    cause, shares = evidence.cause, trends.shares
+    if not cause or cause.left_over or not _is_expected(trends, evidence):
+        return None
+    beyond = trends.bytes_per_step - cause.expected_at_most
+    overhead = limits.OVERHEAD_SHARE * shares.pop(trends.meter, 0)
+    for meter, rate in shares.items():
+        if min(rate, beyond) > overhead + trends.limits[meter].per_step:
+            reason = f"{label_of(meter)}: it grows by more than the holders account for"
+            return Decision(Verdict.INCONCLUSIVE, trends, reason)
+    return None
+
+
 def too_few_steps(trends: Trends, evidence: Evidence) -> Decision | None:
     needed = evidence.unit.span(evidence.clean_steps)
     reason = f"no leak shows so far, but ruling one out takes {needed}"
@@ -259,6 +273,7 @@ RULES: list[Rule] = [
     gpu_memory_of_unknown_owner,
     trace_is_unclear,
     growth_outlasts_its_holder,
+    another_meter_grows,
     too_few_steps,
     memory_is_unseen,
     no_leak_shows,
