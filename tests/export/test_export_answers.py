@@ -31,6 +31,12 @@ def loop(step, start="pass", name="leaky"):
 USERS_FILES = {
     "small_tuples": (loop("kept.append((len(kept) / 2, 0))", "kept = []"), {}, "reproduced"),
     "descriptors": ("import os\n" + loop("os.open(os.devnull, 0)"), {}, "reproduced"),
+    "shared_memory": (
+        "import ctypes\nmmap = ctypes.CDLL(None).mmap\n"
+        + loop("mmap(None, 8192, 3, 0x8021, -1, 0)"),  # shared, anonymous and populated
+        {},
+        "reproduced",
+    ),
     "full_collections": (
         "import gc\n"
         + loop("kept.append(bytes(99)); len(kept) in (2, 50) and gc.collect()", "kept = []"),
@@ -148,8 +154,9 @@ def test_the_printed_figures_are_the_runners(on_cpu, users_files):
     wanted = record["variants"]["leaky"]["peak_bytes"]
     assert int(peak[1].replace(",", "")) == pytest.approx(wanted, abs=2**16)
     scenario, record = users_files["small_tuples"]
-    row = next(it for it in on_cpu(scenario)[1].splitlines() if it.startswith("heap in use leaky"))
-    half, end = (int(row.split()[column].replace(",", "")) for column in (5, 7))
+    rows = map(str.split, on_cpu(scenario)[1].splitlines())
+    row = next(it for it in rows if it[:4] == ["heap", "in", "use", "leaky"])
+    half, end = (int(row[column].replace(",", "")) for column in (5, 7))
     wanted = record["variants"]["leaky"]["growth_bytes_per_step"]
     assert (end - half) / 32 == pytest.approx(wanted, abs=16)
 

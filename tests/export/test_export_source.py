@@ -83,7 +83,7 @@ def test_every_scenario_exports_short_and_tidy_or_says_why_not(tmp_path):
 def test_a_users_file_exports_as_short_for_every_kind_and_backend(tmp_path, kind, backend):
     scenario = read_scenario(write_scenario(tmp_path, "mine", IDLE, kind=kind, backends=[backend]))
     script = export(scenario, backend)
-    assert added_lines(scenario, script) <= (100 if kind == "growth" else 150)
+    assert added_lines(scenario, script) <= (105 if kind == "growth" else 150)
     (tmp_path / "repro.py").write_text(script)
     ruff("check", "--no-cache", "--isolated", "--select=F", tmp_path / "repro.py")
 
@@ -92,7 +92,7 @@ def test_a_users_file_has_its_workers_read(tmp_path):
     path = write_scenario(tmp_path, "mine", f"import my_loader\n{IDLE}")
     script = export(read_scenario(path))
     assert "def workers" in script
-    assert added_lines(read_scenario(path), script) <= 100
+    assert added_lines(read_scenario(path), script) <= 105  # five of them read shared memory
 
 
 def test_a_users_text_stays_text_whatever_the_encoding(tmp_path):

@@ -72,6 +72,7 @@ def _meter_names(plan: Plan, has_workers: bool) -> list[str]:
     else:
         names = ["resident", "heap"] if facts.resident else ["heap"]
         names += ["workers"] if has_workers else []
+        names += [] if plan.scenario.built_in else ["shared"]
     if plan.backend == "cuda":
         on_gpu = [
             f"cuda_{memory}" for memory in ("reserved", "pinned", "driver") if memory in shown

@@ -157,6 +157,7 @@ METERS = {
         read=process.shared_bytes,
         when=lambda: process.HAS_PROC,
         over_ranks=None,
+        in_script='lambda: resident("RssShmem")',
     ),
     # Read by whoever started the processes: `process.tree_bytes`.
     "tree": _HOST("PSS of the process tree", Noise.PAGES, in_script="process_tree"),
