@@ -218,7 +218,7 @@ def _harness(plan: Plan, source: Source) -> str:
     has_workers = bool(words & _STARTS_WORKERS) or scenario.facts.kind == "duplication"
     # One process's peak is read far more exactly than a tree's, so a guess will not do there.
     has_workers |= calls_others and scenario.facts.kind == "growth"
-    meters = readers_for(plan, has_workers)
+    meters, compared = readers_for(plan, has_workers), compared_for(plan, has_workers)
     seldom_read = {"size": plan.settings["size"], "rank": 0, "world_size": 1, "prepared": None}
     seeded = {"random": "random" in source.modules, "numpy.random": {"numpy", "random"} <= words}
     return _template().render(
@@ -242,7 +242,8 @@ def _harness(plan: Plan, source: Source) -> str:
         tuned=not plan.on_resident,
         meters=meters,
         label_width=max(len(reader.label) for reader in meters.values()),
-        compared=compared_for(plan, has_workers),
+        compared=compared,
+        reading_code=" ".join(each.code for each in (*meters.values(), compared) if each),
         ratio=RATIO,
     )
 
