@@ -33,6 +33,7 @@ from .roots import global_variables
 from .snapshot import (
     LARGE_CLASS,
     MEDIUM,
+    MOST_ITEMS,
     MOST_WORK,
     PATH_WORK,
     TENSOR_WORK,
@@ -144,13 +145,20 @@ class Walk:
         if fresh := self._claim(objects):
             self._queue.append((path, fresh))
 
-    def _sample(self, path: str, values: list[Any], most: int) -> tuple[list[Any], int]:
+    def _sample(
+        self, path: str, values: list[Any], most: int, unlisted: int = 0
+    ) -> tuple[list[Any], int]:
+        """The sample also stands for so many more objects, which were too many to list."""
+        scale = 1 + unlisted / len(values) if values else 1
         values, stride = sample(values, most, path)
+        stride = round(stride * scale)
         if stride > 1:
             self.strides[path] = stride
         return values, stride
 
-    def _groups(self, path: str, steps: Steps) -> Iterator[tuple[str, list[Any], int]]:
+    def _groups(
+        self, path: str, steps: Steps, entries: int
+    ) -> Iterator[tuple[str, list[Any], int]]:
         """Each step with its objects, or with a sample of them and its stride."""
         # Named steps go first: the collector's list of referents repeats the attributes.
         for step in sorted(steps, key=paths.ITEM.__eq__):
@@ -160,10 +168,11 @@ class Walk:
                 continue
             length = len(values) if step == paths.ITEM and len(self.objects[path]) == 1 else 0
             most, first = self.plan.group(paths.extend(path, step), length, self.work)
+            unlisted = max(entries - len(values), 0) if len(values) == MOST_ITEMS else 0
             added = values[first:]
             del values[first:]
-            for part, group in ((paths.FIRST_ITEM, values), (step, added)):
-                yield part, *self._sample(paths.extend(path, part), group, most)
+            for part, group, more in ((paths.FIRST_ITEM, values, 0), (step, added, unlisted)):
+                yield part, *self._sample(paths.extend(path, part), group, most, more)
 
     def _expand(self, path: str, objects: list[Any]) -> None:
         self._work += PATH_WORK
@@ -208,10 +217,11 @@ class Walk:
         steps: Steps = defaultdict(list)
         # Parts that get no path of their own: attribute tables, and keys that name a step.
         parts = add_attributes(steps, batch, layout)
-        if layout.length_of is not None:
-            usage.items += sum(map(layout.length_of, batch))
+        entries = sum(map(layout.length_of, batch)) if layout.length_of else 0
+        usage.items += entries
         if shape is Shape.MAPPING:
             parts += add_entries(steps, batch)
+            entries *= 2  # keys and values
         elif shape is Shape.SEQUENCE:
             add_items(steps, batch, layout.iterator_of)
         elif shape is Shape.NATIVE:
@@ -222,12 +232,14 @@ class Walk:
                 self._imply_globals(batch)
         elif shape is not Shape.PLAIN:
             self._open_data(path, steps, batch, shape)
-        self._follow(path, steps, parts, in_network=shape is Shape.NETWORK)
+        self._follow(path, steps, parts, entries, in_network=shape is Shape.NETWORK)
 
-    def _follow(self, path: str, steps: Steps, parts: list[Any], *, in_network: bool) -> None:
+    def _follow(
+        self, path: str, steps: Steps, parts: list[Any], entries: int, *, in_network: bool
+    ) -> None:
         self._count_parts(path, parts)
         seen = self.seen
-        for step, values, stride in self._groups(path, steps):
+        for step, values, stride in self._groups(path, steps, entries):
             small, large, known = [], [], len(seen)
             for value in values:
                 if id(value) in seen:
@@ -355,7 +367,7 @@ class Walk:
             elif is_user_class(each):
                 add_variables(steps, global_variables(class_namespace(each)).items())
                 self._roles[path] = "class"
-        self._follow(path, steps, [], in_network=False)
+        self._follow(path, steps, [], 0, in_network=False)
 
     def _imply(self, name: str, value: Any) -> None:
         if id(value) not in self._implied_ids:
