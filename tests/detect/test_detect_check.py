@@ -256,6 +256,25 @@ print(leakbench.check(lambda: malloc(8192), max_steps=1000, max_seconds=3000))
     assert "likely native" in done.stdout
 
 
+@pytest.mark.parametrize(("native", "verdict"), [(0, "clean"), (2048, "inconclusive")])
+@pytest.mark.parametrize(("maxlen", "ignore"), [(9000, []), (None, ["buffer"])])
+def test_a_filling_buffer_hides_no_native_leak(maxlen, ignore, native, verdict):
+    program = f"""
+import collections, ctypes, leakbench
+from leakbench._detect import headroom
+headroom.free_memory = lambda: 2**36
+malloc, buffer = ctypes.CDLL(None).malloc, collections.deque(maxlen={maxlen})
+def step():
+    buffer.append(bytes(25_000))
+    {native} and malloc({native})
+print(leakbench.check(step, ignore={ignore}, max_steps=6000, max_seconds=3000))
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", program], env=environ(), capture_output=True, text=True
+    )
+    assert done.stdout.startswith(f"{verdict} after"), done.stdout + done.stderr
+
+
 def trimmed(capacity, added=1):
     memory = []
 

@@ -9,7 +9,7 @@ from itertools import pairwise
 from .._base.harmless import suppress
 from .._base.units import STEP, Unit, format_bytes
 from .._holders import Holder, Observer, Searcher, paths, tracing
-from .._holders.holder import Exemption, holder_evidence, scaled_to, shortlist
+from .._holders.holder import Exemption, holder_evidence, most_gain, scaled_to, shortlist
 from .._holders.moments import is_safe
 from .._holders.returns import Scope, find_object, follow_variable, is_global
 from .._judge import limits
@@ -34,6 +34,7 @@ class Comparison:
     # What the meter gained a step between the two snapshots, and the part that no holder had.
     meter_gain: float = 0
     unmeasured: float = 0
+    excess: float = 0  # as in `HolderEvidence`
     # By owner: each step at which a holder has been measured, and its size then. One loop's
     # searches share this.
     sizes: dict[str, list[tuple[int, int]]] = field(default_factory=dict)
@@ -55,6 +56,15 @@ class Comparison:
         if not any(holder.exemption == "emptied" for holder in self.holders):
             return []
         return [each for each in self.holders if not each.is_expected and self.still_grows(each)]
+
+    def measure_excess(self, holders: Sequence[Holder], earlier: "Comparison | None") -> None:
+        """The trend and the snapshots err in different ways, so it must show in both."""
+        if self.meter != "heap":  # a GPU's allocator can round a block up by nearly a tenth
+            return
+        if any(holder.is_estimate for holder in self.holders):  # too rough, so the last one stands
+            self.excess = earlier.excess if earlier else 0
+        else:
+            self.excess = min(self.rate, self.meter_gain) - sum(map(most_gain, holders))
 
     def keep_smaller(self, holders: Sequence[Holder], allow: float) -> None:
         if not all(holder.is_expected for holder in self.holders):
@@ -280,6 +290,7 @@ class HolderHistory:
             graphs_at_most=sum(holder.most_bytes_per_step for holder in graphs),
             left_over=found.left_over,
             unmeasured=found.unmeasured,
+            excess=found.excess,
             has_slowed=any(map(found.has_slowed, holders[:1])),
             measured=(found.meter, rate, bool(steady)) if rate else None,
         )

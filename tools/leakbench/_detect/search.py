@@ -383,6 +383,7 @@ class Search:
             )
             found.meter_gain = (level - before.level) / steps
             found.unmeasured = found.meter_gain - sum(holder.bytes for holder in holders) / steps
+            found.measure_excess(holders, self.comparison)
             found.keep_smaller(holders, options.allow)
             self._baseline = now
             self.history.add(found, before.step)

@@ -139,7 +139,7 @@ def shortlist(holders: Sequence[Holder], rate: float) -> list[Holder]:
     others = [holder for holder in holders if not holder.is_expected]
     least = HOLDER_SHARE * max((holder.most_bytes_per_step for holder in others), default=0)
     # Some table or other gains a few entries between any two snapshots.
-    rare = max(least, RARE_HOLDER_SHARE * (rate - sum(map(_at_most, expected))))
+    rare = max(least, RARE_HOLDER_SHARE * (rate - sum(map(most_gain, expected))))
     return [
         holder
         for holder in others
@@ -147,7 +147,7 @@ def shortlist(holders: Sequence[Holder], rate: float) -> list[Holder]:
     ] + [
         holder
         for holder in expected
-        if _at_most(holder) >= HOLDER_SHARE * rate or holder.exemption == "ignored"
+        if most_gain(holder) >= HOLDER_SHARE * rate or holder.exemption == "ignored"
     ]
 
 
@@ -161,8 +161,8 @@ def holder_evidence(holders: Sequence[Holder], rate: float) -> HolderEvidence:
     others = [holder for holder in holders if not holder.is_expected]
     bounds = [holder.bound for holder in expected if holder.bound and not holder.exemption]
     seen = sum(holder.bytes_per_step or 0 for holder in expected)
-    at_most = sum(map(_at_most, expected))
-    beyond, unexpected = max(rate - at_most, 0), sum(map(_at_most, others))
+    at_most = sum(map(most_gain, expected))
+    beyond, unexpected = max(rate - at_most, 0), sum(map(most_gain, others))
     # A batch that happens to be larger looks like a holder, but the meters do not bear it out.
     is_real = rate - seen > UNEXPLAINED_SHARE * unexpected
     counted = [holder for holder in others if is_real or holder.is_steady]
@@ -170,7 +170,7 @@ def holder_evidence(holders: Sequence[Holder], rate: float) -> HolderEvidence:
     return HolderEvidence(
         is_named=(bool(others) and unexpected >= EXPLAINED_SHARE * beyond)
         or (bool(expected) and beyond < UNEXPLAINED_SHARE * rate),
-        unexpected=sum(map(_at_most, counted)),
+        unexpected=sum(map(most_gain, counted)),
         expected=seen,
         expected_at_most=at_most,
         expected_counts=[
@@ -179,12 +179,12 @@ def holder_evidence(holders: Sequence[Holder], rate: float) -> HolderEvidence:
             if any(holder.evidence in meter.counts for holder in expected)
         ],
         steps_to_fill=max((bound.steps_to_fill for bound in bounds), default=0),
-        length_tested=sum(_at_most(holder) for holder in counted if holder.limit),
+        length_tested=sum(most_gain(holder) for holder in counted if holder.limit),
         steps_to_limit=max(
             (holder.limit.steps_to_fill for holder in counted if holder.limit), default=0
         ),
         steady=sum(
-            _at_most(holder)
+            most_gain(holder)
             for holder in counted
             if holder.is_steady and "numbers" not in holder.traits
         ),
@@ -192,7 +192,7 @@ def holder_evidence(holders: Sequence[Holder], rate: float) -> HolderEvidence:
     )
 
 
-def _at_most(holder: Holder) -> float:
+def most_gain(holder: Holder) -> float:
     return holder.most_bytes_per_step * (CAPTURE_COPIES if holder.evidence == "test-capture" else 1)
 
 

@@ -224,15 +224,16 @@ def growth_outlasts_its_holder(trends: Trends, evidence: Evidence) -> Decision |
     return None
 
 
-def another_meter_grows(trends: Trends, evidence: Evidence) -> Decision | None:
-    """The error in an expected holder's rate, on a GPU for one, excuses no growth elsewhere."""
-    cause, shares = evidence.cause, trends.shares
+def growth_exceeds_its_holders(trends: Trends, evidence: Evidence) -> Decision | None:
+    """A leak beside an expected holder can be less than the error that a rate is allowed."""
+    cause = evidence.cause
     if not cause or cause.left_over or not _is_expected(trends, evidence):
         return None
     beyond = trends.bytes_per_step - cause.expected_at_most
-    overhead = limits.OVERHEAD_SHARE * shares.pop(trends.meter, 0)
-    for meter, rate in shares.items():
-        if min(rate, beyond) > overhead + trends.limits[meter].per_step:
+    overhead = limits.OVERHEAD_SHARE * trends.bytes_per_step
+    for meter, rate in trends.shares.items():
+        excess = cause.excess if meter == trends.meter else min(rate, beyond)
+        if excess > overhead + trends.limits[meter].per_step:
             reason = f"{label_of(meter)}: it grows by more than the holders account for"
             return Decision(Verdict.INCONCLUSIVE, trends, reason)
     return None
@@ -273,7 +274,7 @@ RULES: list[Rule] = [
     gpu_memory_of_unknown_owner,
     trace_is_unclear,
     growth_outlasts_its_holder,
-    another_meter_grows,
+    growth_exceeds_its_holders,
     too_few_steps,
     memory_is_unseen,
     no_leak_shows,

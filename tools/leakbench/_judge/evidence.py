@@ -36,6 +36,7 @@ class HolderEvidence:
     graphs_are_sure: bool = False  # often enough to need no trace
     gave_a_result: bool = False  # it is a variable of a function that predicts or loads something
     unmeasured: float = 0  # gained between the two snapshots, and found in no holder
+    excess: float = 0  # what the heap gained beyond the most that all holders can have
     # Once holders are emptied: how far each meter is above where the growth began, in bytes.
     left_over: Mapping[str, int] = field(default_factory=dict)
     has_slowed: bool = False  # the largest, when it was last measured

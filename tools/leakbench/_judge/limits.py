@@ -170,7 +170,7 @@ DEVICE_WEIGHT = 4
 EXPLAINED_SHARE = 1 / 5
 # Expected holders may leave less than this share unexplained.
 UNEXPLAINED_SHARE = 1 / 4
-# Growth on one meter may take this share on another. On an H200, cudaMalloc took 0.5% on the heap.
+# Growth may take this share more than its holders have. On an H200, cudaMalloc took 0.5% of heap.
 OVERHEAD_SHARE = 1 / 100
 # A holder with less than this share of the largest is a distraction. One that seldom gains must
 # also make the second share of the growth.
