@@ -275,6 +275,12 @@ print(leakbench.check(step, ignore={ignore}, max_steps=6000, max_seconds=3000))
     assert done.stdout.startswith(f"{verdict} after"), done.stdout + done.stderr
 
 
+def test_a_filling_buffer_of_arrays_that_view_tensors_is_clean():
+    buffer = collections.deque(maxlen=5000)
+    result = check(lambda: buffer.append([torch.ones(1, 64).numpy()[0] for _ in range(4)]))
+    assert result.verdict == "clean", result
+
+
 def trimmed(capacity, added=1):
     memory = []
 

@@ -35,6 +35,7 @@ class Comparison:
     meter_gain: float = 0
     unmeasured: float = 0
     excess: float = 0  # as in `HolderEvidence`
+    latest_excess: float = 0  # by this comparison alone
     # By owner: each step at which a holder has been measured, and its size then. One loop's
     # searches share this.
     sizes: dict[str, list[tuple[int, int]]] = field(default_factory=dict)
@@ -58,13 +59,16 @@ class Comparison:
         return [each for each in self.holders if not each.is_expected and self.still_grows(each)]
 
     def measure_excess(self, holders: Sequence[Holder], earlier: "Comparison | None") -> None:
-        """The trend and the snapshots err in different ways, so it must show in both."""
+        """It must show in two comparisons running, since one may have met a one-off allocation."""
         if self.meter != "heap":  # a GPU's allocator can round a block up by nearly a tenth
             return
-        if any(holder.is_estimate for holder in self.holders):  # too rough, so the last one stands
-            self.excess = earlier.excess if earlier else 0
-        else:
-            self.excess = min(self.rate, self.meter_gain) - sum(map(most_gain, holders))
+        measured = min(self.rate, self.meter_gain) - sum(map(most_gain, holders))
+        if any(holder.is_estimate for holder in self.holders):
+            # A sample is too rough to show an excess, but it can rule out an earlier one.
+            error = (limits.RATE_ERROR - 1) * self.rate
+            measured = min(measured + error, earlier.excess if earlier else 0)
+        self.latest_excess = measured
+        self.excess = min(measured, earlier.latest_excess if earlier else 0)
 
     def keep_smaller(self, holders: Sequence[Holder], allow: float) -> None:
         if not all(holder.is_expected for holder in self.holders):

@@ -186,7 +186,7 @@ _TENSOR_BYTES, _NODE_BYTES = KIB, KIB + KIB // 2
 _OPAQUE_NODE_BYTES = MIB
 _THREAD_BYTES = 8 * MIB  # the default stack
 _DESCRIPTOR_BYTES = 16 * KIB
-_ROUNDING_BYTES, _OBJECT_BYTES = 24, 64  # what the allocator adds; that, and an array's shape
+_OBJECT_BYTES = 64  # the allocator's rounding
 _MAPPED_FROM = 128 * KIB  # malloc may map a block of this size, and so round it up to a page
 
 
@@ -302,8 +302,7 @@ def _most_bytes(gain: Usage, *, is_lazy: bool) -> int:
         (gain.nodes, node),
         (gain.threads, _THREAD_BYTES),
         (gain.descriptors, _DESCRIPTOR_BYTES),
-        (objects, _ROUNDING_BYTES),
-        (min(objects, gain.others), _OBJECT_BYTES - _ROUNDING_BYTES),
+        (objects, _OBJECT_BYTES),
         (min(objects, gain.bytes // _MAPPED_FROM), mmap.PAGESIZE),
     )
     return max(gain.bytes, 0) + sum(max(count, 0) * size for count, size in unseen)

@@ -180,6 +180,7 @@ class Buffers:
         ndarray = loaded_namespace("numpy")["ndarray"]
         base, size = ndarray.base.__get__(array), ndarray.nbytes.__get__(array)
         usage.visible_bytes += size
+        usage.object_bytes += 16 * ndarray.ndim.__get__(array)  # its shape and strides
         if base is None:
             usage.storages += 1
             usage.data_bytes += size
@@ -189,15 +190,19 @@ class Buffers:
         hidden = Usage()
         if issubclass(type(base), ndarray) and id(base) not in self._seen:
             self._seen[id(base)] = base
+            hidden.object_bytes = object.__sizeof__(base)
             referents = self.count_array(base, hidden)
         elif issubclass(type(base), loaded_namespace("torch._C").get("TensorBase", ())):
+            hidden.tensors = int(id(base) not in self._seen)
             self._seen[id(base)] = base
             self.count_tensor(base, hidden)
             referents = []
         else:
             return [base]
+        usage.object_bytes += hidden.object_bytes
         usage.data_bytes += hidden.data_bytes
         usage.storages += hidden.storages
+        usage.tensors += hidden.tensors
         usage.descriptors += hidden.descriptors
         return referents
 

@@ -148,7 +148,7 @@ class Walk:
     def _sample(
         self, path: str, values: list[Any], most: int, unlisted: int = 0
     ) -> tuple[list[Any], int]:
-        """The sample also stands for so many more objects, which were too many to list."""
+        """The sample also stands for `unlisted` objects, which were too many to list."""
         scale = 1 + unlisted / len(values) if values else 1
         values, stride = sample(values, most, path)
         stride = round(stride * scale)
