@@ -67,7 +67,7 @@ def limits_of(name: str, heap: Limits = DEFAULT_HEAP, allow: float = 0) -> Limit
     """
     meter = METERS[name]
     usual = WORKERS if meter.in_workers else LIMITS[meter.noise]
-    if meter.noise is Noise.HEAP and name != "shared":  # tuning malloc does not quieten that
+    if meter.noise is Noise.HEAP and not meter.ignores_tuning:
         usual = heap
     return Limits(max(usual.per_step, 0 if meter.is_count else allow), usual.noise)
 

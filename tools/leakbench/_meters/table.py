@@ -59,6 +59,7 @@ class Meter:
     is_judged: bool = True  # False where it only explains another, or is judged on request
     is_saved: bool = True  # False where it only helps to judge the others
     is_device: bool = False  # it reads the bytes of live tensors on a device
+    ignores_tuning: bool = False  # its noise is like the heap's, but tuning malloc does not help
     is_required: bool = False  # nothing is clean if it cannot be read
     counts: Collection[str] = ()  # the evidence of the holders whose gain it counts
 
@@ -158,6 +159,7 @@ METERS = {
         when=lambda: process.HAS_PROC,
         over_ranks=None,
         in_script='lambda: resident("RssShmem")',
+        ignores_tuning=True,
     ),
     # Read by whoever started the processes: `process.tree_bytes`.
     "tree": _HOST("PSS of the process tree", Noise.PAGES, in_script="process_tree"),
