@@ -7,13 +7,14 @@ from pathlib import Path
 from .._base.errors import UsageError
 from .._base.files import source_hash
 from .._base.versions import parse_pin
+from .._meters.table import label_of
 from .._records.privacy import PLACEHOLDERS, scrub
 from .._records.record import Record
 from .._report.outline import Script
 from .._runner.plan import Options, Plan
 from .._runner.run import make_plans
 from .._scenario.catalogue import FOLDER, Scenario, read_scenario
-from .script import export_script, neighbours
+from .script import export_script, meter_names, neighbours
 
 
 def script_for(record: Record, named_files: Sequence[Path]) -> Script | None:
@@ -23,6 +24,7 @@ def script_for(record: Record, named_files: Sequence[Path]) -> Script | None:
     try:
         plan = _plan(record, _scenario(record, named_files))
         code = export_script(plan)
+        _require_a_reader(record, plan)
         # Scrubbing could change what the code does. The settings are already scrubbed.
         own = "" if plan.scenario.built_in else plan.scenario.path.read_text("utf-8", "replace")
         if scrub(own) != own:
@@ -33,6 +35,14 @@ def script_for(record: Record, named_files: Sequence[Path]) -> Script | None:
         return Script(scrub(f"No script is included: {str(error).rstrip('.')}."))
     needs = f". It imports {', '.join(files)}" if (files := neighbours(plan)) else ""
     return Script(f"A script that repeats it without leakbench{needs}", code)
+
+
+def _require_a_reader(record: Record, plan: Plan) -> None:
+    """A script that reads none of the meters that grew would say that nothing leaks."""
+    growing = [name for variant in record["variants"].values() for name in variant["growing"]]
+    is_read = set(growing) & set(meter_names(plan, has_workers=True))
+    if growing and not is_read and plan.scenario.facts.kind == "growth":
+        raise UsageError(f"it would not read {label_of(growing[0])}")
 
 
 def _scenario(record: Record, named_files: Sequence[Path]) -> Scenario:

@@ -52,7 +52,7 @@ peak.highest = heap()"""
 def readers_for(plan: Plan, has_workers: bool) -> dict[str, Reader]:
     heap = limits.heap_limits(on_xla=plan.backend == "xla", is_tuned=plan.on_exact_heap)
     readers = {}
-    for name in _meter_names(plan, has_workers):
+    for name in meter_names(plan, has_workers):
         limit = limits.limits_of(name, heap, plan.scenario.facts.intended_growth)
         # torch has no figure for one process. Only changes are shown, so the GPU's will do.
         label = "whole GPU, in use" if name == "cuda_driver" else METERS[name].label
@@ -62,7 +62,7 @@ def readers_for(plan: Plan, has_workers: bool) -> dict[str, Reader]:
     return readers
 
 
-def _meter_names(plan: Plan, has_workers: bool) -> list[str]:
+def meter_names(plan: Plan, has_workers: bool) -> list[str]:
     facts = plan.scenario.facts
     # Ours say where they show. A user's file may not, so it also gets the meters for the leaks
     # that can leave no mark on the heap. A release may move a leak from allocated to reserved.
