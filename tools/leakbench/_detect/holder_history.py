@@ -62,7 +62,8 @@ class Comparison:
         """It must show in two comparisons running, since one may have met a one-off allocation."""
         if self.meter != "heap":  # a GPU's allocator can round a block up by nearly a tenth
             return
-        measured = min(self.rate, self.meter_gain) - sum(map(most_gain, holders))
+        most = (1 + limits.ROUNDING_SHARE) * sum(map(most_gain, holders))
+        measured = min(self.rate, self.meter_gain) - most
         if any(holder.is_estimate for holder in self.holders):
             # A sample is too rough to show an excess, but it can rule out an earlier one.
             error = (limits.RATE_ERROR - 1) * self.rate

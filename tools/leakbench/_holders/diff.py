@@ -1,7 +1,6 @@
 """Compare two snapshots: find the places that grew, and make a holder of each."""
 
 import math
-import mmap
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -187,7 +186,6 @@ _OPAQUE_NODE_BYTES = MIB
 _THREAD_BYTES = 8 * MIB  # the default stack
 _DESCRIPTOR_BYTES = 16 * KIB
 _OBJECT_BYTES = 64  # the allocator's rounding
-_MAPPED_FROM = 128 * KIB  # malloc may map a block of this size, and so round it up to a page
 
 
 def holder_at(
@@ -296,13 +294,11 @@ def _evidence(path: str, place: Place, before: Snapshot, after: Snapshot) -> str
 
 def _most_bytes(gain: Usage, *, is_lazy: bool) -> int:
     node = _NODE_BYTES if shows_saved_tensors() and not is_lazy else _OPAQUE_NODE_BYTES
-    objects = max(gain.objects, gain.items)
     unseen = (
         (gain.tensors, _TENSOR_BYTES),
         (gain.nodes, node),
         (gain.threads, _THREAD_BYTES),
         (gain.descriptors, _DESCRIPTOR_BYTES),
-        (objects, _OBJECT_BYTES),
-        (min(objects, gain.bytes // _MAPPED_FROM), mmap.PAGESIZE),
+        (max(gain.objects, gain.items), _OBJECT_BYTES),
     )
     return max(gain.bytes, 0) + sum(max(count, 0) * size for count, size in unseen)

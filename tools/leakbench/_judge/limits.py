@@ -172,6 +172,8 @@ EXPLAINED_SHARE = 1 / 5
 UNEXPLAINED_SHARE = 1 / 4
 # Growth may take this share more than its holders have. On an H200, cudaMalloc took 0.5% of heap.
 OVERHEAD_SHARE = 1 / 100
+# malloc may map a block of 128 KiB or more, and so round it up by a page.
+ROUNDING_SHARE = 1 / 32
 # A holder with less than this share of the largest is a distraction. One that seldom gains must
 # also make the second share of the growth.
 HOLDER_SHARE, RARE_HOLDER_SHARE = 1 / 100, 1 / 20
