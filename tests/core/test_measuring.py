@@ -220,6 +220,28 @@ def test_a_page_that_ranks_share_is_counted_once(tmp_path):
     assert variants["fixed"]["peak_bytes"] == pytest.approx(64 * MIB, abs=8 * MIB)
 
 
+def test_a_thread_that_was_joined_is_not_counted_while_it_exits(tmp_path):
+    body = """
+    import ctypes, threading
+    libc, key = ctypes.CDLL(None), ctypes.c_uint()
+    libc.pthread_key_create(ctypes.byref(key), libc.usleep)  # a destructor that delays the exit
+
+    def healthy(run):
+        while True:
+            thread = threading.Thread(target=libc.pthread_setspecific, args=(key, 3000))
+            thread.start()
+            thread.join()
+            yield
+    """
+    path = write_scenario(tmp_path, "joins", body)
+    _, records = run_records(path, "--steps=48", "--no-resident", cwd=tmp_path)
+    variant = records["joins"]["variants"]["healthy"]
+    before = variant["counts"]["threads"]["baseline"]
+    readings = variant["traces"]["threads"]["values"]
+    assert variant["verdict"] == "clean"
+    assert sum(count > before for count in readings) < len(readings) / 2
+
+
 def test_garbage_that_a_rank_made_before_its_first_step_is_not_in_its_trace(tmp_path):
     body = """
     import gc

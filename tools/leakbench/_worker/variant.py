@@ -2,17 +2,21 @@
 
 import gc
 import inspect
+import time
 from collections.abc import Generator
 from dataclasses import replace
 from types import ModuleType
 from typing import Any
 
 from .._base.harmless import collector_runs
-from .._meters import heap
+from .._meters import heap, process
 from .._meters.table import DEVICE_METERS, METERS, MeterSet, Noise, Readings
 from .._scenario.facts import Run
 from .frameworks import load_framework
 from .protocol import Job, WorkerError
+
+# How long a step's new threads get to exit. One that stays costs each such step all of this.
+THREAD_EXIT_MILLISECONDS = 10
 
 
 def prepare(job: Job, module: ModuleType) -> Run:
@@ -97,7 +101,14 @@ class Subject:
 
     def step(self) -> tuple[bool, float | None]:
         """Whether there was another step, and its result."""
-        return self._variant.step(), self._variant.result
+        threads = process.thread_count()
+        has_stepped = self._variant.step()
+        # join() returns before the kernel has ended the thread, which would be read as kept.
+        for _ in range(THREAD_EXIT_MILLISECONDS):
+            if process.thread_count() <= threads:
+                break
+            time.sleep(0.001)
+        return has_stepped, self._variant.result
 
     def read(self) -> Readings:
         return self._meter_set.read()
