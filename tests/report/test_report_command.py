@@ -45,6 +45,8 @@ def test_the_script_is_included_only_where_it_matches_the_record(
     assert "cannot be restored" in report(sample(settings={"values": {"width": 3}})).text
     elsewhere = sample(leaky={"growing": {"cuda_pinned": 4096.0}})
     assert "No script is included: it would not read pinned memory." in report(elsewhere).text
+    in_a_child = sample(leaky={"growing": {"workers": 4096.0}})
+    assert "it would not read worker processes." in report(in_a_child).text
     released = sample()
     del released["scenario_hash"]
     assert "hoard.py may have changed" in report(released).text

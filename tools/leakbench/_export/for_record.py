@@ -40,7 +40,7 @@ def script_for(record: Record, named_files: Sequence[Path]) -> Script | None:
 def _require_a_reader(record: Record, plan: Plan) -> None:
     """A script that reads none of the meters that grew would say that nothing leaks."""
     growing = [name for variant in record["variants"].values() for name in variant["growing"]]
-    is_read = set(growing) & set(meter_names(plan, has_workers=True))
+    is_read = set(growing) & set(meter_names(plan))
     if growing and not is_read and plan.scenario.facts.kind == "growth":
         raise UsageError(f"it would not read {label_of(growing[0])}")
 

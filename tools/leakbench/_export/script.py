@@ -49,10 +49,10 @@ torch.ones(1)  # it sets itself up at its first operator
 peak.highest = heap()"""
 
 
-def readers_for(plan: Plan, has_workers: bool) -> dict[str, Reader]:
+def readers_for(plan: Plan) -> dict[str, Reader]:
     heap = limits.heap_limits(on_xla=plan.backend == "xla", is_tuned=plan.on_exact_heap)
     readers = {}
-    for name in meter_names(plan, has_workers):
+    for name in meter_names(plan):
         limit = limits.limits_of(name, heap, plan.scenario.facts.intended_growth)
         # torch has no figure for one process. Only changes are shown, so the GPU's will do.
         label = "whole GPU, in use" if name == "cuda_driver" else METERS[name].label
@@ -62,8 +62,8 @@ def readers_for(plan: Plan, has_workers: bool) -> dict[str, Reader]:
     return readers
 
 
-def meter_names(plan: Plan, has_workers: bool) -> list[str]:
-    facts = plan.scenario.facts
+def meter_names(plan: Plan) -> list[str]:
+    facts, has_workers = plan.scenario.facts, _has_workers(plan)
     # Ours say where they show. A user's file may not, so it also gets the meters for the leaks
     # that can leave no mark on the heap. A release may move a leak from allocated to reserved.
     shown = {facts.memory, "reserved", *([] if plan.scenario.built_in else ["handles"])}
@@ -83,7 +83,7 @@ def meter_names(plan: Plan, has_workers: bool) -> list[str]:
     return [*names, "threads", "descriptors"] if "handles" in shown else names
 
 
-def compared_for(plan: Plan, has_workers: bool) -> Compared | None:
+def compared_for(plan: Plan) -> Compared | None:
     kind = plan.scenario.facts.kind
     exact, pages = _as_code(limits.EXACT_MARGIN), _as_code(limits.RESIDENT_MARGIN)
     if kind == "growth":
@@ -93,7 +93,7 @@ def compared_for(plan: Plan, has_workers: bool) -> Compared | None:
         code = 'gpu()["allocated_bytes"]["all"]["peak"]'
         return Compared("Peak of CUDA allocated bytes", code, exact, start)
     at_end = kind == "retention"
-    if has_workers:
+    if _has_workers(plan):
         title = f"{'Last' if at_end else 'Highest'} PSS of the process tree in bytes"
         return Compared(title, "process_tree()", pages, at_end=at_end)
     if at_end:
@@ -102,6 +102,19 @@ def compared_for(plan: Plan, has_workers: bool) -> Compared | None:
         return Compared("Peak of heap bytes", "peak.highest", exact, _WATCH_OPERATORS)
     start = 'print(5, file=open("/proc/self/clear_refs", "w"))  # restart the high-water mark'
     return Compared("Peak of resident bytes", 'resident("VmHWM")', pages, start)
+
+
+def _has_workers(plan: Plan) -> bool:
+    source, kind = Source(plan.scenario), plan.scenario.facts.kind
+    if source.words & _STARTS_WORKERS or kind == "duplication":
+        return True
+    # One process's peak is read far more exactly than a tree's, so a guess will not do there.
+    return kind == "growth" and _calls_others(source)
+
+
+def _calls_others(source: Source) -> bool:
+    """Code that is not in the file may read any attribute of `run`, and may start workers."""
+    return not source.modules <= {*sys.stdlib_module_names, *_MODULES, "leakbench"}
 
 
 def _as_code(size: float) -> str:
@@ -213,12 +226,7 @@ def _template() -> jinja2.Template:
 
 def _harness(plan: Plan, source: Source) -> str:
     scenario, words = plan.scenario, source.words
-    # Code that is not in the file may read any attribute of `run`, and may start workers.
-    calls_others = not source.modules <= {*sys.stdlib_module_names, *_MODULES, "leakbench"}
-    has_workers = bool(words & _STARTS_WORKERS) or scenario.facts.kind == "duplication"
-    # One process's peak is read far more exactly than a tree's, so a guess will not do there.
-    has_workers |= calls_others and scenario.facts.kind == "growth"
-    meters, compared = readers_for(plan, has_workers), compared_for(plan, has_workers)
+    meters, compared = readers_for(plan), compared_for(plan)
     seldom_read = {"size": plan.settings["size"], "rank": 0, "world_size": 1, "prepared": None}
     seeded = {"random": "random" in source.modules, "numpy.random": {"numpy", "random"} <= words}
     return _template().render(
@@ -228,7 +236,7 @@ def _harness(plan: Plan, source: Source) -> str:
         more={
             name: _literal(value)
             for name, value in seldom_read.items()
-            if calls_others or name in words
+            if _calls_others(source) or name in words
         },
         settings=_dict_code(plan.settings["values"]),
         variants=str(("workload",) if scenario.has_workload else scenario.variants).replace(
