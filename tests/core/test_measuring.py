@@ -222,13 +222,15 @@ def test_a_page_that_ranks_share_is_counted_once(tmp_path):
 
 def test_a_thread_that_was_joined_is_not_counted_while_it_exits(tmp_path):
     body = """
-    import ctypes, threading
+    import ctypes, threading, time
     libc, key = ctypes.CDLL(None), ctypes.c_uint()
     libc.pthread_key_create(ctypes.byref(key), libc.usleep)  # a destructor that delays the exit
 
     def healthy(run):
-        while True:
-            thread = threading.Thread(target=libc.pthread_setspecific, args=(key, 3000))
+        for step in range(run.steps):
+            time.sleep(0.03)
+            microseconds = 25_000 if step == 4 else 3000  # one exit outlasts the wait
+            thread = threading.Thread(target=libc.pthread_setspecific, args=(key, microseconds))
             thread.start()
             thread.join()
             yield

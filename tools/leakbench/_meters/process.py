@@ -82,6 +82,11 @@ def thread_count() -> int:
     return int(psutil.Process().num_threads())
 
 
+def thread_ids() -> set[str]:
+    """Linux only."""
+    return set(os.listdir("/proc/self/task")) if HAS_PROC else set()  # noqa: PTH208
+
+
 def descriptor_count() -> int:
     return len(os.listdir("/proc/self/fd" if HAS_PROC else "/dev/fd"))  # noqa: PTH208
 

@@ -101,11 +101,11 @@ class Subject:
 
     def step(self) -> tuple[bool, float | None]:
         """Whether there was another step, and its result."""
-        threads = process.thread_count()
+        earlier = process.thread_ids()
         has_stepped = self._variant.step()
         # join() returns before the kernel has ended the thread, which would be read as kept.
         for _ in range(THREAD_EXIT_MILLISECONDS):
-            if process.thread_count() <= threads:
+            if process.thread_ids() <= earlier:
                 break
             time.sleep(0.001)
         return has_stepped, self._variant.result
