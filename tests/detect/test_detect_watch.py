@@ -20,6 +20,11 @@ class Loader:
         return iter(range(self.length))
 
 
+def run_python(*arguments, cwd, **variables):
+    command, env = [sys.executable, *arguments], environ(**variables)
+    return subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True)
+
+
 def only_record(folder):
     (record,) = load_records(folder)
     return record
@@ -79,13 +84,7 @@ for _ in range(2):
     shell.run_cell("for _ in watched: pass")
 shell.run_cell("for _ in watched: big = bytearray(2**24); bytearray(2**60)")
 """
-    done = subprocess.run(
-        [sys.executable, "-c", source],
-        cwd=tmp_path,
-        env=environ(IPYTHONDIR=str(tmp_path)),
-        capture_output=True,
-        text=True,
-    )
+    done = run_python("-c", source, cwd=tmp_path, IPYTHONDIR=str(tmp_path))
     assert done.stderr.count("after 300 steps") == 2, done.stderr
     assert "holds   big" in done.stderr
 
@@ -200,9 +199,7 @@ def test_a_short_job_leaks_unless_it_lets_go_after_its_last_step(tmp_path, scope
     if sys.version_info < (3, 11) and (scope, verdict) == ("pass", "clean"):
         pytest.skip("Python 3.10 frees a function's variables before its return can be seen")
     (tmp_path / "job.py").write_text(GATHERS.format(scope=scope, end=end))
-    done = subprocess.run(
-        [sys.executable, "job.py"], cwd=tmp_path, env=environ(), capture_output=True, text=True
-    )
+    done = run_python("job.py", cwd=tmp_path)
     assert done.stderr.startswith(f"leakbench: {verdict} after 40 steps"), done.stderr
     assert "holder  outputs[*]" in done.stderr and "line    job.py:7" in done.stderr
 
@@ -211,9 +208,7 @@ def test_a_list_that_is_emptied_after_the_search_has_failed_is_no_leak(tmp_path)
     source = GATHERS.format(scope="global outputs", end="outputs.clear()")
     breaks = "from leakbench._holders import Searcher; Searcher.probe = None"
     (tmp_path / "job.py").write_text(breaks + source)
-    done = subprocess.run(
-        [sys.executable, "job.py"], cwd=tmp_path, env=environ(), capture_output=True, text=True
-    )
+    done = run_python("job.py", cwd=tmp_path)
     assert "The search failed with TypeError" in done.stderr
     assert done.stderr.startswith("leakbench: clean after 40 steps"), done.stderr
 
@@ -227,3 +222,19 @@ def test_a_small_log_of_numbers_is_named_and_is_clean_unless_less_is_allowed(
         log.append({"step": step, "losses": [step / n for n in range(1, 9)]})
     assert watched.result.verdict == verdict
     assert "log[*]" in str(watched.result)
+
+
+def test_a_loop_that_starts_with_no_descriptor_free_still_runs(tmp_path):
+    job = """if True:
+    import contextlib, os, resource
+    from leakbench import watch
+    resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+    with contextlib.suppress(OSError):
+        while True:
+            os.dup(1)
+    loop = watch(range(5))
+    print(sum(loop), loop.result.verdict)
+    """
+    done = run_python("-c", job, cwd=tmp_path)
+    assert (done.returncode, done.stdout) == (0, "10 inconclusive\n"), done.stderr
+    assert "not watching this loop: Too many open files" in done.stderr

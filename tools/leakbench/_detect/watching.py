@@ -13,6 +13,8 @@ from typing import Any, Generic, TypeVar
 
 from .._base.errors import UsageError
 from .._base.files import check_writable
+from .._base.harmless import reraise_if_from_handler
+from .._base.text import write_to_stderr
 from .._holders import tracing
 from .._holders.moments import is_recording
 from .._judge.evidence import Ending
@@ -35,7 +37,7 @@ from .result import Result
 from .session import TENSORBOARD_SHARE, Session, WatchedJob, job_roots
 
 Item = TypeVar("Item")
-_NO_STEP = "the loop took no step"
+_NO_STEP = "no step of the loop was seen"
 _LONG_PASS = 8  # steps; tracing goes on from one shorter pass to the next
 
 
@@ -171,10 +173,21 @@ class Watch(Generic[Item]):
                 return loop.session.result("finished")
         return Result(Verdict.INCONCLUSIVE, _NO_STEP, 0, origin="watch")
 
+    def __start(self) -> _Loop | None:
+        try:
+            self.__loop = self.__history.loop_at(self.__place)
+        except OSError as error:  # as when no descriptor is free to read a meter with
+            reraise_if_from_handler(error)
+            write_to_stderr(f"leakbench: not watching this loop: {error.strerror}\n")
+            return None
+        return self.__loop
+
     def __iter__(self) -> Iterator[Item]:
         global _latest
+        if (loop := self.__start()) is None:
+            yield from self.__iterable
+            return
         _follow_the_job()
-        loop = self.__loop = self.__history.loop_at(self.__place)
         iterator = loop.unnamed["<watched iterator>"] = iter(self.__iterable)
         try:
             while True:
