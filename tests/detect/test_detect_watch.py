@@ -232,9 +232,12 @@ def test_a_loop_that_starts_with_no_descriptor_free_still_runs(tmp_path):
     with contextlib.suppress(OSError):
         while True:
             os.dup(1)
-    loop = watch(range(5))
-    print(sum(loop), loop.result.verdict)
+    items = (item for item in range(5))
+    loop = watch(items)
+    for item in loop:
+        break
+    print(item, sum(items), loop.result.verdict)
     """
     done = run_python("-c", job, cwd=tmp_path)
-    assert (done.returncode, done.stdout) == (0, "10 inconclusive\n"), done.stderr
-    assert "not watching this loop: Too many open files" in done.stderr
+    assert (done.returncode, done.stdout) == (0, "0 10 inconclusive\n"), done.stderr
+    assert "not watching this loop: [Errno 24] Too many open files" in done.stderr

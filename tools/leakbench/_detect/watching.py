@@ -178,14 +178,15 @@ class Watch(Generic[Item]):
             self.__loop = self.__history.loop_at(self.__place)
         except OSError as error:  # as when no descriptor is free to read a meter with
             reraise_if_from_handler(error)
-            write_to_stderr(f"leakbench: not watching this loop: {error.strerror}\n")
+            write_to_stderr(f"leakbench: not watching this loop: {error}\n")
             return None
         return self.__loop
 
     def __iter__(self) -> Iterator[Item]:
         global _latest
         if (loop := self.__start()) is None:
-            yield from self.__iterable
+            for item in self.__iterable:  # noqa: UP028 (`yield from` would close it at a `break`)
+                yield item
             return
         _follow_the_job()
         iterator = loop.unnamed["<watched iterator>"] = iter(self.__iterable)
