@@ -139,6 +139,7 @@ def test_each_way_to_import_run_works_without_leakbench(tmp_path, monkeypatch, h
     [
         (["xla_multiprocess"], "several ranks"),
         (["autoencoder_threads", "--backend", "cuda"], "does not run on cuda, since"),
+        (["forks.py"], "it uses fork, and a script can read only"),
         (["hiden_state"], "did you mean hidden_state"),
         (["uses_check.py"], "takes more than Run from leakbench (line 3)"),
         (["uses_check.py", "-o", "uses_check.py"], "would overwrite its own input"),
@@ -146,6 +147,7 @@ def test_each_way_to_import_run_works_without_leakbench(tmp_path, monkeypatch, h
 )
 def test_a_refusal_is_one_line_and_writes_nothing(tmp_path, arguments, message):
     write_scenario(tmp_path, "uses_check", f"from leakbench import check\n{IDLE}")
+    write_scenario(tmp_path, "forks", f"from os import fork\n{IDLE}")
     done = leakbench("export", "-o", "repro.py", *arguments, cwd=tmp_path)
     assert (done.returncode, done.stderr.count("\n")) == (2, 1)
     assert message in done.stderr

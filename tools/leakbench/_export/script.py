@@ -156,6 +156,7 @@ _FROM = {
 }
 _STARTS_PROCESSES = {"Process", "Pool", "ProcessPoolExecutor"}
 _STARTS_WORKERS = {"num_workers", *_STARTS_PROCESSES}  # a DataLoader ends its own
+_STARTS_OTHER_CHILDREN = {"fork", "forkpty", "popen", "Popen", "posix_spawn", "posix_spawnp"}
 _LINE_LENGTH = 96
 
 
@@ -211,6 +212,8 @@ def _why_not(plan: Plan) -> str | None:
         return "it compares figures from two releases, and a script runs on one"
     if not plan.in_one_process:
         return "it runs in several ranks, which only leakbench's worker starts and drives in step"
+    if used := Source(plan.scenario).words & _STARTS_OTHER_CHILDREN:
+        return f"it uses {min(used)}, and a script can read only multiprocessing's children"
     if "still-filling" in plan.scenario.facts.tags:
         return "it grows to its last step, and only leakbench's search can tell that this will end"
     return plan.unsupported and f"it does not run on {plan.backend}, since {plan.unsupported}"
