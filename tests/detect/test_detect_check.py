@@ -675,3 +675,15 @@ def test_a_search_that_is_interrupted_leaves_no_fall_in_the_trace(monkeypatch):
         # Only the search's frames hold this copy.
         Searcher().mark(copy.deepcopy(roots))
     assert abs(meters.read_afresh()["heap"] - before) < 2**24
+
+
+def test_a_holder_of_descriptors_is_given_its_own_bytes_and_not_their_count():
+    opened = []
+    try:
+        result = leakbench.check(lambda: opened.append(os.dup(1)), max_steps=700)
+    finally:
+        for descriptor in opened:
+            os.close(descriptor)
+    assert result.verdict == "leak"
+    assert str(result.holders[0]) == "opened[*]"
+    assert result.holders[0].bytes_per_step > 4  # a list's slot alone takes 8
