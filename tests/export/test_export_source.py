@@ -67,6 +67,7 @@ def test_every_scenario_exports_short_and_tidy_or_says_why_not(tmp_path):
                     export(scenario, backend)
                 continue
             script, most = export(scenario, backend), 100 if facts.kind == "growth" else 150
+            most += 2 * ("def workers" in script)  # which keep their heaps from fragmenting
             assert added_lines(scenario, script) <= most + 20 * bool(facts.releases)
             assert "SCENARIO" not in script
             tree = ast.parse(script)
@@ -92,7 +93,7 @@ def test_a_users_file_has_its_workers_read(tmp_path):
     path = write_scenario(tmp_path, "mine", f"import my_loader\n{IDLE}")
     script = export(read_scenario(path))
     assert "def workers" in script
-    assert added_lines(read_scenario(path), script) <= 105  # five of them read shared memory
+    assert added_lines(read_scenario(path), script) <= 107  # five of them read shared memory
 
 
 def test_a_users_text_stays_text_whatever_the_encoding(tmp_path):
