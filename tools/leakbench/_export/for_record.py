@@ -15,6 +15,7 @@ from .._runner.plan import Options, Plan
 from .._runner.run import make_plans
 from .._scenario.catalogue import FOLDER, Scenario, read_scenario
 from .script import export_script, meter_names, neighbours
+from .source import Source
 
 
 def script_for(record: Record, named_files: Sequence[Path]) -> Script | None:
@@ -40,7 +41,7 @@ def script_for(record: Record, named_files: Sequence[Path]) -> Script | None:
 def _require_a_reader(record: Record, plan: Plan) -> None:
     """A script that reads none of the meters that grew would say that nothing leaks."""
     growing = [name for variant in record["variants"].values() for name in variant["growing"]]
-    is_read = set(growing) & set(meter_names(plan))
+    is_read = set(growing) & set(meter_names(plan, Source(plan.scenario)))
     if growing and not is_read and plan.scenario.facts.kind == "growth":
         raise UsageError(f"it would not read {label_of(growing[0])}")
 

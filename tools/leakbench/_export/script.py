@@ -49,10 +49,10 @@ torch.ones(1)  # it sets itself up at its first operator
 peak.highest = heap()"""
 
 
-def readers_for(plan: Plan) -> dict[str, Reader]:
+def readers_for(plan: Plan, source: Source) -> dict[str, Reader]:
     heap = limits.heap_limits(on_xla=plan.backend == "xla", is_tuned=plan.on_exact_heap)
     readers = {}
-    for name in meter_names(plan):
+    for name in meter_names(plan, source):
         limit = limits.limits_of(name, heap, plan.scenario.facts.intended_growth)
         # torch has no figure for one process. Only changes are shown, so the GPU's will do.
         label = "whole GPU, in use" if name == "cuda_driver" else METERS[name].label
@@ -62,8 +62,8 @@ def readers_for(plan: Plan) -> dict[str, Reader]:
     return readers
 
 
-def meter_names(plan: Plan) -> list[str]:
-    facts, has_workers = plan.scenario.facts, _has_workers(plan)
+def meter_names(plan: Plan, source: Source) -> list[str]:
+    facts, has_workers = plan.scenario.facts, _has_workers(plan, source)
     # Ours say where they show. A user's file may not, so it also gets the meters for the leaks
     # that can leave no mark on the heap. A release may move a leak from allocated to reserved.
     shown = {facts.memory, "reserved", *([] if plan.scenario.built_in else ["handles"])}
@@ -83,7 +83,7 @@ def meter_names(plan: Plan) -> list[str]:
     return [*names, "threads", "descriptors"] if "handles" in shown else names
 
 
-def compared_for(plan: Plan) -> Compared | None:
+def compared_for(plan: Plan, source: Source) -> Compared | None:
     kind = plan.scenario.facts.kind
     exact, pages = _as_code(limits.EXACT_MARGIN), _as_code(limits.RESIDENT_MARGIN)
     if kind == "growth":
@@ -93,7 +93,7 @@ def compared_for(plan: Plan) -> Compared | None:
         code = 'gpu()["allocated_bytes"]["all"]["peak"]'
         return Compared("Peak of CUDA allocated bytes", code, exact, start)
     at_end = kind == "retention"
-    if _has_workers(plan):
+    if _has_workers(plan, source):
         title = f"{'Last' if at_end else 'Highest'} PSS of the process tree in bytes"
         return Compared(title, "process_tree()", pages, at_end=at_end)
     if at_end:
@@ -104,8 +104,8 @@ def compared_for(plan: Plan) -> Compared | None:
     return Compared("Peak of resident bytes", 'resident("VmHWM")', pages, start)
 
 
-def _has_workers(plan: Plan) -> bool:
-    source, kind = Source(plan.scenario), plan.scenario.facts.kind
+def _has_workers(plan: Plan, source: Source) -> bool:
+    kind = plan.scenario.facts.kind
     if source.words & _STARTS_WORKERS or kind == "duplication":
         return True
     # One process's peak is read far more exactly than a tree's, so a guess will not do there.
@@ -162,9 +162,9 @@ _LINE_LENGTH = 96
 
 def export_script(plan: Plan) -> str:
     """Raises UsageError, with the reason, for a scenario that cannot stand alone."""
-    if reason := _why_not(plan):
-        raise UsageError(f"{plan.scenario.name} cannot be exported: {reason}")
     source = Source(plan.scenario)
+    if reason := _why_not(plan, source):
+        raise UsageError(f"{plan.scenario.name} cannot be exported: {reason}")
     header = _HEADER.format(
         name=plain(plan.scenario.name).replace("coding", "Coding"),  # or Python reads an encoding
         backend=plan.backend,
@@ -205,14 +205,14 @@ def neighbours(plan: Plan) -> list[str]:
     return sorted(file for file in files if (plan.scenario.path.parent / file).is_file())
 
 
-def _why_not(plan: Plan) -> str | None:
+def _why_not(plan: Plan, source: Source) -> str | None:
     if (framework := plan.scenario.facts.framework) != "torch":
         return f"it uses {framework}, and an exported script measures torch"
     if plan.scenario.has_workload and plan.scenario.facts.kind != "growth":
         return "it compares figures from two releases, and a script runs on one"
     if not plan.in_one_process:
         return "it runs in several ranks, which only leakbench's worker starts and drives in step"
-    if used := Source(plan.scenario).words & _STARTS_OTHER_CHILDREN:
+    if used := source.words & _STARTS_OTHER_CHILDREN:
         return f"it uses {min(used)}, and a script can read only multiprocessing's children"
     if "still-filling" in plan.scenario.facts.tags:
         return "it grows to its last step, and only leakbench's search can tell that this will end"
@@ -229,18 +229,15 @@ def _template() -> jinja2.Template:
 
 def _harness(plan: Plan, source: Source) -> str:
     scenario, words = plan.scenario, source.words
-    meters, compared = readers_for(plan), compared_for(plan)
+    meters, compared = readers_for(plan, source), compared_for(plan, source)
     seldom_read = {"size": plan.settings["size"], "rank": 0, "world_size": 1, "prepared": None}
+    may_be_read = set(seldom_read) if _calls_others(source) else words
     seeded = {"random": "random" in source.modules, "numpy.random": {"numpy", "random"} <= words}
     return _template().render(
         backend=plan.backend,
         steps=plan.settings["steps"],
         seed=plan.settings["seed"],
-        more={
-            name: _literal(value)
-            for name, value in seldom_read.items()
-            if _calls_others(source) or name in words
-        },
+        more={name: _literal(value) for name, value in seldom_read.items() if name in may_be_read},
         settings=_dict_code(plan.settings["values"]),
         variants=str(("workload",) if scenario.has_workload else scenario.variants).replace(
             "'", '"'
