@@ -16,7 +16,7 @@ from .._judge import limits
 from .._judge.evidence import HolderEvidence
 from .._judge.growth import Growth
 from .._judge.trends import Traces
-from .._meters.table import Readings, is_count
+from .._meters.table import Readings
 from .._meters.trace import Trace
 from .sampler import Roots, Sampler
 
@@ -31,7 +31,7 @@ class Comparison:
     rate: float  # the growth that the holders were to explain
     cycle: int
     python_blocks: float  # gained a step, if Python's small objects are most of the growth
-    # What the meter gained a step between the two snapshots, and the part that no holder had.
+    # The bytes that the meter gained a step between the snapshots, and those that no holder had.
     meter_gain: float = 0
     unmeasured: float = 0
     excess: float = 0  # as in `HolderEvidence`
@@ -302,9 +302,9 @@ class HolderHistory:
 
     def holders(self, bytes_per_step: float) -> list[Holder]:
         """Those that were measured whole may have gained more than the floor does beneath them."""
-        holders, found = self.shortlisted()[:_MOST_HOLDERS], self.comparison
-        if found and not is_count(found.meter) and not any(it.is_estimate for it in holders):
-            bytes_per_step = max(bytes_per_step, found.meter_gain)
+        holders = self.shortlisted()[:_MOST_HOLDERS]
+        if self.comparison and not any(holder.is_estimate for holder in holders):
+            bytes_per_step = max(bytes_per_step, self.comparison.meter_gain)
         return scaled_to(bytes_per_step, holders)
 
     def shortlisted(self) -> list[Holder]:

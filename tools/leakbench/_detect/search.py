@@ -381,7 +381,7 @@ class Search:
                 *(shortlist(holders, rate), covers_process, step, meter, step - growth.lasted),
                 *(rate, growth.cycle.length, blocks),
             )
-            found.meter_gain = (level - before.level) / steps
+            found.meter_gain = 0 if METERS[meter].is_count else (level - before.level) / steps
             found.unmeasured = found.meter_gain - sum(holder.bytes for holder in holders) / steps
             found.measure_excess(holders, self.comparison)
             found.keep_smaller(holders, options.allow)
