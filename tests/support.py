@@ -30,6 +30,11 @@ def environ(**extra):
     return {**os.environ, "PYTHONPATH": str(ROOT / "tools"), "COLUMNS": "120", **extra}
 
 
+def run_python(*arguments, cwd, **variables):
+    command, env = [sys.executable, *arguments], environ(**variables)
+    return subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True)
+
+
 def leakbench(*arguments, cwd, timeout=900, **variables):
     return subprocess.run(
         [*COMMAND, *map(str, arguments)],

@@ -1,4 +1,3 @@
-import subprocess
 import sys
 import weakref
 
@@ -7,7 +6,7 @@ import pytest
 
 import leakbench
 from leakbench._base.errors import UsageError
-from support import environ, load_records
+from support import load_records, run_python
 
 KIB = 1024
 
@@ -18,11 +17,6 @@ class Loader:
 
     def __iter__(self):
         return iter(range(self.length))
-
-
-def run_python(*arguments, cwd, **variables):
-    command, env = [sys.executable, *arguments], environ(**variables)
-    return subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True)
 
 
 def only_record(folder):
@@ -226,7 +220,7 @@ def test_a_small_log_of_numbers_is_named_and_is_clean_unless_less_is_allowed(
 
 def test_a_loop_that_starts_with_no_descriptor_free_still_runs(tmp_path):
     job = """if True:
-    import contextlib, os, resource
+    import contextlib, os, resource, weakref
     from leakbench import watch
     resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
     with contextlib.suppress(OSError):
@@ -237,7 +231,11 @@ def test_a_loop_that_starts_with_no_descriptor_free_still_runs(tmp_path):
     for item in loop:
         break
     print(item, sum(items), loop.result.verdict)
+    for batch in watch({n} for n in range(1)):
+        alive = weakref.ref(batch)
+        del batch
+        print(alive())
     """
     done = run_python("-c", job, cwd=tmp_path)
-    assert (done.returncode, done.stdout) == (0, "0 10 inconclusive\n"), done.stderr
-    assert "not watching this loop: [Errno 24] Too many open files" in done.stderr
+    assert (done.returncode, done.stdout) == (0, "0 10 inconclusive\nNone\n"), done.stderr
+    assert done.stderr.count("not watching this loop: [Errno 24] Too many open files") == 1

@@ -2,6 +2,7 @@
 
 import atexit
 import functools
+import itertools
 import os
 import sys
 import traceback
@@ -109,6 +110,7 @@ def _conclude(monitor: Monitor, ending: Ending) -> Result:
     return monitor.conclude(ending) if monitor.steps else Result(Verdict.INCONCLUSIVE, _NO_STEP, 0)
 
 
+_say_once = functools.cache(write_to_stderr)
 _open_loops: list[_Loop] = []
 _latest: _Loop | None = None  # the one that reports when the job dies
 
@@ -178,15 +180,14 @@ class Watch(Generic[Item]):
             self.__loop = self.__history.loop_at(self.__place)
         except OSError as error:  # as when no descriptor is free to read a meter with
             reraise_if_from_handler(error)
-            write_to_stderr(f"leakbench: not watching this loop: {error}\n")
+            _say_once(f"leakbench: not watching this loop: {error}\n")
             return None
         return self.__loop
 
     def __iter__(self) -> Iterator[Item]:
         global _latest
         if (loop := self.__start()) is None:
-            for item in self.__iterable:  # noqa: UP028 (`yield from` would close it at a `break`)
-                yield item
+            yield from itertools.chain(self.__iterable)  # so that a `break` does not close it
             return
         _follow_the_job()
         iterator = loop.unnamed["<watched iterator>"] = iter(self.__iterable)
