@@ -66,7 +66,7 @@ def test_the_declared_holder_is_the_one_found(scenario, record):
     assert holders is not None, record["notes"]
     if facts.holder is None:
         reachable = [it["bytes_per_step"] or 0 for it in holders if it["evidence"] != "unrooted"]
-        assert sum(reachable) <= leaky["growth_bytes_per_step"] / 2, holders
+        assert sum(reachable) < leaky["growth_bytes_per_step"] / 2, holders
     else:
         assert holders, "the search found nothing"
         assert facts.holder in holders[0]["path"]
