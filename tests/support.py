@@ -30,7 +30,7 @@ def environ(**extra):
     return {**os.environ, "PYTHONPATH": str(ROOT / "tools"), "COLUMNS": "120", **extra}
 
 
-def run_python(*arguments, cwd, **variables):
+def run_python(*arguments, cwd=None, **variables):
     command, env = [sys.executable, *arguments], environ(**variables)
     return subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True)
 

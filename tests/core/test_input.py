@@ -1,8 +1,6 @@
 """Scenario files, flags and records, right and wrong."""
 
 import json
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -12,7 +10,7 @@ from leakbench._base.errors import UsageError
 from leakbench._records.reader import NewerFormatError, NotARecordError
 from leakbench._scenario.catalogue import find_scenario, read_scenario
 from leakbench._scenario.facts import resolve_settings
-from support import ROOT, environ, in_process, load_records
+from support import ROOT, in_process, load_records, run_python
 
 VARIANTS = "def leaky(run): yield\ndef fixed(run): yield\n"
 FORMAT_1 = Path(__file__).with_name("format_1.json")
@@ -52,9 +50,7 @@ def test_list_and_import_load_nothing_heavy():
         "atexit.register(lambda: print(heavy & set(sys.modules), file=sys.stderr));"
         "app.main(['list', '--json'])"
     )
-    done = subprocess.run(
-        [sys.executable, "-c", script], env=environ(), capture_output=True, text=True
-    )
+    done = run_python("-c", script)
     assert done.stderr == "set()\n"
     assert {it["name"] for it in json.loads(done.stdout) if "core" in it["tags"]} == {
         "autoencoder_threads",

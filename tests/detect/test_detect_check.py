@@ -27,7 +27,7 @@ from leakbench._detect import checking, headroom
 from leakbench._detect.sampler import JobMeters
 from leakbench._holders import Searcher
 from leakbench._holders.walk import Walk
-from support import environ, load_records
+from support import environ, load_records, run_python
 
 KIB = 1024
 PATIENT = {"max_seconds": 3000, "max_steps": 1000}
@@ -158,9 +158,7 @@ assert gc.isenabled() == {collects}
 def test_garbage_is_no_leak_while_the_collector_keeps_up(loop, words):
     usual = {"size": 16 * KIB, "lives": 50, "churn": 800, "kept": 0, "free": 2**36}
     program = IN_A_FRESH_PROCESS.format(**{"collects": True} | usual | loop)
-    done = subprocess.run(
-        [sys.executable, "-c", program], env=environ(), capture_output=True, text=True
-    )
+    done = run_python("-c", program)
     assert all(it in done.stdout for it in words), done.stdout + done.stderr
     assert done.returncode == 0, done.stderr
 
@@ -249,9 +247,7 @@ heap.is_whole = lambda: False
 malloc = ctypes.CDLL(None).malloc
 print(leakbench.check(lambda: malloc(8192), max_steps=1000, max_seconds=3000))
 """
-    done = subprocess.run(
-        [sys.executable, "-c", program], env=environ(), capture_output=True, text=True
-    )
+    done = run_python("-c", program)
     assert done.stdout.startswith("leak after"), done.stdout + done.stderr
     assert "likely native" in done.stdout
 
@@ -269,9 +265,7 @@ def step():
     {native} and malloc({native})
 print(leakbench.check(step, ignore={ignore}, max_steps=6000, max_seconds=3000))
 """
-    done = subprocess.run(
-        [sys.executable, "-c", program], env=environ(), capture_output=True, text=True
-    )
+    done = run_python("-c", program)
     assert done.stdout.startswith(f"{verdict} after"), done.stdout + done.stderr
 
 

@@ -8,7 +8,7 @@ import textwrap
 
 import pytest
 
-from support import COMMAND, environ, leakbench, load_records
+from support import COMMAND, environ, leakbench, load_records, run_python
 
 TRAINING = """
 import sys
@@ -354,9 +354,7 @@ try:
 except TimeoutError:
     print("preempted")
 """)
-    done = subprocess.run(
-        [sys.executable, "job.py"], cwd=tmp_path, env=environ(), capture_output=True, text=True
-    )
+    done = run_python("job.py", cwd=tmp_path)
     assert done.stdout == "preempted\n", done.stderr
     assert "stopped watching" not in done.stderr
 
