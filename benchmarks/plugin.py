@@ -16,10 +16,12 @@ Rows = Iterator[tuple[Any, ...]]
 
 def setup() -> None:
     # Here, since asv also imports this module in its environments, which do not have asv.
+    from asv import environment
     from asv.commands import compare
 
     import leakbench._tracking.environments  # noqa: F401
 
+    environment.get_environments = _each_once(environment.get_environments)
     if hasattr(compare, "unroll_result"):  # asv has no hook for this
         compare.unroll_result = _with_noise(compare.unroll_result)
     else:
@@ -31,6 +33,15 @@ def setup() -> None:
             "which `leakbench run --tag released` does",
             file=sys.stderr,
         )
+
+
+def _each_once(find: Callable[..., Iterator[Any]]) -> Callable[..., Iterator[Any]]:
+    """Drop the doubles: asv lists the interpreter of --python=same for each entry of its matrix."""
+
+    def find_each_once(*arguments: Any, **keywords: Any) -> Iterator[Any]:
+        yield from {found.name: found for found in find(*arguments, **keywords)}.values()
+
+    return find_each_once
 
 
 def _may_select_a_released_leak(command: list[str]) -> bool:
@@ -72,4 +83,4 @@ def _resident_scenarios() -> set[str]:
     from leakbench._scenario.catalogue import catalogue
 
     plans = make_plans(catalogue(), Options())
-    return {plan.scenario.name for plan in plans if plan.on_resident or not plan.in_one_process}
+    return {plan.scenario.name for plan in plans if plan.on_resident}

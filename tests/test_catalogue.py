@@ -94,7 +94,8 @@ def test_the_facts_are_complete(scenario):
     assert scenario in RELEASED or sorted([*facts.backends, *facts.unsupported]) == sorted(BACKENDS)
     assert all(why and "not been run" not in why for why in facts.unsupported.values())
     assert "steps" in facts.sizes["small"]
-    assert ("control" in facts.tags) == scenario.is_control
+    assert ("control" in facts.tags) == (scenario.is_control and facts.kind == "growth")
+    assert ("workload" in facts.tags) == (scenario.is_control and facts.kind == "peak")
     assert bool(scenario.diff) != scenario.is_control
 
 

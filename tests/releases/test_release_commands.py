@@ -46,7 +46,7 @@ def made_up_environment(tmp_path, name, *, whole=True):
         ("run --package tensordict", "needs NAME==RELEASE"),
         ("run --package=--pre==1.0", "needs NAME==RELEASE"),
         ("run --package a==1.0 --torch 2.9.0", "one package"),
-        ("run --package a==1.0 --newest", "leave out --torch and --package"),
+        ("run --package a==1.0 --newest", "leave out --torch, --package"),
         ("run hidden_state --newest", "is for released leaks"),
         ("run --all --newest", "is for released leaks"),
         ("bisect hidden_state", "needs a range"),

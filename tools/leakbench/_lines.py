@@ -207,7 +207,7 @@ class _LineTracer:
         # Bound once: a new method object for each frame would show in the figures.
         self._line_hook, self._overhead_hook = self._on_event, self._on_overhead_event
 
-    def after_operator(self) -> None:
+    def after_operator(self, *_: object) -> None:
         self.counter.sample()
         if self._cuda:
             self._cuda.sample()

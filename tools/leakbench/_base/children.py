@@ -53,7 +53,10 @@ def when_parent_ends(action: Callable[[], object]) -> None:
 
 
 def run_guarded(
-    command: Sequence[str], environ: Mapping[str, str] | None = None, holding: Sequence[int] = ()
+    command: Sequence[str],
+    environ: Mapping[str, str] | None = None,
+    holding: Sequence[int] = (),
+    cwd: str | None = None,
 ) -> tuple[int, str]:
     """Run a program that does not watch its input, such as pip, beside a shell that does.
 
@@ -66,6 +69,7 @@ def run_guarded(
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             env=environ,
+            cwd=cwd,
             start_new_session=True,
         ) as child,
         start_child(
@@ -77,6 +81,12 @@ def run_guarded(
         output = child.communicate()[0]
         guard.communicate(b"\n")
     return child.returncode, output.decode(errors="replace")
+
+
+def with_python_path(environ: Mapping[str, str], folders: Sequence[str]) -> dict[str, str]:
+    """Return a child's environment in which these folders come first on PYTHONPATH."""
+    paths = os.pathsep.join(filter(None, [*folders, environ.get("PYTHONPATH")]))
+    return {**environ, "PYTHONPATH": paths} if paths else dict(environ)
 
 
 def describe_exit(code: int) -> str:

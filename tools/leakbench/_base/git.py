@@ -14,12 +14,12 @@ class GitError(UsageError):
     """Git is not installed, the folder is in no repository, or the command failed."""
 
 
-def git(folder: Path, *arguments: str) -> str:
-    """What the command prints when it is run in `folder`."""
+def git(folder: Path, *arguments: str, given: str = "") -> str:
+    """Run git in `folder` with `given` as its input, and return what it prints."""
     command = ["git", "--no-optional-locks", "--literal-pathspecs", "-C", str(folder), *arguments]
     environ = {name: value for name, value in os.environ.items() if name not in _OTHER_REPOSITORY}
     try:
-        done = subprocess.run(command, env=environ, stdin=subprocess.DEVNULL, capture_output=True)
+        done = subprocess.run(command, env=environ, input=os.fsencode(given), capture_output=True)
     except (OSError, ValueError) as error:
         raise GitError(f"git cannot be run: {error}") from None
     if done.returncode:

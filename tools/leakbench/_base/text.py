@@ -21,7 +21,7 @@ def plain(text: object) -> str:
 
 def say(message: object) -> None:
     """A line of progress. It goes to stderr, so that the output is the result alone."""
-    print(plain(message), file=sys.stderr, flush=True)
+    print(f"{plain(message)}\n", end="", file=sys.stderr, flush=True)  # whole, beside other threads
 
 
 def format_table(rows: Sequence[Sequence[str]]) -> str:

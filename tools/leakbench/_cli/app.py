@@ -24,7 +24,8 @@ COMMANDS = {
     "bisect": "measuring",
     "compare": "records",
     "history": "records",
-    "nightly": "measuring",
+    "nightly": "nights",
+    "accept": "nights",
     "score": "measuring",
     "envs": "envs",
 }

@@ -8,15 +8,21 @@ from typer import Argument, Option
 
 from .._base.errors import UsageError, unknown
 from .._base.units import parse_bytes
-from .._envs.builder import PackageIndex, parse_index
-from .._releases.versions import Release, resolve, split_package
+from .._envs.builder import parse_index
+from .._releases.commits import named_commits, project_of
+from .._releases.runs import CodeVersion
+from .._releases.versions import resolve, split_package
 from .._runner.plan import Options, check_python
-from .._scenario.catalogue import RELEASED
+from .._scenario.catalogue import RELEASED, Scenario
 from .._scenario.facts import BACKENDS, SIZES
 
 Names = Annotated[
     list[str] | None,
-    Argument(metavar="[NAME|FILE]...", help="Scenarios, or files of your own.", show_default=False),
+    Argument(
+        metavar="[NAME|FILE|FOLDER]...",
+        help="Scenarios, or files or folders of your own.",
+        show_default=False,
+    ),
 ]
 
 Name = Annotated[
@@ -100,7 +106,7 @@ Resident = Annotated[
     Option(
         "--resident/--no-resident",
         help="Also measure resident memory where the verdict does not need it, which takes a "
-        "second run.  [default: on, but off with --all and --tag released]",
+        "second run.  [default: on, but off with --all, --tag released and --commits]",
         show_default=False,
     ),
 ]
@@ -108,9 +114,9 @@ Releases = Annotated[
     list[str] | None,
     Option(
         "--torch",
-        metavar="RELEASE",
-        help="Run on this release of torch, or latest, installing it if need be. Repeat it to "
-        "see releases side by side.",
+        metavar="RELEASE|WHEEL",
+        help="Run on this release of torch, latest or a wheel file, installing it if need be. "
+        "Repeat it to see releases side by side.",
     ),
 ]
 Packages = Annotated[
@@ -120,6 +126,15 @@ Packages = Annotated[
         metavar="NAME==RELEASE",
         help="Run on this release of a package, or latest, installing it beside torch if need be. "
         "Repeat it to see releases side by side.",
+    ),
+]
+Commits = Annotated[
+    list[str] | None,
+    Option(
+        "--commits",
+        metavar="A..B",
+        help="Run on each of your repository's commits from A to B, or on one commit. Each is "
+        "built beside torch, and your work tree is left alone. Repeatable.",
     ),
 ]
 TensorBoard = Annotated[
@@ -173,8 +188,8 @@ def check_backends(backends: Sequence[str]) -> None:
             raise unknown("backend", backend, (*BACKENDS, "all"))
 
 
-def wants_resident(flag: bool | None, everything: bool, tags: Sequence[str] | None) -> bool:
-    return not (everything or RELEASED in (tags or ())) if flag is None else flag
+def wants_resident(flag: bool | None, is_long: bool, tags: Sequence[str] | None) -> bool:
+    return not (is_long or RELEASED in (tags or ())) if flag is None else flag
 
 
 def _name_and_value(text: str) -> tuple[str, str]:
@@ -211,9 +226,25 @@ def named_releases(
     return "".join(names), [text for _, text in given]
 
 
-def chosen_releases(
-    torch: Sequence[str], packages: Sequence[str], python: str | None, index_url: str | None
-) -> tuple[list[Release], PackageIndex]:
+def chosen_versions(
+    scenarios: Sequence[Scenario],
+    torch: Sequence[str],
+    packages: Sequence[str],
+    commits: Sequence[str],
+    python: str | None,
+    index_url: str | None,
+) -> list[CodeVersion]:
+    """Return the releases, wheels or commits that the flags name, each once."""
+    if commits:
+        if torch or packages:
+            raise UsageError(
+                "commits are compared on one torch and one set of packages: leave out --torch and "
+                "--package, and choose an interpreter with --python"
+            )
+        repository = project_of(scenarios)
+        found = [commit for text in commits for commit in named_commits(repository, text)]
+        return list(dict.fromkeys(found))
     package, texts = named_releases(torch, packages, python, index_url)
-    index, python = parse_index(index_url), python and check_python(python)
-    return list(dict.fromkeys(resolve(package, text, index, python) for text in texts)), index
+    index = parse_index(index_url)
+    python = python and check_python(python)
+    return list(dict.fromkeys(resolve(package, text, index, python) for text in texts))

@@ -1,9 +1,9 @@
-"""The commands that measure scenarios: `run`, `bisect`, `nightly` and `score`."""
+"""The commands that measure scenarios: `run`, `bisect` and `score`."""
 
 import contextlib
 import json
+from collections.abc import Sequence
 from dataclasses import asdict, replace
-from pathlib import Path
 from typing import Annotated
 
 from typer import Option
@@ -13,15 +13,16 @@ from .._base.files import check_writable
 from .._base.text import say
 from .._envs.builder import parse_index
 from .._records.store import new_run_folder
-from .._releases.bisection import bisect, releases_in
-from .._releases.runs import on_newest, why_no_release_applies
+from .._releases.bisection import bisect
+from .._releases.runs import CodeVersion, VersionRunner, on_newest, why_no_release_applies
 from .._releases.side_by_side import run_and_show
+from .._releases.versions import releases_in
 from .._runner.plan import with_packages
 from .._runner.run import make_plans
 from .._scenario.catalogue import Scenario, find_scenario, select_scenarios
 from .._scenario.expected import released
 from . import flags
-from .flags import chosen_releases, named_releases
+from .flags import chosen_versions, named_releases
 
 Lines = Annotated[bool, Option("--lines", help="Add each source line's peak and kept bytes.")]
 Newest = Annotated[
@@ -39,6 +40,7 @@ def run_command(
     python: flags.Python = None,
     torch: flags.Releases = None,
     packages: flags.Packages = None,
+    commits: flags.Commits = None,
     newest: Newest = False,
     index_url: flags.IndexUrl = None,
     size: flags.Size = "small",
@@ -58,19 +60,21 @@ def run_command(
 ) -> int:
     """Run scenarios, leaky beside fixed. By default the core five, on the CPU.
 
+    Exits with 1 on a status that was not expected, such as a leak in a healthy variant, and with
+    3 if there was none but a scenario failed.
+
     Example: leakbench run hidden_state --steps 200 --set hidden=256
     """
-    if newest and (torch or packages):
+    if newest and (torch or packages or commits):
         raise UsageError(
-            "--newest chooses each scenario's release: leave out --torch and --package"
+            "--newest chooses each scenario's release: leave out --torch, --package and --commits"
         )
     scenarios = select_scenarios(names or (), tags or (), kinds or (), everything)
     options = flags.make_options(
         backends, python, size, steps, seed, sets, repeat, jobs, timeout, memory_cap
     )
-    options = replace(
-        options, resident=flags.wants_resident(resident, everything, tags), lines=lines
-    )
+    resident = flags.wants_resident(resident, everything or bool(commits), tags)
+    options = replace(options, resident=resident, lines=lines, index=parse_index(index_url))
     if tensorboard or count:
         from .._detect.options import check_tensorboard, class_names
 
@@ -79,9 +83,12 @@ def run_command(
     plans = make_plans(scenarios, options)
     folder = output or new_run_folder()
     check_writable(folder)
-    releases, index = chosen_releases(torch or (), packages or (), python, index_url)
+    versions = chosen_versions(
+        scenarios, torch or (), packages or (), commits or (), python, index_url
+    )
     plans = list(map(on_newest, plans)) if newest else plans
-    return run_and_show(releases, index, plans, options, folder, as_json)
+    with VersionRunner(plans, options, folder) as runner:
+        return run_and_show(versions, runner, as_json)
 
 
 Range = Annotated[
@@ -96,6 +103,10 @@ PackageRange = Annotated[
         help="Those of another package.  [default: from a scenario's leaking to its fixed release]",
     ),
 ]
+CommitRange = Annotated[
+    str | None,
+    Option("--commits", metavar="A..B", help="The commits of your repository to search."),
+]
 Backend = Annotated[str, Option("--backend", metavar="BACKEND", help="cpu, cuda or xla.")]
 RepeatEach = Annotated[
     int,
@@ -104,7 +115,7 @@ RepeatEach = Annotated[
         metavar="N",
         min=1,
         max=1000,
-        help="Run each release N times. One whose runs disagree is inconclusive.",
+        help="Run each version N times. One whose runs disagree is inconclusive.",
     ),
 ]
 
@@ -113,6 +124,7 @@ def bisect_command(
     name: flags.Name,
     torch_range: Range = None,
     package_range: PackageRange = None,
+    commit_range: CommitRange = None,
     index_url: flags.IndexUrl = None,
     backend: Backend = "cpu",
     python: flags.Python = None,
@@ -127,97 +139,51 @@ def bisect_command(
     output: flags.RecordFolder = None,
     as_json: flags.Json = False,
 ) -> int:
-    """Find the release in which a leak appears or goes away.
+    """Find the release or commit in which a leak comes or goes, or the peak changes.
 
-    Each release that it tries is installed once, a torch in several GiB: see `leakbench envs`.
+    Each one that it tries is installed once, a torch in several GiB: see `leakbench envs`.
 
     Example: leakbench bisect my_loop.py --package tensordict==0.6.0..latest
     """
     if backend == "all":
         raise UsageError("bisect follows one backend: cpu, cuda or xla")
     scenario = find_scenario(name)
-    torch, packages = [torch_range] if torch_range else [], [package_range] if package_range else []
-    ranges = packages if torch or packages else [_own_range(scenario)]
-    package, (text, *more) = named_releases(torch, ranges, python, index_url)
-    if more:
-        raise UsageError("bisect searches one range: give --torch or --package")
     options = flags.make_options(
         [backend], python, size, steps, seed, sets, repeat, jobs, timeout, memory_cap
     )
-    options = replace(options, resident=False, holders=False)  # neither bears on the status
+    # Neither resident figures nor holders bear on the status or the peak.
+    options = replace(options, resident=False, holders=False, index=parse_index(index_url))
     plans = make_plans([scenario], options)
+    torch = [torch_range] if torch_range else []
+    packages = [package_range] if package_range else []
+    package = ""
+    if not commit_range:
+        ranges = packages if torch or packages else [_own_range(scenario)]
+        package, (text, *more) = named_releases(torch, ranges, python, index_url)
+        if more:
+            raise UsageError("bisect searches one range: give --torch or --package")
     if reason := why_no_release_applies(plans[0], package):
         raise UsageError(f"{scenario.name} cannot be bisected on {backend}: {reason}")
-    index = parse_index(index_url)
+    versions: Sequence[CodeVersion]
+    if commit_range:
+        versions = chosen_versions([scenario], torch, packages, [commit_range], python, index_url)
+    else:
+        versions = releases_in(package, text, options.index, options.python)
+    if len(versions) < 2:
+        raise UsageError(f"--commits {commit_range} is one commit, and a search needs a range A..B")
     folder = output or new_run_folder()
     check_writable(folder)
-    return bisect(
-        releases_in(package, text, index, options.python), index, plans, options, folder, as_json
-    )
+    with VersionRunner(plans, options, folder) as runner:
+        return bisect(versions, runner, as_json)
 
 
 def _own_range(scenario: Scenario) -> str:
     leaking, fixed = (released(scenario.facts, variant) for variant in ("leaky", "fixed"))
     if not (leaking and fixed) or leaking == fixed:
-        raise UsageError("bisect needs a range: --torch A..B, or --package NAME==A..B")
+        raise UsageError(
+            "bisect needs a range: --commits A..B, --torch A..B or --package NAME==A..B"
+        )
     return f"{leaking}..{fixed.version}"
-
-
-NightPython = Annotated[
-    str | None,
-    Option(
-        "--python",
-        metavar="PATH",
-        help="Measure the work tree under this interpreter, and build no environment.",
-    ),
-]
-Machine = Annotated[
-    str | None,
-    Option("--machine", metavar="NAME", help="File the night under this name, not the CPU's."),
-]
-Store = Annotated[
-    Path | None,
-    Option("--output", "-o", metavar="DIR", help="Keep nights here, not in .leakbench/nightly/."),
-]
-
-
-def nightly_command(
-    names: flags.Names = None,
-    tags: flags.Tags = None,
-    kinds: flags.Kinds = None,
-    everything: flags.All = False,
-    backends: flags.Backends = None,
-    python: NightPython = None,
-    machine: Machine = None,
-    sets: flags.Sets = None,
-    resident: flags.Resident = None,
-    jobs: flags.Jobs = None,
-    timeout: flags.Timeout = None,
-    memory_cap: flags.MemoryCap = None,
-    output: Store = None,
-) -> int:
-    """Measure, and print what changed since the last night.
-
-    In a clone of leakbench it runs asv: by default the core five, on all backends that are there.
-    In your own repository it measures the files that you name. Exits with 1 on a regression, a
-    changed verdict, a failure, or a required backend that did not run.
-
-    Example: leakbench nightly --backend cpu
-    """
-    from .._tracking.nightly import run_night
-    from .._tracking.nights import machine_name
-
-    scenarios = select_scenarios(names or (), tags or (), kinds or (), everything)
-    options = flags.make_options(
-        backends or ["all"], python, sets=sets, jobs=jobs, timeout=timeout, memory_cap=memory_cap
-    )
-    options = replace(options, resident=flags.wants_resident(resident, everything, tags))
-    plans = [plan for plan in make_plans(scenarios, options) if not plan.unsupported]
-    for backend in backends or ():
-        if backend != "all" and all(plan.backend != backend for plan in plans):
-            raise UsageError(f"none of the chosen scenarios runs on {backend}")
-    name = machine_name(machine, options.settings)
-    return 1 if run_night(plans, options, name, output).alarms else 0
 
 
 Detectors = Annotated[

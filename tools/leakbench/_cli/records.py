@@ -1,9 +1,9 @@
 """The commands that read records: `report`, `compare` and `history`."""
 
-import contextlib
 import importlib.util
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -12,19 +12,21 @@ from typer import Argument, Option
 from .._base.errors import UsageError, unknown
 from .._base.files import check_writable, make_ignored_folder, write_atomically
 from .._base.text import say
-from .._envs.builder import PackageIndex
+from .._envs.builder import parse_index
 from .._records.reader import RecordReader
-from .._records.record import Record, is_as_expected
+from .._records.record import Record
 from .._records.store import HOME, file_prefix, latest_run_folder, new_run_folder, record_files
-from .._releases.runs import runs_on
-from .._releases.versions import Release
+from .._releases.commits import described, fork_point, project_of, resolve_commit
+from .._releases.runs import CodeVersion, VersionRunner
+from .._releases.side_by_side import exit_code
 from .._report.formats import check_destination, deliver, is_stream
 from .._report.groups import split
+from .._report.outline import Block
 from .._runner.plan import Options
 from .._runner.run import make_plans
-from .._scenario.catalogue import FOLDER, select_scenarios
+from .._scenario.catalogue import FOLDER, Scenario, select_scenarios
 from . import flags
-from .flags import chosen_releases
+from .flags import chosen_versions
 
 FORMATS = ("markdown", "csv", "json", "html", "png", "svg")
 HISTORY_RECORDS = 200  # of each scenario
@@ -55,6 +57,7 @@ def report_command(
     python: flags.Python = None,
     torch: flags.Releases = None,
     packages: flags.Packages = None,
+    commits: flags.Commits = None,
     index_url: flags.IndexUrl = None,
     size: flags.Size = "small",
     steps: flags.Steps = None,
@@ -77,15 +80,19 @@ def report_command(
     )
     names = [source for source in sources or () if _is_scenario(source)]
     paths = [Path(source) for source in sources or () if source not in names]
-    if not names and (torch or packages or options != flags.make_options()):
+    if not names and (torch or packages or commits or options != flags.make_options()):
         raise UsageError("flags such as --backend and --repeat apply to a run: name a scenario")
-    releases, index = chosen_releases(torch or (), packages or (), python, index_url)
+    scenarios = select_scenarios(names) if names else []
+    versions = chosen_versions(
+        scenarios, torch or (), packages or (), commits or (), python, index_url
+    )
+    options = replace(options, index=parse_index(index_url))
     to_read = paths if sources else [latest_run_folder()]
     files = [Path(file) for path in to_read for file in record_files(path)]
     check_destination(output, [*files, *map(Path, names)])
     records = _read(to_read, as_stored=format_name in ("csv", "json"))
-    fresh = _run(names, options, releases, index) if names else []
-    records += fresh
+    fresh = _run(scenarios, options, versions) if names else []
+    records += [record for run in fresh for record in run]
 
     from .._export.for_record import script_for
     from .._report.formats import render
@@ -94,12 +101,26 @@ def report_command(
     # Records that were named may be somebody else's, so only this folder's runs get its history.
     earlier = _earlier(records) if format_name == "html" and not paths else []
     report = render(
-        records, format_name, earlier, lambda record: script_for(record, [*map(Path, names)])
+        records,
+        format_name,
+        earlier,
+        find_script=lambda record: script_for(record, [*map(Path, names)]),
+        alarms=[] if names else _alarms(to_read),
     )
     deliver(report, output)
     if format_name == "markdown" and len(report) > ISSUE_LIMIT:
         say(f"Its rows alone pass the {ISSUE_LIMIT:,} characters of an issue: name fewer records.")
-    return 0 if all(map(is_as_expected, fresh)) else 1
+    return exit_code(versions, fresh) if names else 0
+
+
+def _alarms(paths: Sequence[Path]) -> Sequence[Block]:
+    """Return a night's open alarms, if that is what is reported: its records alone look fine."""
+    from .._tracking.nights import SUMMARY
+    from .._tracking.review import Review
+
+    if len(paths) > 1 or not (paths[0] / SUMMARY).is_file():
+        return []
+    return Review(paths[0].absolute(), RecordReader()).morning.alarm_blocks()
 
 
 def _choose_format(name: str | None, output: Path | None) -> str:
@@ -143,17 +164,16 @@ def _read(paths: Sequence[Path], *, as_stored: bool) -> list[Record]:
 
 
 def _run(
-    names: Sequence[str], options: Options, releases: Sequence[Release], index: PackageIndex
-) -> list[Record]:
-    plans = make_plans(select_scenarios(names), options)
+    scenarios: Sequence[Scenario], options: Options, versions: Sequence[CodeVersion]
+) -> list[list[Record]]:
+    """Return the records of each version."""
+    plans = make_plans(scenarios, options)
     folder = new_run_folder()
     check_writable(folder)
-    records: list[Record] = []
-    for run in runs_on(releases, index, plans, options, folder):
-        with contextlib.closing(run):
-            records += run
+    with VersionRunner(plans, options, folder) as runner:
+        runs = [list(run) for run in runner.run_each(versions)]
     say(f"Records: {folder}")
-    return records
+    return runs
 
 
 def _earlier(records: Sequence[Record]) -> list[Record]:
@@ -184,25 +204,79 @@ Fail = Annotated[
 ]
 
 
+ToRun = Annotated[
+    list[str] | None,
+    Option(
+        "--run",
+        metavar="FILE|FOLDER",
+        help="First measure these scenarios on commit B, and where it forked from commit A. "
+        "Repeatable.",
+    ),
+]
+
+
 def compare_command(
-    before: Before, after: After, stores: CommitFolders = None, fail_on_regression: Fail = False
+    before: Before,
+    after: After,
+    stores: CommitFolders = None,
+    fail_on_regression: Fail = False,
+    to_run: ToRun = None,
+    backends: flags.Backends = None,
+    python: flags.Python = None,
+    jobs: flags.Jobs = None,
+    timeout: flags.Timeout = None,
+    memory_cap: flags.MemoryCap = None,
 ) -> int:
     """Print what changed beyond noise from A to B.
 
     Of several runs in a folder or of a commit, the newest counts. A commit is one of the
-    repository that you are in.
+    repository that you are in. The output is Markdown, which can be posted as a comment. The
+    flags from --backend on are those of `run`, and need --run.
 
-    Example: leakbench compare HEAD~1 HEAD
+    Example: leakbench compare origin/main HEAD --run memory/ --fail-on-regression
     """
     from .._tracking.compare import compare
     from .._tracking.nights import record_stores
 
+    options = flags.make_options(
+        backends, python, jobs=jobs, timeout=timeout, memory_cap=memory_cap
+    )
     reader = RecordReader()
-    text, is_worse = compare(before, after, record_stores(stores or ()), reader)
+    if to_run and stores:
+        raise UsageError("--run makes the records that are compared: leave out --records")
+    if to_run:
+        text, is_worse = _check_commits(before, after, select_scenarios(to_run), options)
+    elif options != flags.make_options():
+        raise UsageError("flags such as --backend and --jobs apply to a run: give --run")
+    else:
+        text, is_worse = compare(before, after, record_stores(stores or ()), reader)
     print(text, flush=True)
     for problem in reader.problems.values():
         say(f"Left out: {problem}")
     return int(fail_on_regression and is_worse)
+
+
+def _check_commits(
+    before: str, after: str, scenarios: Sequence[Scenario], options: Options
+) -> tuple[str, bool]:
+    """Measure a branch against its fork point, so that it gets no blame for later commits."""
+    from .._tracking.compare import compare_records
+
+    repository = project_of(scenarios)
+    head = resolve_commit(repository, after)
+    base = fork_point(repository, resolve_commit(repository, before), head)
+    if base == head:
+        raise UsageError(f"{after} has no commit that {before} lacks, so nothing can be compared")
+    commits = [described(repository, commit) for commit in (base, head)]
+    old, new = _run(scenarios, replace(options, resident=False), commits)
+    text, is_worse = compare_records(str(commits[0]), old, str(commits[1]), new)
+    finding = "passes"
+    if is_worse:
+        finding = "fails"
+    elif any(record["status"] == "failed" for record in old):
+        finding = "is incomplete"
+    heading = f"**The memory check {finding}**: commit {head[:8]} against {base[:8]}."
+    return f"{heading}\n\n{text}", is_worse
 
 
 Folders = Annotated[
@@ -227,7 +301,7 @@ Plot = Annotated[
 def history_command(
     name: flags.Name, stores: Folders = None, backends: OnlyBackends = None, plot: Plot = None
 ) -> None:
-    """Show a scenario over time, as a Markdown table and a plot.
+    """Show a scenario across commits and releases, as a Markdown table and a plot.
 
     Example: leakbench history hidden_state --backend cpu
     """
@@ -243,7 +317,7 @@ def history_command(
     stores, reader = record_stores(stores or ()), RecordReader()
     found = reader.scan(stores, scenario)
     chosen = [entry for entry in found if {"all", entry.series.backend} & set(backends or ["all"])]
-    timelines = make_timelines(reader.open(chosen))
+    timelines = make_timelines(reader.open(chosen), stores)
     reader.refuse_newer_formats()
     if found and not chosen:
         raise UsageError(f"no records of {scenario} on {', '.join(backends or ())}")
@@ -257,7 +331,7 @@ def history_command(
         return
     if importlib.util.find_spec("matplotlib") is None:
         raise UsageError("the plot needs matplotlib")
-    from .._report.plot import history_image
+    from .._report.history_plot import history_image
 
     plot = plot or make_ignored_folder(HOME) / "history" / f"{file_prefix(scenario)}png"
     write_atomically(plot, history_image(timelines, plot.suffix[1:].lower()))

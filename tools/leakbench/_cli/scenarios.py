@@ -62,7 +62,7 @@ def _details(scenario: Scenario) -> list[tuple[str, str]]:
         "when": facts.symptom,
         "cause": scenario.summary,
         "advice" if scenario.is_control else "fix": facts.fix,
-        "kind": f"{facts.kind} (a control)" if scenario.is_control else facts.kind,
+        "kind": f"{facts.kind} (healthy)" if scenario.is_control else facts.kind,
         "backends": backends_text(scenario),
         **{f"not on {backend}": why for backend, why in facts.unsupported.items()},
         "leaks with": sightings_text(facts, "reproduced"),

@@ -116,13 +116,13 @@ class Builder:
         with _python_with_pip() as python:
             self.run(python, *_PIP, "--python", self.python, *install, **index.pip_variables)
 
-    def run(self, *command: str | Path, **variables: str) -> str:
+    def run(self, *command: str | Path, cwd: str | None = None, **variables: str) -> str:
         """What the command printed, unless that is shown."""
         environ = {**os.environ, "PIP_USER": "0", **self.variables, **variables}
         if self.shows_output:
-            subprocess.run(command, env=environ, check=True)
+            subprocess.run(command, env=environ, cwd=cwd, check=True)
             return ""
-        code, output = run_guarded(list(map(str, command)), environ, self.locks)
+        code, output = run_guarded(list(map(str, command)), environ, self.locks, cwd)
         if code:
             raise BuildError(_cause(output) or f"the installer {describe_exit(code)}")
         return output

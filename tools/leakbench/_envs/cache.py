@@ -16,8 +16,8 @@ from pathlib import Path
 from typing import Protocol
 
 from .._base.files import try_lock, write_atomically
-from .._base.versions import Pin, numbers, pins_text
-from .builder import Builder, BuildError, PackageIndex, installed_versions
+from .._base.versions import Pin, numbers
+from .builder import Builder, BuildError, PackageIndex, installed_versions, without_secrets
 
 Say = Callable[[str], None]
 
@@ -187,28 +187,33 @@ class Installed:
 
 
 @dataclass(frozen=True)
-class PinnedRecipe:
+class PackagesRecipe:
     """A folder that goes on a worker's PYTHONPATH, beside the user's torch.
 
-    It holds all that the pins depend on but torch's own packages, so every interpreter of one
+    It holds all that they depend on but torch's own packages, so every interpreter of one
     Python version can share it: asv's, the user's, and those that --torch builds.
     """
 
-    pins: Sequence[Pin]
+    title: str  # how the folder's name begins: a package, a dash and a number
+    requirements: Mapping[str, Sequence[str]]  # as pip takes them, by the package's name
     index: PackageIndex
     python: str
     has: Mapping[str, str]  # the interpreter's own versions
 
     @property
+    def _texts(self) -> list[str]:
+        return [text for texts in self.requirements.values() for text in texts]
+
+    @property
     def what(self) -> str:
-        return pins_text(self.pins)
+        return without_secrets(" ".join(self._texts))
 
     @property
     def environment(self) -> CachedEnvironment:
-        first, source = self.pins[0], self.index.label if self.index.chosen else ""
+        source = self.index.label if self.index.chosen else ""
         numpy = numbers(self.has.get("numpy", ""))[:1]  # which decides whether it needs its own
         digest = hashlib.sha256(os.fsencode(f"{self.what} {source} {numpy}")).hexdigest()[:8]
-        name = f"{first.name}-{first.version}-py{self.has['python']}-{digest}"
+        name = f"{self.title}-py{self.has['python']}-{digest}"
         return CachedEnvironment(cache_folder() / name)
 
     @property
@@ -224,21 +229,22 @@ class PinnedRecipe:
         for name, version in kept.items():
             _declare_installed(self.site_packages, name, version)
         # Naming torch makes a package that wants another an error, and not a download of gigabytes.
-        wanted = *map(str, self.pins), *(f"{name}=={kept[name]}" for name in _WITH_TORCH)
+        wanted = *self._texts, *(f"{name}=={kept[name]}" for name in _WITH_TORCH)
         builder.install("--no-compile", "--only-binary=:all:", *wanted, index=self.index)
         for declared in self.site_packages.glob("*.dist-info/DECLARED"):
             shutil.rmtree(declared.parent)
-        found = installed_versions(builder.python, *(pin.name for pin in self.pins), isolated=True)
-        return {pin.name: found[pin.name] for pin in self.pins}
+        found = installed_versions(builder.python, *self.requirements, isolated=True)
+        return {name: found[name] for name in self.requirements}
 
     def _left_to_the_interpreter(self) -> dict[str, str]:
         """pip replaces NumPy if a package needs another. One that is missing stays so."""
         major, minor, *_ = numbers(self.has["torch"])
         versions = {"torchvision": f"0.{minor + 15}.0", "torchaudio": f"{major}.{minor}.0"}
         versions |= {name: self.has[name] for name in (*_WITH_TORCH, "numpy") if name in self.has}
-        own = {pin.name for pin in self.pins}
         return {
-            name: version.partition("+")[0] for name, version in versions.items() if name not in own
+            name: version.partition("+")[0]
+            for name, version in versions.items()
+            if name not in self.requirements
         }
 
 
@@ -266,6 +272,28 @@ def pinned_packages(
         raise BuildError(f"{python} has no torch")
     if tied := [pin.name for pin in pins if pin.name in _WITH_TORCH]:
         raise BuildError(f"{tied[0]} cannot go beside another torch: give a --python that has it")
-    recipe = PinnedRecipe(pins, index, python, has)
+    requirements = {pin.name: [str(pin)] for pin in pins}
+    recipe = PackagesRecipe(f"{pins[0].name}-{pins[0].version}", requirements, index, python, has)
     with held(recipe, say) as stamp:
         yield Installed(stamp.packages, str(recipe.site_packages)) if stamp else None
+
+
+@contextlib.contextmanager
+def required_packages(
+    requirements: Mapping[str, Sequence[str]], python: str, index: PackageIndex, say: Say
+) -> Iterator[Installed]:
+    """Hold a folder with requirements that the interpreter does not meet. Raises BuildError."""
+    if not requirements:
+        yield Installed({})
+        return
+    has = installed_versions(python, *_WITH_TORCH, "numpy")
+    if "torch" not in has:
+        raise BuildError(f"{python} has no torch")
+    for name in _WITH_TORCH:
+        if name in requirements:
+            own = f"{name} {has[name]}" if name in has else f"no {name}"
+            raise BuildError(f"it needs {requirements[name][0]}, and the interpreter has {own}")
+    recipe = PackagesRecipe(f"{min(requirements)}-0+required", requirements, index, python, has)
+    with held(recipe, say) as stamp:
+        assert stamp
+        yield Installed(stamp.packages, str(recipe.site_packages))

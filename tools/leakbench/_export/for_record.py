@@ -48,7 +48,11 @@ def _require_a_reader(record: Record, plan: Plan) -> None:
 
 def _scenario(record: Record, named_files: Sequence[Path]) -> Scenario:
     name = Path(record["file"] or f"{record['scenario']}.py").name
-    places = [*named_files, Path(name)] if record["file"] else [FOLDER / name]
+    places = (
+        [*named_files, Path(record.get("path", name)), Path(name)]
+        if record["file"]
+        else [FOLDER / name]
+    )
     path = next((path for path in places if path.name == name and path.is_file()), None)
     if path is None:
         raise UsageError(f"{name} is not in {'this folder' if record['file'] else 'the catalogue'}")

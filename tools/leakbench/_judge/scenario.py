@@ -20,6 +20,7 @@ class Method:
     exact_heap: bool  # malloc was tuned so that a freed block counts as free at once
     intended_growth: float
     processes: int = 1  # whose heaps are summed
+    is_compared: bool = True  # False for a lone variant, which has no fixed one to be held against
 
 
 def resident_meter(meters: Collection[str]) -> str:
@@ -52,9 +53,11 @@ def tracked_peak(method: Method, peaks: Mapping[str, int], heap_peak: int | None
     if device and not method.resident:
         return peaks[device], device
     if heap_peak is not None:
-        return max(heap_peak, peaks["heap"]), "heap"
+        return max(heap_peak, peaks["heap"] if method.exact_heap else 0), "heap"
     # XLA and Jittor compile inside a step, which moves the resident peak by a third.
-    heap_will_do = method.kind == "growth" and not method.resident and "tree" not in peaks
+    is_alone_on_xla = method.backend == "xla" and not method.is_compared
+    needs_real_peak = method.kind != "growth" and not is_alone_on_xla
+    heap_will_do = not needs_real_peak and not method.resident and "tree" not in peaks
     if method.exact_heap or (heap_will_do and "heap" in peaks):
         return peaks["heap"], "heap_at_steps"
     return peaks[resident_meter(peaks)], resident_meter(peaks)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from .._base.units import format_bytes
 from .._judge.limits import (
     EXACT_DRIFT,
     RATE_DRIFT,
@@ -88,6 +89,15 @@ class RecordChange:
     ratio: float | None = None
     meter: str = ""  # the label of the one that both figures were read on
 
+    @property
+    def is_of_peak(self) -> bool:
+        return self.what.startswith("peak") and self.finding != "note"
+
+    @property
+    def hides_peak(self) -> bool:
+        """Whether the peak was read on two meters, so that a rise could not show."""
+        return self.what == "peak" and self.finding == "note"
+
 
 @dataclass(frozen=True)
 class Pair:
@@ -118,6 +128,28 @@ class Pair:
                 yield RecordChange(name, "verdict", *verdicts, "changed verdict")
             for figure in TRACKED:
                 yield from self._figure(name, figure, old, new)
+            yield from self._ranks(name, old, new)
+
+    def _ranks(self, name: str, old: VariantRecord, new: VariantRecord) -> Iterator[RecordChange]:
+        """Yield the ranks whose peak moved while the sum over all ranks did not move that way."""
+        earlier = old.get("rank_peak_bytes", [])
+        later = new.get("rank_peak_bytes", [])
+        if not earlier or len(earlier) != len(later):
+            return
+        drift = drift_of(self.after, new, "peak_bytes")
+        has_sum_moved = moved(self.before, self.after, name, "peak_bytes")
+        for rank, (before, after) in enumerate(zip(earlier, later, strict=True)):
+            is_shown_by_sum = has_sum_moved and (after > before) == (sum(later) > sum(earlier))
+            if drift.is_exceeded(before, after) and not is_shown_by_sum:
+                yield RecordChange(
+                    variant=name,
+                    what=f"peak of rank {rank}",
+                    before=format_bytes(before),
+                    after=format_bytes(after),
+                    finding="regression" if after > before else "improvement",
+                    ratio=after / before if before > 0 else None,
+                    meter=meter_name(new, "peak_bytes"),
+                )
 
     def _figure(
         self, name: str, figure: str, old: VariantRecord, new: VariantRecord

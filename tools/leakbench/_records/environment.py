@@ -77,26 +77,6 @@ def suite_commit() -> tuple[str | None, bool]:
 
 
 @functools.cache
-def project_environment(file: Path) -> dict[str, Any]:
-    """The commit of the repository that holds a user's file. Empty if there is none.
-
-    It is dirty if a tracked file has been edited, or this one is not tracked. Other untracked
-    files do not count: a run leaves caches and output among them. Under the project's own asv
-    suite, the commit is the one that asv installed, and only this file comes from the work tree.
-    """
-    file = file.resolve()
-    installed = os.environ.get("ASV_PROJECT") != "leakbench" and os.environ.get("ASV_COMMIT")
-    measured = ["--", file.name] if installed else []
-    try:
-        commit = installed or git(file.parent, "rev-parse", "--verify", "HEAD")
-        edits = git(file.parent, "status", "--porcelain", "--untracked-files=no", *measured)
-        tracked = git(file.parent, "ls-files", "--", file.name)
-    except GitError:
-        return {}
-    return {"project_commit": commit, "project_dirty": bool(edits) or not tracked}
-
-
-@functools.cache
 def library_of(file: str) -> dict[str, str]:
     """The name and version of the package that installed a file. torch has a field of its own."""
     match = re.fullmatch(r"(.*/(?:site|dist)-packages)/(?!torch/)(.*)", file)

@@ -60,12 +60,12 @@ _OWN_FIELDS = {
     *("origin", "created", "kind", "backend", "status", "expected", "verdict", "baseline"),
     *("meters", "traces", "results", "evidence", "rule", "trend_rule", "size", "commit"),
     *("device", "system", "python", "torch", "torch_xla", "cuda", "libc", "leakbench"),
-    *("ending", "project_commit", "scenario_hash"),
+    *("ending", "project_commit", "scenario_hash", "phase"),
 }
 _CATALOGUE_FIELDS = {"scenario", "summary", "fix", "diff", "source"}
 _USERS = ("values", "given")
 _KEY = re.compile(r"""\[(['"]).*?\1\]""")
-_CODE_FIELDS = ("path", "text", "source")
+_CODE_FIELDS = ("path", "text", "source", "function", "operator")
 _CODE = re.compile(r"^\w+$|[.\[(=:>]")
 # Quoted text and paths are data. Elsewhere `test_loader` is code, even to a user named `test`.
 _DATA = re.compile(r"""'[^'\n]*'?|"[^"\n]*"?|[/\\][^\s'"]+""")

@@ -55,7 +55,27 @@ class HoldingRecord(TypedDict):
     device: str
 
 
+class MadeAt(LineRecord):
+    """Where tensors were made. In the backward pass the line is that of the forward operator."""
+
+    function: str
+    operator: str
+    phase: str  # backward, optimizer, or forward for all else
+
+
+class PeakLine(MadeAt):
+    bytes: int
+
+
+class AtPeak(TypedDict):
+    reached_in: MadeAt  # the last operator to make a tensor before the peak
+    tensor_bytes: int  # of all lines, the smallest of which are not listed
+    lines: list[PeakLine]  # largest first
+
+
 class _VariantExtras(TypedDict, total=False):
+    at_peak: AtPeak
+    rank_peak_bytes: list[int]  # which add up to `peak_bytes`
     holdings: list[HoldingRecord]  # what held the memory when it ran out, largest first
     harmless: list[HolderRecord]  # they grew too, and are no leak
     kept_at: list[LineRecord]  # of the memory that no holder explains
@@ -66,6 +86,7 @@ class _VariantExtras(TypedDict, total=False):
 class _RecordExtras(TypedDict, total=False):
     ending: Ending  # of a watched job
     scenario_hash: str  # of the file that was run
+    path: str  # of a user's file, from the top of its repository or else the working folder
     # By variant, the versions of what it pins. For a job, of the libraries that its lines are in.
     packages: dict[str, dict[str, str]]
     upstream_fix: str
@@ -217,9 +238,8 @@ def same_series(one: Record, other: Record) -> bool:
 
 def releases_of(record: RecordHead) -> str:
     """What --torch and --package vary within one run."""
-    return " ".join(
-        str(record["environment"].get(key) or "") for key in ("torch", "chosen_package")
-    )
+    keys = ("torch", "torch_wheel", "chosen_package")
+    return " ".join(str(record["environment"].get(key) or "") for key in keys)
 
 
 def work_of(record: Record) -> str:
@@ -246,3 +266,11 @@ def commits_of(record: RecordHead) -> list[Commit]:
         Commit(str(environment.get(f"{whose}commit") or ""), bool(environment.get(f"{whose}dirty")))
         for whose in (("project_", "") if environment.get("project_commit") else ("",))
     ]
+
+
+def measured_commit(record: RecordHead) -> Commit:
+    """Return the commit of the code that was measured. leakbench's is that only for its own."""
+    is_ours = record["origin"] == "run" and record["file"] is None
+    if is_ours or record["environment"].get("project_commit"):
+        return commits_of(record)[0]
+    return Commit("", False)

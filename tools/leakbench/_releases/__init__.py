@@ -1,1 +1,1 @@
-"""A package's releases as the axis: runs across them, and bisection."""
+"""Versions of the code as the axis: releases, wheels and commits, run side by side or bisected."""

@@ -1,184 +1,212 @@
-"""`leakbench bisect`: finding the release in which a status changes."""
+"""`leakbench bisect`: finding the release or commit in which a status or a peak changes."""
 
-import contextlib
 import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, Literal
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+from typing import Any
 
-from packaging.version import Version
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
-from .._base.errors import UsageError
 from .._base.text import plain, say
-from .._envs.builder import PackageIndex
-from .._judge.scenario import Status
+from .._records.changes import Pair
 from .._records.record import Record
-from .._runner.plan import Options, Plan
-from .runs import run_release
-from .side_by_side import print_side_by_side
-from .versions import Release, offered, releases_between, resolve, split_range
+from .._report.terminal import print_changed_lines
+from .._report.text import clip
+from .commits import GitCommit, merged_branch
+from .runs import CodeVersion, VersionRunner
+from .search import DECISIVE, PEAK, STATUS, Change, Runs, Search, agreed_status, search
+from .side_by_side import print_reasons, print_side_by_side
 
-# Any other status says nothing about the release, so it is never on either side of a change.
-DECISIVE = ("reproduced", "clean", "unexpected_leak")
+SPARE_COMMITS = 15  # a commit takes seconds to build, where a release of torch takes gigabytes
 
 
 @dataclass(frozen=True)
-class Bisection:
-    """Releases go by their position, oldest first."""
+class Finding:
+    """A change, with the versions from the last one before it to the first one after it."""
 
-    outcome: Literal["found", "narrowed", "unchanged", "undecided_end"]
-    statuses: Mapping[int, Status]  # of those that were run
-    before: int  # the newest known to have the oldest one's status
-    after: int  # the oldest known to have another
+    change: Change
+    versions: Sequence[CodeVersion]
+    merge: GitCommit | None = None  # that brought these commits in
 
-
-def agreed_status(statuses: Iterable[Status]) -> Status:
-    """The status of a release that was run several times."""
-    distinct = set(statuses)
-    if len(distinct) == 1:
-        return distinct.pop()
-    return "failed" if "failed" in distinct else "inconclusive"
+    @property
+    def is_answer(self) -> bool:
+        return self.change.is_exact or self.change.is_gradual
 
 
-def find_change(count: int, status_of: Callable[[int], Status]) -> Bisection:
-    """Ask for as few statuses as will do, none twice: each may cost an install."""
-    statuses: dict[int, Status] = {}
-    before, after = 0, count - 1
-    for end in (before, after):
-        statuses[end] = status_of(end)
-        # Moving inwards would install every release for a scenario that fails on them all.
-        if statuses[end] not in DECISIVE:
-            return Bisection("undecided_end", statuses, before, after)
-    if statuses[before] == statuses[after]:
-        return Bisection("unchanged", statuses, before, after)
-    while untried := [
-        position for position in range(before + 1, after) if position not in statuses
-    ]:
-        middle = untried[len(untried) // 2]
-        statuses[middle] = status_of(middle)
-        if statuses[middle] == statuses[0]:
-            before = middle
-        elif statuses[middle] in DECISIVE:
-            after = middle
-    return Bisection("found" if after == before + 1 else "narrowed", statuses, before, after)
+class _Bisection:
+    def __init__(self, runner: VersionRunner) -> None:
+        self._runner = runner
+        self.runs: dict[CodeVersion, list[Record]] = {}
+        self.branches: dict[CodeVersion, Sequence[CodeVersion]] = {}  # searched, by their merge
+
+    def search(self, versions: Sequence[CodeVersion], spare: int = 0) -> Search:
+        def measure(position: int) -> Runs:
+            records = list(self._runner.run(versions[position]))
+            self.runs.setdefault(versions[position], []).extend(records)
+            return records
+
+        return search(len(versions), measure, spare)
+
+    def findings(self, versions: Sequence[CodeVersion], found: Search) -> Iterator[Finding]:
+        """Yield each change. One that is at a merge is followed into the merged branch."""
+        for (before, after), group in groupby(found.changes, lambda it: (it.before, it.after)):
+            parent = versions[before]
+            merge = versions[after]
+            inside: list[Finding] = []
+            if (
+                after == before + 1
+                and isinstance(parent, GitCommit)
+                and isinstance(merge, GitCommit)
+            ):
+                branch = self.branches[merge] = merged_branch(parent, merge)
+                if branch[1:]:
+                    say(f"{merge} is a merge: searching the commits that it brought in")
+                    findings = self.findings(branch, self.search(branch))
+                    inside = [replace(finding, merge=merge) for finding in findings]
+            for change in group:
+                own = Finding(change, versions[before : after + 1])
+                alike = [other for other in inside if self._kind(other) == self._kind(own)]
+                yield from alike or [own]
+
+    def _kind(self, finding: Finding) -> object:
+        """Return what changed, and which way."""
+        pair = self.pair(finding)
+        if finding.change.aspect is STATUS:
+            return pair.before["status"], pair.after["status"]
+        return {change.finding for change in pair.changes if change.is_of_peak}
+
+    def pair(self, finding: Finding) -> Pair:
+        return Pair(self.runs[finding.versions[0]][0], self.runs[finding.versions[-1]][0])
 
 
-def describe_search(search: Bisection, releases: Sequence[Release]) -> str:
-    """The answer, which claims nothing of a release that gave none."""
-    before, after, statuses = search.before, search.after, search.statuses
-    if search.outcome == "undecided_end":
-        end = next(position for position, status in statuses.items() if status not in DECISIVE)
-        return (
-            f"No answer: the status on {releases[end]} is {statuses[end]}, and a search "
-            "needs a verdict at both ends."
-        )
-    if search.outcome == "unchanged":
-        between = " Releases between them were not run." if after - before > 1 else ""
-        return (
-            f"No change: the status is {statuses[before]} on both {releases[before]} and "
-            f"{releases[after].version}.{between}"
-        )
-    change = f"The status changes from {statuses[before]} to {statuses[after]}"
-    if search.outcome == "found":
-        return (
-            f"{change} in {releases[after]}; the release before it is {releases[before].version}."
-        )
-    unknown = ", ".join(
-        f"{releases[position].version} ({statuses[position]})"
-        for position in range(before + 1, after)
-    )
-    return (
-        f"{change} after {releases[before]} and no later than {releases[after].version}. "
-        f"No release can be named, as these gave no verdict: {unknown}."
-    )
-
-
-def releases_in(package: str, text: str, index: PackageIndex, python: str | None) -> list[Release]:
-    ends = [resolve(package, end, index, python).version for end in split_range(text, package)]
-    first, last = sorted(ends)
-    if first.public == last.public:
-        raise UsageError(f"{package} {text}: both ends are {first.public}, and a search needs two")
-    versions = offered(package, index, python)
-    for end in (first, last):
-        if Version(end.public) not in versions:
-            raise UsageError(
-                f"{index.label} has no {package} {end} for this Python; "
-                f"its releases run from {versions[0]} to {versions[-1]}"
-            )
-    return [Release(package, version) for version in releases_between(first, last, versions)]
-
-
-def bisect(
-    releases: Sequence[Release],
-    index: PackageIndex,
-    plans: Sequence[Plan],
-    options: Options,
-    folder: Path,
-    as_json: bool,
-) -> int:
-    """The command's exit code: 0 for an answer, be it that nothing changes."""
-    records: dict[Release, list[Record]] = {}
-
-    def status_of(position: int) -> Status:
-        release = releases[position]
-        with contextlib.closing(run_release(release, index, plans, options, folder)) as done:
-            records[release] = list(done)
-        return agreed_status(record["status"] for record in records[release])
-
-    say(f"{len(releases)} releases from {releases[0]} to {releases[-1].version}")
-    search = find_change(len(releases), status_of)
-    entries = _entries(search, releases, records)
-    answer = describe_search(search, releases)
+def bisect(versions: Sequence[CodeVersion], runner: VersionRunner, as_json: bool) -> int:
+    """Search and print. Return the exit code: 0 for an answer, be it that nothing changes."""
+    first = versions[0]
+    say(f"{len(versions)} {first.noun}s from {first.short} to {versions[-1].short}")
+    bisection = _Bisection(runner)
+    found = bisection.search(versions, SPARE_COMMITS if isinstance(first, GitCommit) else 0)
+    findings = list(bisection.findings(versions, found))
+    every = list(dict.fromkeys(_with_branches(versions, bisection.branches)))
+    runs = {version: bisection.runs[version] for version in every if version in bisection.runs}
+    sentences = [_sentence(finding, bisection.pair(finding), runs) for finding in findings]
+    is_whole = found.ends == (0, len(versions) - 1)
+    summary = "" if findings and is_whole else _summary(versions, found)
     if as_json:
-        print(json.dumps(entries))
-        say(answer)
+        print(json.dumps([_entry(version, runs.get(version), findings) for version in every]))
+        say(" ".join([*sentences, summary]).strip())
     else:
         console = Console()
         console.print()
-        print_side_by_side(console, dict(sorted(records.items())))
-        _print_reasons(console, entries)
-        console.print(Text(answer, "bold"), soft_wrap=True)
-    say(f"Figures are above the baseline. Records: {folder}")
-    return 0 if search.outcome in ("found", "unchanged") else 1
+        print_side_by_side(console, {version: own[:1] for version, own in runs.items()})
+        print_reasons(console, {version: _problem(own) for version, own in runs.items()})
+        for finding, sentence in zip(findings, sentences, strict=True):
+            console.print(Text(plain(sentence), "bold"), soft_wrap=True)
+            if finding.change.aspect is PEAK:
+                print_changed_lines(console, bisection.pair(finding))
+        if summary:
+            console.print(Text(plain(summary), "bold"), soft_wrap=True)
+    say(f"Figures are above the baseline. Records: {runner.folder}")
+    is_answered = all(finding.is_answer for finding in findings) if findings else is_whole
+    return 0 if is_answered else 1
 
 
-def _entries(
-    search: Bisection, releases: Sequence[Release], records: Mapping[Release, Sequence[Record]]
-) -> list[dict[str, Any]]:
-    return [
-        {
-            "package": release.package,
-            "release": str(release.version),
-            **({"torch": str(release.version)} if release.package == "torch" else {}),
-            "status": search.statuses.get(position),
-            "reason": _reason(records[release]) if release in records else None,
-            "first_changed": search.outcome == "found" and position == search.after,
-        }
-        for position, release in enumerate(releases)
-    ]
+def _with_branches(
+    versions: Sequence[CodeVersion], branches: Mapping[CodeVersion, Sequence[CodeVersion]]
+) -> Iterator[CodeVersion]:
+    for version in versions:
+        yield from _with_branches(branches.get(version, ()), branches)
+        yield version
 
 
-def _reason(records: Sequence[Record]) -> str | None:
-    statuses = [record["status"] for record in records]
+def _sentence(finding: Finding, pair: Pair, runs: Mapping[CodeVersion, Runs]) -> str:
+    """Word a finding. It claims nothing of a version that gave no answer."""
+    before, *between, after = finding.versions
+    if finding.change.aspect is STATUS:
+        what = f"The status changes from {pair.before['status']} to {pair.after['status']}"
+    else:
+        change = next(change for change in pair.changes if change.is_of_peak)
+        subject = f"{change.variant} {change.what}".removeprefix("healthy ")
+        verb = "rises" if change.finding == "regression" else "falls"
+        what = f"The {subject} {verb} from {change.before} to {change.after} ({change.meter})"
+    merged = f" It came in with the merge {finding.merge.short}." if finding.merge else ""
+    if finding.change.is_gradual:
+        return (
+            f"{what} little by little, from {before} to {after.short}. "
+            f"No one {after.noun} changes it beyond noise.{merged}"
+        )
+    if not between:
+        title = f" ({clip(after.subject, 72)})" if isinstance(after, GitCommit) else ""
+        return f"{what} in {after}{title}; the {after.noun} before it is {before.short}.{merged}"
+    unknown = ", ".join(f"{version.short} ({_state(runs[version])})" for version in between)
+    return (
+        f"{what} after {before} and no later than {after.short}. "
+        f"No {after.noun} can be named, as these gave no verdict: {unknown}.{merged}"
+    )
+
+
+def _summary(versions: Sequence[CodeVersion], found: Search) -> str:
+    """Say what the search covered, where it found nothing or had to pass over an end."""
+    noun = versions[0].noun
+    if found.ends is None:
+        position = next(
+            (position for position, runs in found.runs.items() if _problem(runs)), len(versions) - 1
+        )
+        return (
+            f"No answer: the status on {versions[position]} is {_state(found.runs[position])}, "
+            "and a search needs a verdict at both ends."
+        )
+    first, last = found.ends
+    sentences = []
+    if not found.changes:
+        both = f"on both {versions[first]} and {versions[last].short}"
+        statuses = dict.fromkeys(agreed_status(found.runs[end]) for end in found.ends)
+        sentences.append(
+            f"No change: the status is {' or '.join(statuses)} {both}, and the peak is the same "
+            "within noise."
+        )
+        if not_run := sum(position not in found.runs for position in range(first, last)):
+            count = "" if not_run == last - first - 1 else f"{not_run} "
+            sentences.append(f"{count}{noun}s between them were not run.".capitalize())
+    if outside := [*versions[:first], *versions[last + 1 :]]:
+        names = ", ".join(version.short for version in outside)
+        sentences.append(
+            f"Nothing is known of the {noun}s that were passed over at an end: {names}."
+        )
+    return " ".join(sentences)
+
+
+def _state(runs: Runs) -> str:
+    is_unsteady = agreed_status(runs) in DECISIVE and not PEAK.is_known(runs)
+    return "unsteady" if is_unsteady else agreed_status(runs)
+
+
+def _problem(runs: Runs) -> str:
+    """Say why a version gave no answer. Empty if it gave one."""
+    return "" if _state(runs) in DECISIVE else f"{_state(runs)}: {_reason(runs)}"
+
+
+def _reason(runs: Runs) -> str | None:
+    statuses = [record["status"] for record in runs]
     if len(set(statuses)) > 1 and "failed" not in statuses:
         return f"its runs disagree: {', '.join(statuses)}"
-    reasons = (
-        record["reason"] for record in records if record["status"] == agreed_status(statuses)
-    )
+    if _state(runs) == "unsteady":
+        return "its peak differs from run to run, beyond noise"
+    reasons = (record["reason"] for record in runs if record["status"] == agreed_status(runs))
     return next(reasons, None)
 
 
-def _print_reasons(console: Console, entries: Sequence[Mapping[str, Any]]) -> None:
-    table = Table.grid(padding=(0, 1))
-    table.add_column(no_wrap=True)
-    table.add_column(overflow="fold")
-    for entry in entries:
-        if entry["status"] not in (None, *DECISIVE):
-            table.add_row(f"{entry['release']} {entry['status']}:", Text(plain(entry["reason"])))
-    if table.row_count:
-        console.print(table)
-        console.print()
+def _entry(version: CodeVersion, runs: Runs | None, findings: Sequence[Finding]) -> dict[str, Any]:
+    if isinstance(version, GitCommit):
+        entry: dict[str, Any] = {"commit": version.hash}
+    else:
+        entry = {"package": version.package, "release": str(version.version)}
+        entry |= {"torch": str(version.version)} if version.package == "torch" else {}
+    exact = [finding.versions[-1] for finding in findings if finding.change.is_exact]
+    return entry | {
+        "status": agreed_status(runs) if runs else None,
+        "reason": _reason(runs) if runs else None,
+        "peak_bytes": next(iter(runs[0]["variants"].values()))["peak_bytes"] if runs else None,
+        "first_changed": version in exact,
+    }

@@ -1,141 +1,146 @@
-"""Running plans under one release: of torch, in an interpreter that has it, or of a package."""
+"""Running plans on one version of the code: a release of torch or of a package, or a commit."""
 
 import contextlib
-import hashlib
+import functools
 import os
-import sys
+import threading
 from collections.abc import Generator, Iterator, Sequence
-from dataclasses import dataclass, replace
+from concurrent.futures import Future
+from dataclasses import replace
+from itertools import zip_longest
 from pathlib import Path
-
-from packaging.version import Version
 
 from .._base.errors import UsageError
 from .._base.text import say
-from .._base.versions import THIS_PYTHON, Pin
-from .._envs.builder import DEFAULT_INDEX, Builder, BuildError, PackageIndex, installed_versions
-from .._envs.cache import CachedEnvironment, Say, cache_folder, held
+from .._base.versions import Pin
+from .._envs.builder import DEFAULT_INDEX, BuildError
 from .._judge.scenario import Status
 from .._records.environment import machine_environment
+from .._records.privacy import scrub_records
+from .._records.project import ProjectCommit
 from .._records.record import Record
 from .._records.store import save_record
 from .._runner.assemble import unmeasured_record
-from .._runner.plan import Options, Plan, find_python
-from .._runner.run import run_and_save
+from .._runner.plan import Build, Options, Plan
+from .._runner.run import Workers, open_workers, run_and_save
 from .._scenario.expected import released
+from .commit_builds import built
+from .commits import GitCommit
+from .torch_builds import TorchRecipe, python_for
 from .versions import LATEST, Release, resolve
 
-# The worker needs psutil and most scenarios numpy, and an index of torch's need have neither.
-COMPANIONS = ("numpy", "psutil")
-# Compiling all of torch to bytecode is slow, and a worker loads only this much of it.
-_FIRST_IMPORT = """
-import contextlib, torch
-with contextlib.suppress(ImportError):
-    import torch._dynamo
-print("\\n" + torch.__version__)
-"""
+CodeVersion = Release | GitCommit
+Records = Generator[Record, None, None]
 
 
-@dataclass(frozen=True)
-class TorchRecipe:
-    release: Version
-    index: PackageIndex
-    backend: str = "cpu"
+class VersionRunner(contextlib.ExitStack):
+    """Runs the same plans on any version, and saves each record as soon as it is whole.
 
-    @property
-    def what(self) -> str:
-        return f"torch {self.release}"
+    A version that cannot be installed costs only its own records. Leaving the context stops
+    every worker.
+    """
 
-    @property
-    def with_xla(self) -> bool:
-        return self.backend == "xla"
+    def __init__(self, plans: Sequence[Plan], options: Options, folder: Path) -> None:
+        super().__init__()
+        self.plans = plans
+        self.folder = folder
+        self._options = options
+        self._workers: Workers | None = None  # all commits share them, and so one import of torch
+        self._builds: dict[GitCommit, Future[tuple[contextlib.ExitStack, list[Plan]]]] = {}
 
-    @property
-    def environment(self) -> CachedEnvironment:
-        parts = [f"torch-{self.release}", f"py{THIS_PYTHON}"]
-        if self.with_xla:
-            parts.append("xla")
-        if self.index.chosen:
-            parts.append(hashlib.sha256(os.fsencode(self.index.label)).hexdigest()[:8])
-        return CachedEnvironment(cache_folder() / "-".join(parts))
+    def run(self, version: CodeVersion | None, then: CodeVersion | None = None) -> Records:
+        """Run on a version, or on what is installed. `then` may be built meanwhile."""
+        if isinstance(version, GitCommit):
+            records = self._run_commit(version, then)
+        elif version and version.package == "torch":
+            records = self._run_torch(version)
+        else:
+            plans = [_with_release(plan, version) if version else plan for plan in self.plans]
+            records = run_and_save(plans, self._options, self.folder)
+        return self.enter_context(contextlib.closing(records))
 
-    def is_whole(self) -> bool:
-        """A stamp is not enough: the base Python may have gone, or torch been replaced by hand."""
-        return self.environment.read_stamp() is not None and self.is_met_by(
-            _torch_of(str(self.environment.python), isolated=True)
-        )
+    def run_each(self, versions: Sequence[CodeVersion]) -> Iterator[Records]:
+        """Yield a run for each version in turn or, with none, one on what is installed."""
+        if not versions:
+            yield self.run(None)
+        for number, (version, then) in enumerate(zip_longest(versions, versions[1:]), 1):
+            if then or number > 1:
+                say(f"{version}: {number} of {len(versions)}")
+            yield self.run(version, then)
 
-    def is_met_by(self, version: str) -> bool:
-        return Pin("torch", str(self.release)).is_met_by(version)
+    def _run_commit(self, commit: GitCommit, then: CodeVersion | None) -> Records:
+        if commit not in self._builds:
+            self._start_build(commit)
+        holding, plans = self._builds.pop(commit).result()
+        with holding:
+            if isinstance(then, GitCommit):
+                self._start_build(then)
+            self._workers = self._workers or self.enter_context(open_workers(plans, self._options))
+            yield from run_and_save(plans, self._options, self.folder, workers=self._workers)
 
-    def install(self, builder: Builder) -> dict[str, str]:
-        index, release, flags = self.index, self.release, ("--no-compile", "--prefer-binary")
-        companions = *flags, *(["--find-links", index.folder] if index.folder else [])
-        builder.create()
-        if index.url:  # the pip in older Pythons rejects some of the names on torch's own indexes
-            builder.install(*flags, "--upgrade", "pip")
-        if self.with_xla:  # first, as most releases have none and torch is a long download
-            builder.install(*companions, f"torch_xla=={release.major}.{release.minor}.*")
-        builder.install(*flags, "--only-binary=torch", f"torch=={release}", index=index)
-        builder.install(*companions, *COMPANIONS)
-        torch = builder.run(builder.python, "-I", "-c", _FIRST_IMPORT).split()[-1]
-        if not self.is_met_by(torch):
-            raise BuildError(f"its wheel holds torch {torch}")
-        return {"torch": torch}
+    def _start_build(self, commit: GitCommit) -> None:
+        """Build in a daemon thread, so that Ctrl-C need not wait for a compiler."""
+        future = self._builds[commit] = Future()
 
+        def build() -> None:
+            holding = contextlib.ExitStack()
+            try:
+                future.set_result((holding, self._on_commit(commit, holding)))
+            except BaseException as error:
+                future.set_exception(error)
 
-@contextlib.contextmanager
-def python_for(recipe: TorchRecipe, say: Say) -> Iterator[str]:
-    """The interpreter, which cannot be removed meanwhile. Raises BuildError."""
-    if python := _existing_python(recipe):
-        yield python
-        return
-    with held(recipe, say):
-        python = str(recipe.environment.python)
-        if not recipe.is_met_by(found := _torch_of(python)):
-            raise BuildError(f"torch {found} on PYTHONPATH hides it")
-        yield python
+        threading.Thread(target=build, daemon=True).start()
 
+    def _on_commit(self, commit: GitCommit, holding: contextlib.ExitStack) -> list[Plan]:
+        """Return the plans with the commit's build, or with why there is none."""
+        near = Path(os.path.commonpath([plan.scenario.path.parent for plan in self.plans]))
 
-def _existing_python(recipe: TorchRecipe) -> str | None:
-    """Nobody knows which index these came from, so they serve only where none is chosen."""
-    if recipe.index.chosen:
-        return None
-    for python in dict.fromkeys((sys.executable, find_python("xla", "torch"))):
-        has = installed_versions(python, "torch", "torch_xla")
-        if not recipe.is_met_by(has.get("torch", "")):
-            continue
-        if recipe.backend == "cuda" and has["torch"].endswith("+cpu"):
-            continue
-        if not recipe.with_xla or "torch_xla" in has:
-            return python
-    return None
+        @functools.cache
+        def build_for(python: str) -> Build | BuildError:
+            try:
+                return holding.enter_context(built(commit, near, python, self._options.index))
+            except BuildError as error:
+                return error
 
+        def on_commit(plan: Plan) -> Plan:
+            build = build_for(plan.python)
+            project = ProjectCommit(commit.repository, commit.hash)
+            if isinstance(build, BuildError):
+                reason = f"{commit} could not be built: {build}"
+                return replace(plan, project=project, not_run=("failed", reason))
+            project = replace(project, built_into=Path(build.folders[0]))
+            return replace(plan, project=project, build=build)
 
-def _torch_of(python: str, *, isolated: bool = False) -> str:
-    return installed_versions(python, "torch", isolated=isolated).get("torch", "")
+        return list(map(on_commit, self.plans))
 
+    def _run_torch(self, release: Release) -> Records:
+        wheel = f"{release.wheel.name} ({release.digest})" if release.wheel else ""
+        by_backend: dict[str, list[Plan]] = {}
+        for plan in self.plans:
+            if reason := why_no_release_applies(plan, release.package):
+                yield self._not_run(plan, "skipped", reason)
+            else:
+                by_backend.setdefault(plan.backend, []).append(replace(plan, torch_wheel=wheel))
+        for backend, group in by_backend.items():
+            # CUDA that is only run if it is there is no reason to download another build.
+            optional = backend in self._options.optional
+            build = "cpu" if optional and backend == "cuda" else backend
+            try:
+                with python_for(TorchRecipe(release, self._options.index, build), say) as python:
+                    say(f"{release}: {python}")
+                    moved = [replace(plan, python=python) for plan in group]
+                    # The index is torch's. What a scenario pins comes from the usual one.
+                    options = replace(self._options, python=python, index=DEFAULT_INDEX)
+                    yield from run_and_save(moved, options, self.folder)
+            except BuildError as error:
+                say(reason := f"{release} could not be installed: {error}")
+                for plan in group:
+                    yield self._not_run(plan, "skipped" if optional else "failed", reason)
 
-def run_release(
-    release: Release, index: PackageIndex, plans: Sequence[Plan], options: Options, folder: Path
-) -> Generator[Record, None, None]:
-    """A record for each plan. A release that cannot be installed costs only its own."""
-    if release.package == "torch":
-        return _run_torch(release, index, plans, options, folder)
-    moved = [_with_release(plan, release) for plan in plans]
-    return run_and_save(moved, replace(options, index=index), folder)
-
-
-def runs_on(
-    releases: Sequence[Release],
-    index: PackageIndex,
-    plans: Sequence[Plan],
-    options: Options,
-    folder: Path,
-) -> list[Generator[Record, None, None]]:
-    """One for each release or, with none, one on what is installed."""
-    runs = [run_release(release, index, plans, options, folder) for release in releases]
-    return runs or [run_and_save(plans, options, folder)]
+    def _not_run(self, plan: Plan, status: Status, reason: str) -> Record:
+        (record,) = scrub_records([unmeasured_record(plan, machine_environment(), status, reason)])
+        save_record(record, self.folder)
+        return record
 
 
 def on_newest(plan: Plan) -> Plan:
@@ -155,37 +160,6 @@ def _with_release(plan: Plan, release: Release) -> Plan:
     """That release has been asked for, and what a scenario itself pins may not have been."""
     scenario = replace(plan.scenario, is_asked_for=plan.scenario.is_asked_for or not plan.pins)
     return replace(plan, scenario=scenario, release=Pin(release.package, str(release.version)))
-
-
-def _run_torch(
-    release: Release, index: PackageIndex, plans: Sequence[Plan], options: Options, folder: Path
-) -> Generator[Record, None, None]:
-    def not_run(plan: Plan, status: Status, reason: str) -> Record:
-        record = unmeasured_record(plan, machine_environment(), status, reason)
-        save_record(record, folder)
-        return record
-
-    by_backend: dict[str, list[Plan]] = {}
-    for plan in plans:
-        if reason := why_no_release_applies(plan, release.package):
-            yield not_run(plan, "skipped", reason)
-        else:
-            by_backend.setdefault(plan.backend, []).append(plan)
-    for backend, group in by_backend.items():
-        # CUDA that is only run if it is there is no reason to download another build.
-        optional = backend in options.optional
-        build = "cpu" if optional and backend == "cuda" else backend
-        try:
-            with python_for(TorchRecipe(release.version, index, build), say) as python:
-                say(f"{release}: {python}")
-                moved = [replace(plan, python=python) for plan in group]
-                done = run_and_save(moved, replace(options, python=python), folder)
-                with contextlib.closing(done):
-                    yield from done
-        except BuildError as error:
-            say(reason := f"{release} could not be installed: {error}")
-            for plan in group:
-                yield not_run(plan, "skipped" if optional else "failed", reason)
 
 
 def why_no_release_applies(plan: Plan, package: str) -> str | None:

@@ -2,26 +2,46 @@
 
 import contextlib
 import functools
+import hashlib
 import re
 from collections.abc import Iterable
-from typing import NamedTuple
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
 
+from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import InvalidVersion, Version
 
 from .._base.errors import UsageError
+from .._base.units import MIB
 from .._base.versions import NAME, normal_name
-from .._envs.builder import BuildError, PackageIndex, installed_versions, offered_versions
+from .._envs.builder import (
+    BuildError,
+    PackageIndex,
+    installed_versions,
+    offered_versions,
+    without_secrets,
+)
 
 LATEST = "latest"
 MAX_LENGTH = 64  # a release becomes part of a folder's name
 
 
-class Release(NamedTuple):
+@dataclass(frozen=True)
+class Release:
     package: str
     version: Version
+    wheel: Path | None = None  # the file to install, where one was given
+    digest: str = ""  # of that file: two nights' builds may have the same name
+
+    noun: ClassVar[str] = "release"
+
+    @property
+    def short(self) -> str:
+        return f"{self.version} (wheel {self.digest})" if self.wheel else str(self.version)
 
     def __str__(self) -> str:
-        return f"{self.package} {self.version}"
+        return f"{self.package} {self.short}"
 
 
 def split_package(text: str) -> tuple[str, str]:
@@ -79,9 +99,27 @@ def offered(package: str, index: PackageIndex, python: str | None = None) -> lis
 
 
 def resolve(package: str, text: str, index: PackageIndex, python: str | None = None) -> Release:
+    if package == "torch" and text.endswith(".whl"):
+        return _from_wheel(Path(text))
     if text == LATEST:
         return Release(package, newest(offered(package, index, python)))
     return Release(package, parse_release(text, package))
+
+
+def _from_wheel(path: Path) -> Release:
+    if not path.is_file():
+        raise UsageError(f"--torch {without_secrets(str(path))}: no such file")
+    try:
+        name, version, *_ = parse_wheel_filename(path.name)
+    except (InvalidWheelFilename, InvalidVersion):
+        raise UsageError(f"--torch {path}: pip needs the name that the build gave it") from None
+    if name != "torch":
+        raise UsageError(f"--torch {path}: this is a wheel of {name}")
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(MIB):
+            digest.update(block)
+    return Release("torch", version, path.resolve(), digest.hexdigest()[:8])
 
 
 def newest(offered: Iterable[Version]) -> Version:
@@ -99,3 +137,21 @@ def releases_between(first: Version, last: Version, offered: Iterable[Version]) 
         if low < version < high and (with_pre or not version.is_prerelease)
     ]
     return [first, *sorted(between), last]
+
+
+def releases_in(package: str, text: str, index: PackageIndex, python: str | None) -> list[Release]:
+    """Return the releases of a range `A..B` that the index offers, oldest first."""
+    if ".whl" in text:
+        raise UsageError("to bisect wheels, name their folder with --index-url and give releases")
+    ends = [resolve(package, end, index, python).version for end in split_range(text, package)]
+    first, last = sorted(ends)
+    if first.public == last.public:
+        raise UsageError(f"{package} {text}: both ends are {first.public}, and a search needs two")
+    versions = offered(package, index, python)
+    for end in (first, last):
+        if Version(end.public) not in versions:
+            raise UsageError(
+                f"{index.label} has no {package} {end} for this Python; "
+                f"its releases run from {versions[0]} to {versions[-1]}"
+            )
+    return [Release(package, version) for version in releases_between(first, last, versions)]

@@ -20,9 +20,9 @@ INTRODUCTION = """\
 
 <!-- Generated from scenarios/ by `python -m leakbench._report.catalogue_page`. -->
 
-{leaks} leaks, each beside its fix, and {controls} controls that only look like leaks. A name leads
-to its file, which explains the cause and names its source. `leakbench run NAME` reproduces it, and
-`leakbench list NAME` says why it leaves out a backend."""
+{leaks} leaks, each beside its fix, {controls} controls that only look like leaks, and {workloads}
+healthy workloads. A name leads to its file, which explains the cause and names its source.
+`leakbench run NAME` reproduces it, and `leakbench list NAME` says why it leaves out a backend."""
 
 ON_CUDA = """\
 Beside `cuda`, a row says where the file has run: on a **GPU**, or on the tests' **mock** of one,
@@ -30,7 +30,8 @@ which has torch's real allocators and runs no kernel."""
 
 RELEASES = """\
 For the bugs in torch, see [which release has which](../results/torch.md). Leaks in other packages
-have [a table of figures](../results/released.md) too."""
+have [a table of figures](../results/released.md) too, and so have
+[the workloads' peaks](../results/workloads.md)."""
 
 # What the user sees, and the words that lead from there to each section.
 SIGNPOSTS = {
@@ -53,15 +54,18 @@ SIGNPOSTS = {
         Section.RELEASED: "released packages"
     },
     "It levels off, or comes back down": {Section.CONTROLS: "no leak"},
+    "Nothing is wrong yet, and you want to keep it so": {Section.WORKLOADS: "tracked workloads"},
 }
 _WITH_RHYTHM = (Section.TENSORS_AT_TIMES, Section.HOST_AT_TIMES, Section.RESERVED, Section.DRIVER)
 
 
 def render_page(scenarios: Sequence[Scenario]) -> str:
     sections = in_sections(scenarios)
-    controls = sum(scenario.is_control for scenario in scenarios)
+    controls = len(sections.get(Section.CONTROLS, ()))
+    workloads = len(sections.get(Section.WORKLOADS, ()))
+    leaks = len(scenarios) - controls - workloads
     blocks = [
-        INTRODUCTION.format(leaks=len(scenarios) - controls, controls=controls),
+        INTRODUCTION.format(leaks=leaks, controls=controls, workloads=workloads),
         _signposts(sections),
         RELEASES,
         ON_CUDA,
@@ -124,6 +128,7 @@ def _row(scenario: Scenario, section: Section, scenarios: Sequence[Scenario]) ->
     real = [f"`{other.name}`" for other in scenarios if other.facts.pattern == scenario.name]
     remark += f" (seen in {', '.join(real)})" if real else ""
     remark += f" (the pattern of `{facts.pattern}`)" if facts.pattern else ""
+    fix_title = "Advice" if section is Section.CONTROLS else "Fix"
     leaking, fixed = (released(facts, variant) for variant in ("leaky", "fixed"))
     releases = {
         "Leaks in": f"`{leaking}`",
@@ -133,7 +138,7 @@ def _row(scenario: Scenario, section: Section, scenarios: Sequence[Scenario]) ->
         **({"With every": markdown_text(facts.every)} if section in _WITH_RHYTHM else {}),
         "When": markdown_text(facts.symptom or scenario.summary),
         "Scenario": f"[`{scenario.name}`](../scenarios/{scenario.name}.py){remark}",
-        "Advice" if section is Section.CONTROLS else "Fix": markdown_text(facts.fix),
+        **({} if section is Section.WORKLOADS else {fix_title: markdown_text(facts.fix)}),
         **(releases if section is Section.RELEASED else {"Backends": backends_text(scenario)}),
     }
 

@@ -6,7 +6,7 @@ from statistics import median
 from typing import NamedTuple
 
 from .._meters.table import label_of
-from .._records.record import GROWTH, commits_of, is_as_expected, series_of
+from .._records.record import GROWTH, is_as_expected, measured_commit, series_of
 from .._scenario.catalogue import select_scenarios
 from .groups import Case, Group, split
 from .tables import TITLES, Table
@@ -74,10 +74,12 @@ def _outcome(group: Group) -> str:
         "duplication": "copies memory into each process",
         "peak": "needs more memory than it has to",
     }.get(record["kind"], "leaks")
+    # Nothing says what a lone variant's peak ought to be, so this must not read as an all-clear.
+    is_workload = record["kind"] == "peak" and "healthy" in record["variants"]
     outcome = {
         "reproduced": leaks,
         "unexpected_leak": "leaks where it should not" if record["origin"] == "run" else leaks,
-        "clean": "shows no leak",
+        "clean": "was measured" if is_workload else "shows no leak",
         "inconclusive": "is inconclusive",
         "skipped": "was skipped",
         "failed": "failed",
@@ -125,7 +127,7 @@ MOST_IN_A_CELL = 8
 CELL_LEGEND = (
     "A cell has the status, then leaky vs fixed on the figure that is judged, and the meter."
 )
-_SECTIONS = ("Core scenarios", "Scenarios", "Controls")
+_SECTIONS = ("Core scenarios", "Scenarios", "Workloads", "Controls")
 
 
 class CellPart(NamedTuple):
@@ -146,8 +148,8 @@ class Overview:
 
         def title(case: Case) -> str:
             record = case.lead.record
-            if "healthy" in record["variants"] and record["kind"] == "growth":
-                return "Controls"
+            if "healthy" in record["variants"]:
+                return "Controls" if record["kind"] == "growth" else "Workloads"
             is_ours = record["origin"] == "run" and record["file"] is None
             return "Core scenarios" if is_ours and record["scenario"] in core else "Scenarios"
 
@@ -157,7 +159,7 @@ class Overview:
     def cell(self, case: Case, backend: str) -> tuple[list[CellPart], int]:
         """The newest groups on a backend, and how many more there are."""
         groups = [group for group in case.groups if group.backend == backend]
-        newest = sorted(groups, key=lambda group: group.record["created"])[-MOST_IN_A_CELL:]
+        newest = sorted(groups, key=lambda group: group.position)[-MOST_IN_A_CELL:]
         releases = {group.torch for group in groups}
         outcomes = []
         for group in sorted(newest, key=lambda group: group.place):
@@ -203,4 +205,4 @@ def _made_by(group: Group) -> tuple[str, ...]:
     series = series_of(group.record)
     device = series.gpu or (series.cpu if series.device in ("CPU", "") else series.device)
     torch = str(group.record["environment"].get("torch") or "")
-    return group.backend, device, torch, str(commits_of(group.record)[0])
+    return group.backend, device, torch, str(measured_commit(group.record))

@@ -11,11 +11,13 @@ from pathlib import Path
 from .._base.errors import UsageError
 from .._base.files import check_writable, write_atomically
 from .._base.text import say
+from .._records.order import in_version_order
 from .._records.privacy import scrub_records
 from .._records.record import Record
-from .groups import make_cases
+from .groups import in_order, make_cases
+from .history import steps_along
 from .markdown import markdown_report
-from .outline import ScriptFinder
+from .outline import Block, ScriptFinder, step_blocks
 from .text import spreadsheet_text
 
 
@@ -24,8 +26,9 @@ def render(
     name: str,
     earlier: Iterable[Record] = (),
     find_script: ScriptFinder = lambda _: None,
+    alarms: Sequence[Block] = (),
 ) -> str | bytes:
-    """`earlier` records add to the page's history, and to nothing else.
+    """`earlier` records add to the page's history, and to nothing else. `alarms` are a night's.
 
     Each format imports its own library, since each takes about half a second.
     """
@@ -40,18 +43,19 @@ def render(
 
         return curves_image([case.current() for case in cases], name)
     script = find_script(cases[0].current().lead.record) if len(cases) == 1 else None
+    lead = alarms or step_blocks(steps_along(in_order(records)))
     if name == "markdown":
-        return markdown_report(cases, script)
+        return markdown_report(cases, script, lead)
     from .page import html_report
 
-    return html_report(cases, [*records, *scrub_records(earlier)], script)
+    return html_report(cases, [*records, *scrub_records(earlier)], script, lead)
 
 
 def _csv(records: Sequence[Record]) -> str:
     """The rows of `leakbench.load`. What was not measured is an empty cell."""
     from .._records.frame import to_frame
 
-    frame = to_frame(records)
+    frame = to_frame(in_version_order(records))
     for column in frame.select_dtypes(exclude=["number", "datetimetz"]):
         frame[column] = frame[column].map(
             lambda cell: spreadsheet_text(str(cell)), na_action="ignore"

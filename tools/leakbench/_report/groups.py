@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import TypeVar
 
 from .._base.versions import numbers
+from .._records.order import in_version_order
 from .._records.record import (
     FIGURES,
     Record,
@@ -17,12 +18,16 @@ from .._records.record import (
     get_figure,
     is_measured,
     judged_figure,
+    measured_commit,
     series_of,
 )
 from .text import packages_text, status_text
 
 # The parts of an environment that name the code, and not what it ran on.
-_CODE = ("leakbench", "commit", "dirty", "project_commit", "project_dirty")
+_CODE = (
+    *("leakbench", "commit", "dirty"),
+    *("project_commit", "project_dirty", "project_depth", "project_dependencies"),
+)
 _TELLING_FIRST = ("unexpected_leak", "reproduced", "inconclusive", "clean", "failed", "skipped")
 
 Item = TypeVar("Item")
@@ -34,6 +39,7 @@ class Group:
 
     records: Sequence[Record]
     environment: int  # counted from 1, over the whole report
+    position: int  # among all groups, by the version of the code and then by time
 
     @cached_property
     def record(self) -> Record:
@@ -92,8 +98,10 @@ class Group:
             marks["steps"] = f"{settings['steps']} steps"
         if packages := packages_text(self.record):
             marks["packages"] = packages
+        if wheel := self.record["environment"].get("torch_wheel"):
+            marks["wheel"] = str(wheel)
         marks["version"] = f"version {self.record['scenario_version']}"
-        if (commit := commits_of(self.record)[0]).hash:
+        if (commit := measured_commit(self.record)).hash:
             marks["commit"] = f"commit {commit}"
         return marks | {"environment": f"environment {self.environment}"}
 
@@ -108,7 +116,7 @@ class Case:
     @cached_property
     def lead(self) -> Group:
         """The group that the finding is about: one that shows a leak, if any does."""
-        newest_first = sorted(self.groups, key=lambda group: group.record["created"], reverse=True)
+        newest_first = sorted(self.groups, key=lambda group: group.position, reverse=True)
         return min(
             newest_first,
             key=lambda group: (_TELLING_FIRST.index(group.record["status"]), group.place),
@@ -122,6 +130,8 @@ class Case:
         """What tells a group from the others on its backend and torch release."""
         peers = self._peers[group.place]
         marks = [mark for key, mark in group.marks.items() if peers[key, mark] < peers["all"]]
+        if group.marks.get("commit") in marks and peers[("commit", group.marks["commit"])] == 1:
+            marks.remove(group.marks["environment"])  # the commit alone tells it from the others
         # An edited file, or a script that was watched twice, differ in nothing but their time.
         has_twin = peers[frozenset(group.marks.items())] > 1
         return [*marks, group.record["created"][:19].replace("T", " ")] if has_twin else marks
@@ -137,7 +147,7 @@ class Case:
 
     def current(self) -> "Case":
         """Without the groups that a later commit, or a later edit of the scenario, has replaced."""
-        by_age = sorted(self.groups, key=lambda group: group.records[-1]["created"])
+        by_age = sorted(self.groups, key=lambda group: group.position)
         newest = set({_set_up(group.record): id(group) for group in by_age}.values())
         # A run that failed early knows little of its environment, so its machine has to do.
         last = {
@@ -153,10 +163,13 @@ class Case:
 def make_cases(records: Iterable[Record]) -> list[Case]:
     environments: dict[str, int] = {}
     groups = []
-    repeats = split(in_order(records), _measurement)
+    ordered = in_version_order(in_order(records))
+    positions = {id(record): position for position, record in enumerate(ordered)}
+    repeats = split(ordered, _measurement)
     for runs in sorted(repeats, key=lambda runs: runs[0]["backend"]):
         environment = json.dumps(runs[0]["environment"], sort_keys=True)
-        groups.append(Group(runs, environments.setdefault(environment, len(environments) + 1)))
+        number = environments.setdefault(environment, len(environments) + 1)
+        groups.append(Group(runs, number, positions[id(runs[-1])]))
     groups.sort(key=lambda group: (group.record["scenario"], group.place))
     subjects = split(groups, lambda group: _subject(group.record))
     return [

@@ -1,49 +1,160 @@
-"""Records over time: a scenario's history, and the changes between two sets of records."""
+"""Records along the versions of the code: what changed at each, and a scenario's history."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
+from pathlib import Path
 
-from .._base.units import counted
 from .._meters.table import label_of
-from .._records.changes import ALARMS, TRACKED, Pair
+from .._records.changes import TRACKED, Pair, RecordChange
+from .._records.order import CommitGraph, Lineage, in_version_order
 from .._records.record import (
     Record,
     Series,
     backend_label,
-    commits_of,
     get_figure,
     is_measured,
+    measured_commit,
+    releases_of,
     series_of,
     work_of,
 )
 from .._records.store import parse_time
-from .tables import Table, environment_facts
+from .comparison import series_name
+from .tables import Table
 from .text import clip, markdown_table, markdown_text, size_text, status_text
 
 Key = tuple[str, str, str]  # a variant, a figure and its meter
 
+# Where one of these differs too, a change may be its doing and not the commit's.
+_OTHER_CAUSES = {
+    "torch": "another torch",
+    "torch_wheel": "another build of torch",
+    "chosen_package": "another release",
+    "project_dependencies": "other dependencies",
+    "python": "another Python",
+    "libc": "another libc",
+    "allocator": "other allocator settings",
+}
 
-@dataclass(frozen=True, slots=True)
+
+@dataclass(frozen=True)
+class Step:
+    """What changed beyond noise from the version before."""
+
+    pair: Pair
+    changes: Sequence[RecordChange]
+    is_gradual: bool = False  # over several versions, none of which made that difference alone
+    skips_commits: bool = False  # some that lie between the two were not measured
+
+    @property
+    def caveat(self) -> str:
+        """Say why the later record's commit may not be the cause. Empty if it must be."""
+        before = self.pair.before
+        after = self.pair.after
+        parts = []
+        if self.is_gradual:
+            parts.append(f"little by little since {version_name(before) or 'an earlier run'}")
+        elif self.skips_commits:
+            parts.append(f"in some commit since {measured_commit(before)}")
+        if measured_commit(before) != measured_commit(after):
+            parts += [
+                f"with {words}"
+                for key, words in _OTHER_CAUSES.items()
+                if before["environment"].get(key) != after["environment"].get(key)
+            ]
+        hashes = {record.get("scenario_hash") for record in (before, after)} - {None}
+        if after["file"] and len(hashes) > 1:
+            parts.append("with an edited scenario file")
+        return ", ".join(parts)
+
+
+def version_of(record: Record) -> tuple[object, ...]:
+    """Return what is equal for repeats on the same commit and releases."""
+    return measured_commit(record), releases_of(record)
+
+
+def version_name(record: Record) -> str:
+    """Name a record's version briefly: the release that was asked for, or else its commit."""
+    chosen = str(record["environment"].get("chosen_package") or "")
+    return chosen.replace("==", " ") or str(measured_commit(record))
+
+
+def step_title(step: Step) -> str:
+    """Say in a sentence what changed at which version."""
+    before = step.pair.before
+    after = step.pair.after
+    if measured_commit(before) != measured_commit(after):
+        where = f"commit {measured_commit(after)}" if measured_commit(after).hash else "no commit"
+    elif releases_of(before) != releases_of(after):
+        environment = after["environment"]
+        torch = environment.get("torch_wheel") or f"torch {environment.get('torch')}"
+        where = version_name(after) if environment.get("chosen_package") else str(torch)
+    else:
+        where = f"{after['created'][:16].replace('T', ' ')} UTC"
+    changes = "; ".join(
+        f"{change.variant} {change.what}".removeprefix("healthy").strip()
+        + f" {change.before} → {change.after}"
+        + ("" if change.ratio is None else f" ({change.ratio - 1:+.0%})")
+        for change in step.changes
+    )
+    caveat = f", {step.caveat}" if step.caveat else ""
+    return f"{series_name(after)}, at {where}{caveat}: {changes}."
+
+
+def steps_along(records: Iterable[Record]) -> list[Step]:
+    """Return each change between neighbouring versions, by series and oldest first."""
+    steps = (row.step for timeline in make_timelines(records) for row in timeline.rows if row.step)
+    return [step for step in steps if version_of(step.pair.before) != version_of(step.pair.after)]
+
+
+@dataclass(frozen=True)
 class Row:
-    """The little that a history keeps of a record."""
+    record: Record  # without its readings
+    step: Step | None
 
-    time: datetime
-    commit: str
-    torch: str
-    status: str
-    work: str
-    figures: dict[Key, float]
-    remark: str
+    @property
+    def time(self) -> datetime:
+        return parse_time(self.record["created"])
+
+    @property
+    def torch(self) -> str:
+        return str(self.record["environment"].get("torch") or "")
+
+    @cached_property
+    def work(self) -> str:
+        return work_of(self.record)
+
+    @cached_property
+    def figures(self) -> dict[Key, float]:
+        return {
+            (name, figure, variant["meters"][figure]): value
+            for name, variant in self.record["variants"].items()
+            for figure in TRACKED
+            if (value := get_figure(variant, figure)) is not None
+        }
+
+    @property
+    def remark(self) -> str:
+        if not is_measured(self.record):
+            return clip(self.record["reason"] or "")
+        if self.step is None:
+            return ""
+        text = "; ".join(
+            f"{change.variant} {change.what}".strip()
+            + f": {'other meter' if change.finding == 'note' else change.finding}"
+            for change in self.step.changes
+        )
+        return f"{text} ({self.step.caveat})" if self.step.caveat else text
 
 
 @dataclass(frozen=True)
 class Timeline:
     series: Series
     title: str
-    rows: Sequence[Row]  # oldest first
+    rows: Sequence[Row]  # in the order of their versions
 
     @cached_property
     def columns(self) -> list[Key]:
@@ -59,13 +170,22 @@ class Timeline:
             f"{variant} {TRACKED[figure]}" + (f" ({label_of(meter)})" if uses[figure] > 1 else "")
             for variant, figure, meter in self.columns
         ]
+        chosen = [
+            key
+            for key in ("chosen_package", "torch_wheel")
+            if any(row.record["environment"].get(key) for row in self.rows)
+        ]
         rows = []
         for previous, row in zip([self.rows[0], *self.rows], self.rows, strict=False):
             is_other_work = bool(row.figures) and row.work != previous.work
             remarks = ["other settings or version" if is_other_work else "", row.remark]
             rows.append(
                 [
-                    *(f"{row.time:%Y-%m-%d %H:%M}", row.commit, row.torch, row.status),
+                    f"{row.time:%Y-%m-%d %H:%M}",
+                    str(measured_commit(row.record)),
+                    row.torch,
+                    *(str(row.record["environment"].get(key) or "") for key in chosen),
+                    status_text(row.record),
                     *(
                         size_text(row.figures[key], key[1]) if key in row.figures else ""
                         for key in self.columns
@@ -73,8 +193,9 @@ class Timeline:
                     "; ".join(filter(None, remarks)),
                 ]
             )
-        header = ["time (UTC)", "commit", "torch", "status", *titles, "change"]
-        return Table(header, rows, range(4, 4 + len(titles)))
+        header = ["time (UTC)", "commit", "torch", *(key.partition("_")[2] for key in chosen)]
+        header += ["status", *titles, "change"]
+        return Table(header, rows, range(len(header) - len(titles) - 1, len(header) - 1))
 
     @property
     def meters(self) -> str:
@@ -85,46 +206,65 @@ class Timeline:
         return named and f"Meters. {named}."
 
 
-def make_timelines(oldest_first: Iterable[Record]) -> list[Timeline]:
-    """One for each series. Of the records, only the last of each series and settings is kept."""
-    rows: dict[Series, list[Row]] = defaultdict(list)
-    latest: dict[tuple[Series, str], Record] = {}
-    titles = {}
-    for record in oldest_first:
-        series, work = series_of(record), work_of(record)
-        name = series.file or series.scenario
-        titles[series] = f"{name} on {backend_label(record)}, {series.gpu or series.cpu}"
-        rows[series].append(_row(record, work, latest.get((series, work))))
-        if is_measured(record):
-            latest[series, work] = record
+def make_timelines(records: Iterable[Record], folders: Iterable[Path] = ()) -> list[Timeline]:
+    """Return one for each series. `folders` may be in the repository that has their commits."""
+    slim = list(map(_without_readings, records))
+    graph = CommitGraph(slim, folders)
+    by_series: dict[Series, list[Record]] = defaultdict(list)
+    for record in slim:
+        by_series[series_of(record)].append(record)
     # A record whose backend did not start stands in the series that its machine had there.
-    for series in [series for series in rows if series != series.without_device]:
-        rows[series] += rows.pop(series.without_device, [])
-    return [
-        Timeline(series, titles[series], sorted(rows[series], key=lambda row: row.time))
-        for series in sorted(rows)
+    for series in [series for series in by_series if series != series.without_device]:
+        by_series[series] += by_series.pop(series.without_device, [])
+    timelines = []
+    for series, own in sorted(by_series.items()):
+        name = series.file or series.scenario
+        title = f"{name} on {backend_label(own[0])}, {series.gpu or series.cpu}"
+        timelines.append(Timeline(series, title, list(_rows(in_version_order(own, graph), graph))))
+    return timelines
+
+
+def _without_readings(record: Record) -> Record:
+    """Drop what a comparison does not read, since a year of nights would not fit in memory."""
+    slim = record.copy()
+    slim["variants"] = {name: variant.copy() for name, variant in record["variants"].items()}
+    for variant in slim["variants"].values():
+        variant["results"] = []
+        variant["lines"] = []
+        # The threads tell which noise a figure has.
+        variant["traces"] = {k: trace for k, trace in variant["traces"].items() if k == "threads"}
+    return slim
+
+
+def _rows(records: Sequence[Record], graph: CommitGraph) -> Iterator[Row]:
+    lineages: dict[str, Lineage] = defaultdict(lambda: Lineage(graph))
+    levels: dict[int, Record] = {}  # for each record, the one at which its peak last changed
+    for record in records:
+        step = None
+        if is_measured(record):
+            lineage = lineages[work_of(record)]
+            earlier = lineage.add(record)
+            level = levels[id(earlier[0])] if earlier else record
+            if changes := _changes_from_all(earlier, record):
+                skips = lineage.skips_commits(record, earlier)
+                step = Step(Pair(earlier[0], record), changes, skips_commits=skips)
+            elif earlier:
+                since = [levels[id(other)] for other in earlier]
+                if changes := [it for it in _changes_from_all(since, record) if it.is_of_peak]:
+                    step = Step(Pair(level, record), changes, is_gradual=True)
+            has_moved = any(change.is_of_peak for change in changes) or len(earlier) > 1
+            levels[id(record)] = record if has_moved else level
+        yield Row(record, step)
+
+
+def _changes_from_all(earlier: Sequence[Record], record: Record) -> list[RecordChange]:
+    """Return the changes from every one of these, so that a merge gets only what is its own."""
+    found = [
+        {(it.variant, it.what, it.finding): it for it in Pair(other, record).changes}
+        for other in earlier
     ]
-
-
-def _row(record: Record, work: str, comparable: Record | None) -> Row:
-    remarks = []
-    if not is_measured(record):
-        remarks.append(clip(record["reason"] or ""))
-    elif comparable:
-        for change in Pair(comparable, record).changes:
-            what = f"{change.variant} {change.what}".strip()
-            remarks.append(
-                f"{what}: {'other meter' if change.finding == 'note' else change.finding}"
-            )
-    figures = {
-        (name, figure, variant["meters"][figure]): value
-        for name, variant in record["variants"].items()
-        for figure in TRACKED
-        if (value := get_figure(variant, figure)) is not None
-    }
-    time = parse_time(record["created"])
-    commit, torch = str(commits_of(record)[0]), str(record["environment"].get("torch") or "")
-    return Row(time, commit, torch, status_text(record), work, figures, "; ".join(remarks))
+    first = found[0] if found else {}
+    return [change for key, change in first.items() if all(key in others for others in found)]
 
 
 def history_markdown(timelines: Sequence[Timeline]) -> str:
@@ -133,82 +273,3 @@ def history_markdown(timelines: Sequence[Timeline]) -> str:
         title, meters = markdown_text(timeline.title), markdown_text(timeline.meters)
         blocks += [f"## {title}", markdown_table(*timeline.table()), meters]
     return "\n\n".join(filter(None, blocks))
-
-
-def series_name(record: Record) -> str:
-    return f"{record['scenario']} on {backend_label(record)}"
-
-
-def bullets(lines: Iterable[str]) -> str:
-    return "\n".join(f"- {markdown_text(line)}" for line in lines)
-
-
-def comparison_blocks(pairs: Sequence[Pair]) -> list[str]:
-    return [_changes(pairs), _differences(pairs)]
-
-
-def _changes(pairs: Sequence[Pair]) -> str:
-    rows = [
-        [
-            pair.after["scenario"],
-            _where(pair, pairs),
-            change.variant,
-            f"{change.what} ({change.meter})" if change.meter else change.what,
-            change.before,
-            change.after,
-            "" if change.ratio is None else f"{change.ratio - 1:+.0%}",
-            change.finding,
-        ]
-        for pair in pairs
-        for change in pair.changes
-    ]
-    if not rows:
-        return f"No change beyond noise in {counted(len(pairs), 'record')}."
-    rows.sort(key=lambda row: row[-1] not in ALARMS)
-    header = ("scenario", "backend", "variant", "what", "before", "after", "change", "finding")
-    return markdown_table(header, rows, right=(4, 5, 6))
-
-
-def _where(pair: Pair, pairs: Sequence[Pair]) -> str:
-    """The backend, with what tells this record from others of its scenario and backend."""
-    name, environment = series_name(pair.after), pair.after["environment"]
-    alike = [pair.after["environment"] for pair in pairs if series_name(pair.after) == name]
-    telling = [
-        f"{key} {environment.get(key)}"
-        for key in ("torch", "cpu", "gpu")
-        if any(other.get(key) != environment.get(key) for other in alike)
-    ]
-    return ", ".join([backend_label(pair.after), *telling])
-
-
-def _differences(pairs: Sequence[Pair]) -> str:
-    found: dict[tuple[str, str, str], list[Record]] = defaultdict(list)
-    for pair in pairs:
-        before, after = _circumstances(pair.before), _circumstances(pair.after)
-        started = all(record["environment"].get("python") for record in (pair.before, pair.after))
-        for key in {**before, **after}:
-            # Where no worker started, nobody looked: torch has not gone.
-            if before.get(key) != after.get(key) and (started or (key in before and key in after)):
-                found[key, before.get(key, "none"), after.get(key, "none")].append(pair.after)
-    if not found:
-        return "The environment and the settings are the same."
-    rows = [[*difference, _whose(records, pairs)] for difference, records in found.items()]
-    return markdown_table(("what differs", "before", "after", "in"), rows)
-
-
-def _circumstances(record: Record) -> dict[str, str]:
-    settings = record["settings"]
-    facts = {"scenario version": record["scenario_version"], "size": settings["size"]}
-    facts |= {"steps": settings["steps"], "seed": settings["seed"]}
-    facts |= {f"setting {name}": value for name, value in settings["values"].items()}
-    return environment_facts(record) | {key: str(value) for key, value in facts.items()}
-
-
-def _whose(records: Sequence[Record], pairs: Sequence[Pair]) -> str:
-    if len(records) == len(pairs):
-        return "all"
-    backends = sorted({backend_label(record) for record in records})
-    if len(records) == sum(backend_label(pair.after) in backends for pair in pairs):
-        return f"all on {', '.join(backends)}"
-    names = list(dict.fromkeys(map(series_name, records)))
-    return ", ".join(names[:4]) + (f" and {len(names) - 4} more" if names[4:] else "")

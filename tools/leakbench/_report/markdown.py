@@ -4,15 +4,13 @@ import html
 from collections.abc import Iterable, Sequence
 
 from .._base.text import plain
+from .blocks import Bullets, Code, Folded, Heading, Paragraph
 from .findings import Overview
 from .groups import Case
 from .outline import (
     Block,
     CaseSection,
-    Code,
-    Folded,
     Measurements,
-    Paragraph,
     Part,
     Script,
     outline,
@@ -32,17 +30,23 @@ ISSUE_LIMIT = 65_536  # characters, in the body of an issue or a comment
 LONGEST_DIFF = 8_000
 
 
-def markdown_report(cases: Sequence[Case], script: Script | None = None) -> str:
+def markdown_report(
+    cases: Sequence[Case], script: Script | None = None, lead: Sequence[Block] = ()
+) -> str:
     """The fullest report that fits; where not even the rows do, the rows all the same."""
     without: list[Part] = []
-    *blocks, footer = _rendered(outline(cases, script))
+    *blocks, footer = _rendered(outline(cases, script, lead=lead))
     for part in Part:
         if len("\n\n".join([*blocks, footer])) < ISSUE_LIMIT:
             break
-        *shorter, its_footer = _rendered(outline(cases, script, [*without, part]))
+        *shorter, its_footer = _rendered(outline(cases, script, [*without, part], lead))
         if shorter != blocks:
             blocks, footer, without = shorter, its_footer, [*without, part]
     return "\n\n".join([*blocks, footer]) + "\n"
+
+
+def to_markdown(blocks: Iterable[Block]) -> str:
+    return "\n\n".join(_rendered(blocks))
 
 
 def _rendered(blocks: Iterable[Block]) -> list[str]:
@@ -51,10 +55,14 @@ def _rendered(blocks: Iterable[Block]) -> list[str]:
 
 def _block(block: Block) -> list[str]:
     match block:
-        case Paragraph(text, style="finding"):
+        case Heading(text, level):
+            return [f"{'#' * level} {markdown_text(text)}"]
+        case Bullets(lines):
+            return ["\n".join(f"- {markdown_text(line)}" for line in lines)]
+        case Paragraph(text, style="finding" | "must-act"):
             return [f"**{markdown_text(text)}**"]
         case Paragraph(text, label):
-            return [f"{label and f'**{label}:**'} {markdown_text(text)}".strip()]
+            return [f"{label and f'**{markdown_text(label)}:**'} {markdown_text(text)}".strip()]
         case Code(text, language):
             return [
                 markdown_code(clip(text, LONGEST_DIFF) if language == "diff" else text, language)

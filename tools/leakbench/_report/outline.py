@@ -6,12 +6,16 @@ from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from enum import Enum
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from .._base.text import plain
-from .._records.record import Record
+from .._records.record import Record, measured_commit
+from .blocks import Bullets, Code, Folded, Heading, Paragraph
+from .comparison import MOST_EXPLAINED, peak_blocks
 from .findings import CELL_LEGEND, LEGEND, Overview, baselines, finding, overall_finding
 from .groups import Case, Group
+from .history import Step, step_title
+from .peak import alive_table
 from .remarks import Remark, Topic, fix_topic, record_remarks
 from .tables import OPTIONAL, TITLES, Table, environment_table, lines_table
 from .text import clip
@@ -32,16 +36,22 @@ def repeat_commands(case: Case) -> list[str]:
         (group.record["backend"], group.torch) for group in case.groups if group.torch != "unknown"
     }
     counts = Counter(backend for backend, _ in releases)
+    commits = {group.record["environment"].get("project_commit") for group in case.groups}
     lines = (
-        _command(group, name_torch=counts[group.record["backend"]] > 1) for group in case.groups
+        _command(group, counts[group.record["backend"]] > 1, name_commit=len(commits) > 1)
+        for group in case.groups
     )
     return list(dict.fromkeys(lines))
 
 
-def _command(group: Group, name_torch: bool) -> str:
+def _command(group: Group, name_torch: bool, name_commit: bool) -> str:
     record = group.record
     if record["origin"] == "run":
-        return _shell_line(record, ["leakbench", "run", *_run_arguments(group, name_torch)])
+        arguments = _run_arguments(group, name_torch)
+        commit = measured_commit(record)
+        if name_commit and commit.hash and not commit.is_edited:
+            arguments += ["--commits", str(commit)]
+        return _shell_line(record, ["leakbench", "run", *arguments])
     name = re.sub(r"_rank\d+$", "", record["scenario"])
     if record["origin"] == "watch" and (record["file"] or name != "loop"):  # a notebook's has none
         target = [_as_file(record["file"])] if record["file"] else ["-m", name]
@@ -54,8 +64,11 @@ def _command(group: Group, name_torch: bool) -> str:
 
 def _run_arguments(group: Group, name_torch: bool) -> list[str]:
     record, settings = group.record, group.record["settings"]
-    arguments = [_as_file(record["file"] or record["scenario"]), "--backend", record["backend"]]
-    if name_torch and group.torch != "unknown":
+    subject = record.get("path", record["file"]) if record["file"] else record["scenario"]
+    arguments = [_as_file(str(subject)), "--backend", record["backend"]]
+    if wheel := record["environment"].get("torch_wheel"):
+        arguments += ["--torch", _as_file(str(wheel).partition(" ")[0])]
+    elif name_torch and group.torch != "unknown":
         arguments += ["--torch", group.torch.partition("+")[0]]
     if chosen := record["environment"].get("chosen_package"):
         arguments += ["--package", str(chosen)]
@@ -105,25 +118,6 @@ _VITAL = (Topic.REASON, Topic.HOLDER, Topic.LINE, Topic.CALLER, Topic.HOLDS, Top
 
 
 @dataclass(frozen=True)
-class Paragraph:
-    text: str
-    label: str = ""
-    style: Literal["", "finding", "aside"] = ""
-
-
-@dataclass(frozen=True)
-class Code:
-    text: str
-    language: str
-
-
-@dataclass(frozen=True)
-class Folded:
-    title: str
-    blocks: Sequence["Block"]
-
-
-@dataclass(frozen=True)
 class Measurements:
     """A scenario's figures, and what is said of each of its groups of runs."""
 
@@ -139,15 +133,21 @@ class CaseSection:
     is_alone: bool
 
 
-Block = Paragraph | Code | Table | Folded | Overview | Measurements | CaseSection
+Block = (
+    Heading | Paragraph | Bullets | Code | Table | Folded | Overview | Measurements | CaseSection
+)
 
 
 def outline(
-    cases: Sequence[Case], script: Script | None, without: Collection[Part] = ()
+    cases: Sequence[Case],
+    script: Script | None,
+    without: Collection[Part] = (),
+    lead: Sequence[Block] = (),
 ) -> list[Block]:
+    """Return a report's blocks. `lead` comes first: a night's alarms, or what changed where."""
     current = [case.current() for case in cases]
     cases = current if Part.EARLIER in without else cases
-    blocks: list[Block] = [Paragraph(overall_finding(current), style="finding")]
+    blocks: list[Block] = [*lead, Paragraph(overall_finding(current), style="finding")]
     if len(cases) == 1 and Part.FIGURES not in without:
         blocks.append(CaseSection(cases[0], _details(cases[0], without), is_alone=True))
     else:
@@ -170,6 +170,16 @@ def outline(
     left_out = ", ".join(part.value for part in without)
     left_out = left_out and f" Left out to fit an issue: {left_out}. --format html has them."
     return [*blocks, Paragraph(f"Measured by leakbench. {LEGEND}{left_out}", style="aside")]
+
+
+def step_blocks(steps: Sequence[Step]) -> list[Block]:
+    """Say at which versions something changed, with the lines behind each change of a peak."""
+    blocks: list[Block] = []
+    for step in steps[-MOST_EXPLAINED:]:
+        blocks += [Paragraph(step_title(step), style="finding"), *peak_blocks(step.pair)]
+    if earlier := steps[:-MOST_EXPLAINED]:
+        blocks.append(Paragraph(f"{len(earlier)} more changes are in `leakbench history`."))
+    return blocks
 
 
 def _overview(cases: Sequence[Case]) -> list[Block]:
@@ -219,8 +229,17 @@ def _remarks(group: Group, without: Collection[Part]) -> list[Remark]:
 
 
 def _line_tables(group: Group, without: Collection[Part]) -> list[Folded]:
-    return [
+    if Part.LINES in without:
+        return []
+    alive = [
+        Folded(f"What is alive at the peak of {name}", [alive_table(variant["at_peak"], peak)])
+        for name, variant in group.measured.items()
+        if group.record["kind"] == "peak"
+        and "at_peak" in variant
+        and (peak := variant["peak_bytes"])
+    ]
+    return alive + [
         Folded(f"The lines of {name} that use most", [lines_table(variant["lines"])])
         for name, variant in group.measured.items()
-        if variant["lines"] and Part.LINES not in without
+        if variant["lines"]
     ]

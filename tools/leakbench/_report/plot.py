@@ -1,4 +1,4 @@
-"""The one plotter: memory against steps or time, as an image or for the page."""
+"""The one plotter: memory against steps or versions, as an image or for the page."""
 
 import contextlib
 import io
@@ -9,8 +9,6 @@ import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
-from itertools import pairwise
 from statistics import median
 from typing import Any
 
@@ -23,22 +21,26 @@ from .._base.errors import UsageError
 from .._base.text import plain
 from .._base.units import GIB, KIB, MIB
 from .._meters.table import is_count, label_of
-from .groups import Case, Group, split
-from .history import Timeline
+from .groups import Case, Group
 from .remarks import curve_meter
-from .tables import TITLES
 from .text import clip
 
 MOST_PANELS = 200
+MOST_TICKS = 14
 # A smaller range would blow the noise of a level curve up to look like a leak.
 LEAST_RANGE_BYTES, LEAST_RANGE_COUNT = 16 * KIB, 4
 # On the page, the style sheet's variables of these names take their place, for dark mode.
-_COLOURS = {"leaky": "#c2410c", "other": "#0369a1", "aside": "#555d68", "rule": "#e2e5e9"}
+_COLOURS = {
+    "leaky": "#c2410c",
+    "other": "#0369a1",
+    "aside": "#555d68",
+    "rule": "#e2e5e9",
+    "ink": "#1b1f24",
+}
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # a `$` in a user's name is no formula
     "svg.fonttype": "none",
     "svg.hashsalt": "leakbench",
-    "date.converter": "concise",
     "font.size": 9,
     "font.sans-serif": ["DejaVu Sans"],
     "axes.titlecolor": "black",
@@ -49,7 +51,7 @@ _STYLE: dict[Any, Any] = {
 }
 _UNDATED_SVG = dict.fromkeys(("Creator", "Date", "Format", "Type"))
 
-Point = tuple[Any, float]  # a step or a time, and a reading
+Point = tuple[int, float]  # a step or the position of a version, and a reading
 
 
 @dataclass(frozen=True)
@@ -60,9 +62,13 @@ class Subplot:
     meter: str = ""
     curves: Mapping[str, Sequence[Sequence[Point]]] = field(default_factory=dict)  # by variant
     peaks: Mapping[str, float] = field(default_factory=dict)  # which lie between the readings
-    events: Mapping[datetime, str] = field(default_factory=dict)
-    gaps: Sequence[datetime] = ()  # when a run measured nothing
     note: str = ""
+    # For a history, whose axis is not steps:
+    versions: Sequence[str] = ()  # the name at each position
+    events: Mapping[int, str] = field(default_factory=dict)
+    gaps: Sequence[int] = ()  # where a run measured nothing
+    changes: Sequence[tuple[int, float, bool]] = ()  # points beyond noise, and whether they rose
+    baselines: Mapping[str, float] = field(default_factory=dict)  # by variant
 
 
 def image(panels: Sequence[Subplot | None], columns: int, image_format: str) -> bytes:
@@ -81,7 +87,9 @@ def image(panels: Sequence[Subplot | None], columns: int, image_format: str) -> 
             if panel:
                 axes = figure.add_subplot(rows, columns, number)
                 lines = (textwrap.fill(clip(plain(line), 130), 46) for line in panel.title)
-                axes.set_title("\n".join(lines), loc="left", fontsize=9)
+                axes.set_title(
+                    "\n".join(lines), loc="left", fontsize=9, pad=16 if panel.versions else 6
+                )
                 _draw(axes, panel)
         metadata = _UNDATED_SVG if image_format == "svg" else None
         figure.savefig(output, format=image_format, dpi=150 if rows <= 4 else 80, metadata=metadata)
@@ -92,8 +100,9 @@ def inline_svg(panel: Subplot) -> str:
     """Without its title, and in the page's colours."""
     output = io.StringIO()
     with _own_style():
-        figure = Figure((3.8, 2.3))
-        _draw(figure.add_axes((0.15, 0.2, 0.81, 0.78)), panel)
+        figure = Figure((3.8, 2.6 if panel.versions else 2.3))
+        place = (0.15, 0.22, 0.81, 0.68) if panel.versions else (0.15, 0.2, 0.81, 0.78)
+        _draw(figure.add_axes(place), panel)
         figure.savefig(output, format="svg", transparent=True, metadata=_UNDATED_SVG)
     svg = "<svg" + output.getvalue().partition("<svg")[2]
     for name, colour in _COLOURS.items():
@@ -118,9 +127,9 @@ def _draw(axes: Axes, panel: Subplot) -> None:
         axes.text(0, 0.9, note, va="top", transform=axes.transAxes)
         axes.set_axis_off()
         return
-    first, last = min(x for x, _ in points), max(x for x, _ in points)
-    over_time, counts = isinstance(first, datetime), is_count(panel.meter)
-    values = [0, *panel.peaks.values(), *(value for _, value in points)]
+    is_history = bool(panel.versions)
+    counts = is_count(panel.meter)
+    values = [0, *panel.peaks.values(), *panel.baselines.values(), *(value for _, value in points)]
     bottom, top = min(values), max(*values, LEAST_RANGE_COUNT if counts else LEAST_RANGE_BYTES)
     unit, size = ("", 1) if counts else _unit(max(top, -bottom))
     for variant, runs in panel.curves.items():
@@ -131,12 +140,16 @@ def _draw(axes: Axes, panel: Subplot) -> None:
         axes.plot(
             *zip(*joined, strict=True),
             color=colour,
-            linestyle="solid" if is_leaky else "dashed",  # for print, and the colour-blind
-            linewidth=1.8 if len(runs) == 1 and not over_time else 1.1,
-            marker="." if over_time or len(runs[0]) == 1 else "",
+            # Dashes tell two variants apart in print, and for the colour-blind.
+            linestyle="solid" if is_leaky or len(panel.curves) == 1 else "dashed",
+            linewidth=1.8 if len(runs) == 1 and not is_history else 1.1,
+            marker="." if is_history or len(runs[0]) == 1 else "",
             label=name,
             gid="curve leaky" if is_leaky else "curve other",
         )
+        if variant in panel.baselines:
+            level = panel.baselines[variant] / size
+            axes.axhline(level, color=colour, linestyle="dotted", linewidth=1)
         if variant in panel.peaks:
             peak, place = panel.peaks[variant] / size, axes.get_yaxis_transform()
             axes.axhline(peak, color=colour, linestyle="dotted", linewidth=1)
@@ -147,27 +160,40 @@ def _draw(axes: Axes, panel: Subplot) -> None:
     axes.set_ylabel(clip(plain(label_of(panel.meter)), 32) + unit)
     axes.yaxis.set_major_locator(MaxNLocator(6, integer=counts, steps=[1, 2, 5, 10]))
     axes.grid(axis="y", color=_COLOURS["rule"])
-    if over_time:
-        _mark_time(axes, panel, [first, last, *panel.gaps])
+    # Each legend goes where it hides no curve.
+    legend: dict[str, Any] = {"frameon": False, "ncols": 3, "columnspacing": 1}
+    if is_history:
+        _mark_versions(axes, panel, size)
+        axes.legend(loc="lower right", bbox_to_anchor=(1.03, 0.95), **legend)
     else:
-        axes.set_xlim(0, max(last, 1))
+        axes.set_xlim(0, max(1, *(x for x, _ in points)))
         axes.set_xlabel("step", loc="left")
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
-    below = (1.03, -0.2 if over_time else -0.1)  # where it hides no curve
-    axes.legend(frameon=False, ncols=3, loc="upper right", bbox_to_anchor=below, columnspacing=1)
+        axes.legend(loc="upper right", bbox_to_anchor=(1.03, -0.1), **legend)
 
 
-def _mark_time(axes: Any, panel: Subplot, times: Sequence[datetime]) -> None:
-    margin = (max(times) - min(times)) / 25 or timedelta(days=2)
-    axes.set_xlim(min(times) - margin, max(times) + margin)
-    axes.xaxis.get_major_locator().minticks = 3
+def _mark_versions(axes: Any, panel: Subplot, size: int) -> None:
+    """Name as many versions as fit, and mark those at which something happened."""
+    last = len(panel.versions) - 1
+    axes.set_xlim(-max(0.5, last / 25), last + max(0.5, last / 25))
+    stride = math.ceil(len(panel.versions) / MOST_TICKS)
+    # A version at which the figure changed gets its name before any other does.
+    ticks: list[int] = []
+    for tick in [*(x for x, _, _ in panel.changes), last, *range(0, last, stride)]:
+        if all(abs(tick - other) >= stride for other in ticks):
+            ticks.append(tick)
+    names = [clip(plain(panel.versions[tick]), 16) for tick in ticks]
+    axes.set_xticks(ticks, names, rotation=45, ha="right", rotation_mode="anchor", size=7.5)
     place = axes.get_xaxis_transform()
+    ink = {"color": _COLOURS["ink"], "clip_on": False}
     if panel.gaps:
-        style = {"color": "black", "label": "failed or skipped", "clip_on": False}
-        axes.plot(panel.gaps, [0] * len(panel.gaps), "x", transform=place, **style)
-    for time, text in panel.events.items():
-        axes.axvline(time, color=_COLOURS["aside"], linewidth=0.8, linestyle="dotted")
-        axes.text(time, 0.5, plain(text), transform=place, rotation=90, ha="right", va="center")
+        label = "failed or skipped"
+        axes.plot(panel.gaps, [0] * len(panel.gaps), "x", transform=place, label=label, **ink)
+    for x, y, has_risen in panel.changes:
+        axes.plot(x, y / size, "^" if has_risen else "v", markersize=6, **ink)
+    for x, text in panel.events.items():
+        axes.axvline(x, color=_COLOURS["aside"], linewidth=0.8, linestyle="dotted")
+        axes.text(x, 0.5, plain(text), transform=place, rotation=90, ha="right", va="center")
 
 
 def _unit(largest: float) -> tuple[str, int]:
@@ -177,7 +203,6 @@ def _unit(largest: float) -> tuple[str, int]:
 
 RUNS_DRAWN = 5
 MOST_POINTS = 240
-MOST_RELEASE_MARKS = 12  # torch's nightly builds change every night
 
 
 def curves_image(cases: Sequence[Case], image_format: str) -> bytes:
@@ -216,33 +241,3 @@ def _thinned(points: list[Point]) -> list[Point]:
         stretch = sorted(points[start : start + width], key=lambda point: point[1])
         kept |= {stretch[0], stretch[-1]}
     return sorted(kept)
-
-
-def history_image(timelines: Sequence[Timeline], image_format: str) -> bytes:
-    """Each series starts a row, with a panel for each figure and meter."""
-    panels: list[Subplot | None] = []
-    for timeline in timelines:
-        panels += _history_panels(timeline)
-        panels += [None] * (-len(panels) % 3)
-    return image(panels, 3, image_format)
-
-
-def _history_panels(timeline: Timeline) -> list[Subplot]:
-    known = [row for row in timeline.rows if row.torch]
-    firsts = [later for earlier, later in pairwise(known) if later.torch != earlier.torch]
-    events = {row.time: f"torch {row.torch}" for row in firsts if len(firsts) <= MOST_RELEASE_MARKS}
-    gaps = [row.time for row in timeline.rows if not row.figures]
-    # A line between runs with other settings would claim that memory changed.
-    comparable = split(timeline.rows, lambda row: row.work)
-    curves: dict[tuple[str, str], dict[str, list[list[Point]]]] = defaultdict(dict)
-    for key in timeline.columns:
-        runs = (
-            [(row.time, row.figures[key]) for row in rows if key in row.figures]
-            for rows in comparable
-        )
-        variant, figure, meter = key
-        curves[figure, meter][variant] = list(filter(None, runs))
-    return [
-        Subplot([timeline.title, TITLES[figure]], meter, lines, events=events, gaps=gaps)
-        for (figure, meter), lines in curves.items()
-    ]

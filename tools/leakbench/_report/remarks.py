@@ -24,7 +24,9 @@ class Topic(Enum):
     HARMLESS = "holder", "Grew, and is no leak"
     LINE = "line", "Kept at"
     CALLER = "from", "Called at"
+    AT_PEAK = "at peak", "Alive at the peak"
     GC = "gc", "gc.collect()"
+    RANKS = "rank peaks", "Peak of each rank"
     MEMORY = "memory", "Memory"
     LASTS = "lasts", "Lasts"
     TREND = "trend", "Lowest reading in each quarter of the run"
@@ -90,6 +92,7 @@ def record_remarks(record: Record, *, brief: bool = False) -> list[Remark]:
     for name, variant in record["variants"].items():
         if variant["verdict"] and (name != "fixed" or variant["verdict"] != "clean"):
             about = [*_holders(variant, brief), *_collection(variant, brief)]
+            about += _rank_peaks(variant)
             about += _trend(variant, brief) if record["kind"] == "growth" else []
             found += [remark._replace(variant=name if name == "fixed" else "") for remark in about]
     return found + [Remark(Topic.NOTE, note) for note in record["notes"]]
@@ -108,6 +111,11 @@ def _holders(variant: VariantRecord, brief: bool) -> Iterator[Remark]:
     others = [holder for holder in variant.get("harmless", ()) if holder not in (holders or ())]
     yield from holder_remarks(others, Topic.HARMLESS)
     yield from holding_remarks(variant.get("holdings", ()))
+
+
+def _rank_peaks(variant: VariantRecord) -> Iterator[Remark]:
+    if peaks := variant.get("rank_peak_bytes"):
+        yield Remark(Topic.RANKS, ", ".join(map(format_bytes, peaks)))
 
 
 def _collection(variant: VariantRecord, brief: bool) -> Iterator[Remark]:

@@ -141,7 +141,9 @@ def environment_table(cases: Sequence[Case]) -> Table:
 
 def environment_facts(record: Record) -> dict[str, str]:
     facts = {
-        key: value for key, value in record["environment"].items() if not key.endswith("dirty")
+        key: value
+        for key, value in record["environment"].items()
+        if not key.endswith(("dirty", "depth"))
     }
     for name, commit in zip(("commit", "project_commit"), commits_of(record)[::-1], strict=False):
         facts[name] = str(commit) or None

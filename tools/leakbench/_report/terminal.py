@@ -9,14 +9,24 @@ from rich.table import Table
 from rich.text import Text
 
 from .._base.text import plain
-from .._base.units import KIB
+from .._base.units import KIB, format_bytes
 from .._meters.table import label_of
-from .._records.changes import TRACKED
-from .._records.record import Record, VariantRecord, backend_label, figure_text, is_as_expected
-from .remarks import Remark, fix_topic, record_remarks
+from .._records.changes import TRACKED, Pair
+from .._records.record import (
+    Record,
+    VariantRecord,
+    backend_label,
+    figure_text,
+    is_as_expected,
+    measured_commit,
+)
+from .history import Step, step_title
+from .peak import explain_peaks, operator_text, place_text
+from .remarks import Remark, Topic, fix_topic, record_remarks
 from .text import format_lines, packages_text, status_text
 
 CURVE_WIDTH = 15
+PEAK_LINES_SHOWN = 3
 _COLUMNS = {**TRACKED, "resident_peak_bytes": "resident peak"}
 
 
@@ -26,6 +36,8 @@ def print_record(console: Console, record: Record, *, release: bool = False) -> 
     if release:
         where += f", torch {record['environment'].get('torch')}"
     where += f", {packages}" if (packages := packages_text(record)) else ""
+    if record["file"] and (commit := measured_commit(record)).hash:
+        where += f", commit {commit}"
     heading = (plain(record["scenario"]), "bold"), plain(f" on {where}: ")
     console.print(
         Text.assemble(*heading, (status_text(record), f"bold {status_style(record)}")),
@@ -38,7 +50,7 @@ def print_record(console: Console, record: Record, *, release: bool = False) -> 
     remarks.add_column(style="dim", no_wrap=True)
     remarks.add_column(overflow="fold")
     fix = [Remark(fix_topic(record), record["fix"])] if record["fix"] and measured else []
-    for remark in [*record_remarks(record, brief=True), *fix]:
+    for remark in [*record_remarks(record, brief=True), *_peak_remarks(record), *fix]:
         remarks.add_row(f"  {remark.topic.label}", Text(plain(remark)))
     console.print(remarks)
     for name, variant in measured.items():
@@ -46,6 +58,32 @@ def print_record(console: Console, record: Record, *, release: bool = False) -> 
             console.print(Text(f"\n  {plain(name)}, line by line", "bold"))
             for line in format_lines(variant["lines"]).split("\n"):
                 console.print(Text(f"  {plain(line)}"), soft_wrap=True)
+    console.print()
+
+
+def _peak_remarks(record: Record) -> Iterator[Remark]:
+    """Yield the lines that hold most of the peak, where that is what the scenario is about."""
+    variant = next(iter(record["variants"].values()))
+    if record["kind"] == "peak" and "at_peak" in variant:
+        for line in variant["at_peak"]["lines"][:PEAK_LINES_SHOWN]:
+            text = f"{format_bytes(line['bytes'])} from {operator_text(line)}"
+            yield Remark(Topic.AT_PEAK, text, line["text"], place_text(line))
+
+
+def print_step(console: Console, step: Step) -> None:
+    console.print(Text(plain(step_title(step)), "bold"), soft_wrap=True)
+    print_changed_lines(console, step.pair)
+
+
+def print_changed_lines(console: Console, pair: Pair) -> None:
+    """Print the lines whose bytes at the peak differ between two records."""
+    for variant, table, note in explain_peaks(pair):
+        for place, code, operator, before, after, change in table.rows:
+            made = "  ".join(filter(None, [variant and f"in {variant},", place, code]))
+            sizes = ", ".join(filter(None, [operator, f"{before} → {after}"]))
+            console.print(Text(plain(f"  {change:>10}  {made}  ({sizes})")), soft_wrap=True)
+        if note:
+            console.print(Text(plain(f"  {note}")), soft_wrap=True)
     console.print()
 
 

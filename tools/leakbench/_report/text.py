@@ -9,7 +9,7 @@ from typing import Any
 from .._base.text import plain
 from .._base.units import format_bytes, format_count
 from .._meters.table import is_count, label_of
-from .._records.record import Record, VariantRecord, backend_label
+from .._records.record import Record, VariantRecord, backend_label, measured_commit
 
 LONGEST_TEXT = 600
 _ENDINGS = {
@@ -70,6 +70,8 @@ def growing_counts(variant: VariantRecord) -> list[str]:
 def progress_line(record: Record, done: int, total: int) -> str:
     where = f"{record['scenario']} on {backend_label(record)}"
     where += f", {chosen}" if (chosen := record["environment"].get("chosen_package")) else ""
+    if record["file"] and (commit := measured_commit(record)).hash:
+        where += f", commit {commit}"
     return f"[{done}/{total}] {where}: {status_text(record)}"
 
 

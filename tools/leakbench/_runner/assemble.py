@@ -1,7 +1,7 @@
 """From what the passes brought back to a record, with its figures and its status."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from .._base.files import source_hash
@@ -10,6 +10,7 @@ from .._judge.decision import Decision, decide
 from .._judge.evidence import Evidence, Garbage, HolderEvidence
 from .._judge.limits import FEWEST_STEPS, GARBAGE_SHARE
 from .._judge.scenario import (
+    Figure,
     Method,
     Status,
     device_meter,
@@ -21,10 +22,11 @@ from .._judge.scenario import (
 )
 from .._judge.trends import Trends, Verdict
 from .._meters.process import memory_limit
-from .._meters.table import collected_meter, label_of
+from .._meters.table import DEVICE_METERS, collected_meter, label_of
 from .._records.build import add_resident, judged_variant, new_record
-from .._records.environment import project_environment
+from .._records.project import NO_COMMIT, OtherCodeError, confirmed, shown_path
 from .._records.record import (
+    AtPeak,
     HolderRecord,
     LineRecord,
     Record,
@@ -48,7 +50,9 @@ class Passes:
     main: Measurement | None = None
     fresh: Measurement | None = None
     collecting: Measurement | None = None  # the same with a collection halfway, to tell garbage
-    heap_peak: int | None = None
+    heap_peaks: list[int] = field(default_factory=list)  # of each rank, or of the one process
+    at_peak: AtPeak | None = None
+    modules: dict[str, str] = field(default_factory=dict)  # the files that were imported
     holders: list[HolderRecord] | None = None
     kept_at: list[LineRecord] = field(default_factory=list)
     cause: HolderEvidence | None = None
@@ -61,7 +65,15 @@ class Passes:
 def _method(plan: Plan, passes: Passes) -> Method:
     facts, tuned = plan.scenario.facts, passes.main is not passes.fresh
     ranks = plan.settings["values"].get("ranks", 1)
-    return Method(facts.kind, plan.backend, plan.on_resident, tuned, facts.intended_growth, ranks)
+    return Method(
+        kind=facts.kind,
+        backend=plan.backend,
+        resident=plan.on_resident,
+        exact_heap=tuned,
+        intended_growth=facts.intended_growth,
+        processes=ranks,
+        is_compared=not plan.scenario.is_control,
+    )
 
 
 def judge_pass(plan: Plan, passes: Passes) -> Trends:
@@ -101,18 +113,38 @@ def _garbage(trends: Trends, collecting: Measurement | None) -> Garbage | None:
     return garbage if garbage.beneath(trends).growths[meter].trend == "flat" else None
 
 
+def _tracked_peak(plan: Plan, passes: Passes) -> Figure:
+    assert passes.main
+    heap_peak = sum(passes.heap_peaks) if passes.heap_peaks else None
+    return tracked_peak(_method(plan, passes), passes.main["peaks"], heap_peak)
+
+
+def exact_peaks(plan: Plan, passes: Passes) -> list[int]:
+    """Return each rank's peak on its heap or its device. Empty if another meter has the peak."""
+    assert passes.main
+    peak, meter = _tracked_peak(plan, passes)
+    if meter in DEVICE_METERS:
+        return passes.main["rank_peaks"] or [peak]
+    return passes.heap_peaks if meter == "heap" else []
+
+
 def variant_record(plan: Plan, passes: Passes) -> VariantRecord:
     main, method = passes.main, _method(plan, passes)
     if main is None:
         return unmeasured_variant(passes.error or "it did not run")
     decision = _decide(plan, passes, main)
-    peak = tracked_peak(method, main["peaks"], passes.heap_peak)
+    peak = _tracked_peak(plan, passes)
     meter = kept_meter(method, decision.trends, main["kept"])
     variant = judged_variant(decision, main, peak, meter, "the variant ended before its last step")
     variant["results"], variant["lines"] = main["results"], passes.lines
     variant["holders"] = passes.holders
     if passes.kept_at:
         variant["kept_at"] = passes.kept_at
+    if variant["meters"]["peak_bytes"] == peak[1]:  # and not that of memory which it cannot see
+        if passes.at_peak:
+            variant["at_peak"] = passes.at_peak
+        if not plan.in_one_process and (peaks := exact_peaks(plan, passes)):
+            variant["rank_peak_bytes"] = peaks
     _add_endings(variant, main, meter)
     if passes.fresh:
         add_resident(variant, passes.fresh)
@@ -166,7 +198,7 @@ def unmeasured_record(
         diff=scenario.diff,
         source=facts.source,
         settings=plan.settings,
-        environment=environment | ({} if scenario.built_in else project_environment(scenario.path)),
+        environment=environment | (plan.project.environment() if plan.project else {}),
         baseline=_BASELINE if plan.in_one_process else _RANKS_BASELINE,
         variants={name: unmeasured_variant(reason or "") for name in scenario.variants},
     )
@@ -177,6 +209,12 @@ def unmeasured_record(
         }
     if plan.release:
         record["environment"]["chosen_package"] = str(plan.release)
+    if added := plan.build.dependencies.versions:
+        record["environment"]["project_dependencies"] = " ".join(map("==".join, added.items()))
+    if plan.torch_wheel:
+        record["environment"]["torch_wheel"] = plan.torch_wheel
+    if not scenario.built_in:
+        record["path"] = shown_path(scenario.path)
     if facts.upstream_fix:
         record["upstream_fix"] = facts.upstream_fix
     return record
@@ -185,11 +223,19 @@ def unmeasured_record(
 def measured_record(
     plan: Plan, environment: dict[str, Any], passes: Mapping[str, Passes]
 ) -> Record:
+    notes = _notes(plan, passes)
+    try:
+        plan = _with_confirmed_commit(plan, passes)
+    except OtherCodeError as error:
+        if plan.project and plan.project.built_into:  # it is that commit's figures that are wanted
+            return unmeasured_record(plan, environment, "failed", str(error))
+        notes.append(f"{NO_COMMIT} {error} Install the project again, or with `pip install -e .`.")
+        plan = replace(plan, project=None)
     record = unmeasured_record(plan, environment, "failed", None)
     variants = record["variants"] = {
         name: variant_record(plan, done) for name, done in passes.items()
     }
-    record["notes"] = _notes(plan, passes)
+    record["notes"] = notes
     if errors := [f"{name}: {done.error}" for name, done in passes.items() if done.error]:
         record["reason"] = "; ".join(errors)
         return record
@@ -203,6 +249,20 @@ def measured_record(
     if record["status"] != "reproduced":
         record["reason"] = _reason(variants)
     return record
+
+
+def _with_confirmed_commit(plan: Plan, passes: Mapping[str, Passes]) -> Plan:
+    """Return the plan with the commit whose code ran, or raise OtherCodeError."""
+    project = plan.project
+    if project is None:
+        return plan
+    for done in passes.values():
+        project = confirmed(project, plan.scenario.path, done.modules)
+    if plan.build.folders and not any(done.error for done in passes.values()):
+        files = (file for done in passes.values() for file in done.modules.values())
+        if not any(file.startswith(tuple(plan.build.folders)) for file in files):
+            raise OtherCodeError(f"The scenario imports nothing of commit {project.hash[:8]}.")
+    return replace(plan, project=project)
 
 
 def _compare(variants: Mapping[str, VariantRecord], figure: str) -> None:

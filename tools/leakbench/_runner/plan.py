@@ -17,6 +17,7 @@ from .._base.versions import Pin, pins_text
 from .._envs.builder import DEFAULT_INDEX, BuildError, PackageIndex
 from .._envs.cache import Installed, pinned_packages
 from .._judge.scenario import Status
+from .._records.project import ProjectCommit
 from .._scenario.catalogue import CHECKOUT, Scenario
 from .._scenario.expected import Pins, pins_of
 from .._scenario.facts import Settings
@@ -79,12 +80,23 @@ def framework_on(scenario: Scenario, backend: str) -> str:
 
 
 @dataclass(frozen=True)
+class Build:
+    """Where a commit of the user's project was installed. Empty unless --commits chose one."""
+
+    folders: Sequence[str] = ()
+    dependencies: Installed = field(default_factory=lambda: Installed({}))  # beyond the user's own
+
+
+@dataclass(frozen=True)
 class Plan:
     scenario: Scenario
     backend: str
     python: str
     settings: Settings
     release: Pin | None = None  # from --package
+    torch_wheel: str = ""  # the name of the one that --torch gave
+    project: ProjectCommit | None = None  # of a user's file
+    build: Build = field(default_factory=Build)
     # `with_packages` sets one of these: by variant, or why the packages are missing.
     installed: Mapping[str, Installed] = field(default_factory=dict)
     not_run: tuple[Status, str] | None = None
@@ -116,6 +128,11 @@ class Plan:
     def on_exact_heap(self) -> bool:
         """Whether tuned heap passes decide. Otherwise one fresh pass reads every meter."""
         return self.is_plain_torch and self.in_one_process and not self.on_resident
+
+    @property
+    def has_exact_ranks(self) -> bool:
+        """Whether each rank's peak is read on its own heap, in a tuned pass."""
+        return self.is_plain_torch and not self.in_one_process and not self.on_resident
 
     @property
     def unsupported(self) -> str | None:

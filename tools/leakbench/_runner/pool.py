@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from .._base.children import describe_exit, start_child
+from .._base.children import describe_exit, start_child, with_python_path
 from .._base.units import GIB
 from .._meters.process import memory_limit
 from .._records.environment import usable_cores
@@ -31,12 +31,6 @@ def worker_environ(*, tuned: bool) -> dict[str, str]:
     for name, (separator, ours) in _TUNING.items() if tuned else ():
         environ[name] = separator.join(filter(None, (environ.get(name), ours)))
     return environ
-
-
-def _with_packages(environ: dict[str, str], folder: str) -> dict[str, str]:
-    """From the interpreter's start, since torch itself may import one of them."""
-    paths = filter(None, (folder, environ.get("PYTHONPATH")))
-    return environ | {"PYTHONPATH": os.pathsep.join(paths)} if folder else environ
 
 
 class _Supervisor:
@@ -96,9 +90,9 @@ class Pool:
     def run(
         self, python: str, job: Job, on_step: Callable[[int], None] = lambda _: None
     ) -> Outcome:
-        packages = job["packages"]
+        packages = job["packages"]  # there from the start, since torch may import one of them
         job = job.copy()
-        job["environ"] = job["environ"] and _with_packages(job["environ"], packages)
+        job["environ"] = job["environ"] and with_python_path(job["environ"], [packages])
         with self._lock:
             if self._stopped:
                 return {"error": "the run was stopped"}
@@ -106,7 +100,7 @@ class Pool:
             if not idle:
                 self._stop_those_with_packages()
                 try:
-                    idle.append(_Supervisor(python, _with_packages(self._environ, packages)))
+                    idle.append(_Supervisor(python, with_python_path(self._environ, [packages])))
                 except OSError as error:
                     return {"error": f"{python} cannot be started: {error.strerror}"}
                 self._all.append(idle[0])
@@ -178,6 +172,7 @@ def make_job(plan: Plan, options: Options, variant: str, name: PassName) -> Job:
     tuned = plan.is_plain_torch and name != "fresh"
     half = memory_limit() // 2
     default_cap = min(half, SMALL_MEMORY_CAP) if options.size == "small" else half
+    pinned = plan.installed[variant].folder if variant in plan.installed else ""
     return Job(
         pass_name=name,
         path=str(plan.scenario.path),
@@ -187,7 +182,8 @@ def make_job(plan: Plan, options: Options, variant: str, name: PassName) -> Job:
         backend=plan.backend,
         settings=plan.settings,
         environ=None if tuned and options.fork else worker_environ(tuned=tuned),
-        packages=plan.installed[variant].folder if variant in plan.installed else "",
+        packages=os.pathsep.join(filter(None, [pinned, plan.build.dependencies.folder])),
+        code=[] if name == "probe" else list(plan.build.folders),
         read_heap=True,
         collect_at=0,
         # Scenarios share a probe, so it answers for none of them.
@@ -195,6 +191,7 @@ def make_job(plan: Plan, options: Options, variant: str, name: PassName) -> Job:
         own_sync=plan.scenario.facts.own_sync,
         growth=0,
         meter="",
+        peaks=[],
         tensorboard=options.tensorboard,
         count=list(options.count),
         detector="",

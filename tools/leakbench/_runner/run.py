@@ -5,8 +5,8 @@ import functools
 import sys
 import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import Future, as_completed
-from dataclasses import replace
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -15,13 +15,21 @@ from .._base.text import plain, say
 from .._judge.evidence import HolderEvidence
 from .._records.environment import machine_environment
 from .._records.privacy import scrub_records
+from .._records.project import project_commit
 from .._records.record import Record
 from .._records.store import save_record
 from .._report.text import progress_line
 from .._scenario.catalogue import Scenario
 from .._scenario.facts import declared_settings, resolve_settings
 from .._worker.protocol import Job, Outcome, PassName
-from .assemble import Passes, judge_pass, may_be_garbage, measured_record, unmeasured_record
+from .assemble import (
+    Passes,
+    exact_peaks,
+    judge_pass,
+    may_be_garbage,
+    measured_record,
+    unmeasured_record,
+)
 from .plan import Options, Plan, find_python, framework_on, how_to_install, with_packages
 from .pool import Pool, default_jobs, make_job, open_pool, worker_environ
 
@@ -37,6 +45,11 @@ def make_plans(scenarios: Sequence[Scenario], options: Options) -> list[Plan]:
     for name in options.settings:
         if name not in known:
             raise unknown("setting", name, known)
+    projects = {
+        scenario.path: project_commit(scenario.path)
+        for scenario in scenarios
+        if not scenario.built_in
+    }
     return [
         Plan(
             scenario,
@@ -45,6 +58,7 @@ def make_plans(scenarios: Sequence[Scenario], options: Options) -> list[Plan]:
             resolve_settings(
                 scenario.facts, backend, options.size, options.steps, options.seed, options.settings
             ),
+            project=projects.get(scenario.path),
         )
         for backend in options.backends
         for scenario in scenarios
@@ -52,16 +66,37 @@ def make_plans(scenarios: Sequence[Scenario], options: Options) -> list[Plan]:
     ]
 
 
+@dataclass(frozen=True)
+class Workers:
+    """Supervisors that have imported torch, and what was learned of each backend."""
+
+    pool: Pool
+    executor: ThreadPoolExecutor
+    probes: dict[tuple[str, str, str], Future[Outcome]]
+
+
+@contextlib.contextmanager
+def open_workers(plans: Sequence[Plan], options: Options) -> Iterator[Workers]:
+    with open_pool(worker_environ(tuned=True), default_jobs(plans, options)) as (pool, executor):
+        yield Workers(pool, executor, probes={})
+
+
 def run_plans(
-    plans: Sequence[Plan], options: Options, on_progress: OnProgress | None = None
+    plans: Sequence[Plan],
+    options: Options,
+    on_progress: OnProgress | None = None,
+    workers: Workers | None = None,
 ) -> Generator[Record, None, None]:
-    """Yield each record as soon as it is whole. Closing the generator stops every worker."""
-    with (
-        with_packages(plans, options.index) as plans,
-        open_pool(worker_environ(tuned=True), default_jobs(plans, options)) as (pool, executor),
-    ):
-        runner = _Runner(pool, options, on_progress or (lambda *_: None))
-        probes: dict[tuple[str, str, str], Future[Outcome]] = {}
+    """Yield each record as soon as it is whole.
+
+    Closing the generator stops every worker, but for `workers` that the caller keeps for more.
+    """
+    with contextlib.ExitStack() as stack:
+        plans = stack.enter_context(with_packages(plans, options.index))
+        workers = workers or stack.enter_context(open_workers(plans, options))
+        runner = _Runner(workers.pool, options, on_progress or (lambda *_: None))
+        executor = workers.executor
+        probes = workers.probes
         work = []
         for plan in plans:
             key = (plan.python, plan.backend, plan.framework)
@@ -145,6 +180,8 @@ class _Runner:
                 return None
             outcome = self.run_pass(plan, variant, name, **changes)
             passes.absent = outcome.get("absent")
+            if name in ("heap", "fresh"):
+                passes.modules |= outcome.get("value", outcome).get("modules", {})
             error = outcome.get("error") or outcome.get("unavailable")
             if error and optional:
                 passes.notes.append(f"{optional} of {variant} is missing: {error}.")
@@ -156,11 +193,13 @@ class _Runner:
         # A forked worker shares its pages with the supervisor, so it cannot sum a process tree.
         if tuned and "tree" not in tuned["traces"] and _has_exact_heap(probe.result()):
             passes.main = tuned
-            passes.heap_peak = run("peak", optional="The peak inside a step")
+            passes.heap_peaks = run("peak", optional="The peak inside a step") or []
             if self._options.resident:
                 passes.fresh = run("fresh", read_heap=False)
         else:
             passes.main = passes.fresh = run("fresh")
+            if plan.has_exact_ranks and _has_exact_heap(probe.result()):
+                passes.heap_peaks = run("peak", optional="The peak inside a step") or []
         if passes.main is None:
             return passes
         # A variant that ran out has dropped its locals by the end, so these stop where it did.
@@ -171,6 +210,9 @@ class _Runner:
             passes.collecting = run(name, collect_at=passes.main["steps"] // 2)
         if plan.framework != "torch":
             return passes
+        # XLA runs a step's operators later and all at once, so no line has memory of its own.
+        if plan.backend != "xla" and (peaks := exact_peaks(plan, passes)):
+            passes.at_peak = run("alive", optional="What is alive at the peak", peaks=peaks)
         is_compared = variant == "leaky" and plan.scenario.facts.kind != "growth"
         # A healthy variant's verdict may rest on its holder, which can be a queue that will fill.
         is_wanted = self._options.holders or variant != "leaky"
@@ -211,14 +253,20 @@ class _Runner:
 
 
 def run_and_save(
-    plans: Sequence[Plan], options: Options, folder: Path, *, bars: bool = True
+    plans: Sequence[Plan],
+    options: Options,
+    folder: Path,
+    *,
+    bars: bool = True,
+    workers: Workers | None = None,
 ) -> Generator[Record, None, None]:
     """Without `bars` it does not need rich, which asv's environments lack."""
     with contextlib.ExitStack() as stack:
         on_progress = on_record = None
         if bars and sys.stderr.isatty():
             on_progress, on_record = stack.enter_context(_progress_bars(len(plans)))
-        records = stack.enter_context(contextlib.closing(run_plans(plans, options, on_progress)))
+        records = run_plans(plans, options, on_progress, workers)
+        stack.enter_context(contextlib.closing(records))
         for done, record in enumerate(records, 1):
             save_record(record, folder)
             if on_record:

@@ -20,6 +20,8 @@ PACKAGE = Path(__file__).resolve().parents[1]
 CHECKOUT = None if (PACKAGE / "scenarios").is_dir() else PACKAGE.parents[1]
 FOLDER = (CHECKOUT or PACKAGE) / "scenarios"
 MAX_FILE_BYTES = 1 * MIB
+CORE = "core"  # the tag of the five scenarios that run by default
+WORKLOAD = "workload"  # of a healthy one whose peak is tracked
 RELEASED = "released"  # the tag of a leak in a released package
 
 
@@ -54,6 +56,14 @@ def read_scenario(path: Path) -> Scenario:
         raise UsageError(f"{path}{line}: {error.msg}") from None
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{path}: {error}") from None
+
+
+def read_folder(folder: Path) -> list[Scenario]:
+    """Read each scenario in a folder. Files whose names begin with `_` are helpers."""
+    files = sorted(folder.glob("[!_.]*.py"))
+    if not files:
+        raise UsageError(f"{folder} holds no scenario file")
+    return [read_scenario(file) for file in files]
 
 
 def _parse(path: Path) -> Scenario:
@@ -135,6 +145,8 @@ def catalogue() -> list[Scenario]:
 def find_scenario(name_or_file: str) -> Scenario:
     paths = _built_in_paths()
     path = paths.get(name_or_file, Path(name_or_file))
+    if name_or_file and path.is_dir():
+        raise UsageError(f"{path} is a folder, and this command takes one scenario: name its file")
     if path.suffix != ".py" and len(path.parts) <= 1:
         raise unknown("scenario", name_or_file, paths)
     return replace(read_scenario(path), is_asked_for=True)
@@ -147,9 +159,9 @@ def select_scenarios(
     everything: bool = False,
 ) -> list[Scenario]:
     """Those named, and those with one of the tags and one of the kinds; by default the core."""
-    chosen = [find_scenario(name) for name in names]
+    chosen = [scenario for name in names for scenario in _named(name)]
     if not (names or tags or kinds or everything):
-        tags = ["core"]
+        tags = [CORE]
     if tags or kinds or everything:
         matching = _matching(tags, kinds)
         if not matching:
@@ -160,6 +172,13 @@ def select_scenarios(
         if by_name.setdefault(scenario.name, scenario).path != scenario.path:
             raise UsageError(f"two scenarios are named {scenario.name}: rename one file")
     return list(by_name.values())
+
+
+def _named(name: str) -> list[Scenario]:
+    """Return the scenario of that name or file, or those in that folder."""
+    if name and Path(name).is_dir() and name not in _built_in_paths():
+        return [replace(scenario, is_asked_for=True) for scenario in read_folder(Path(name))]
+    return [find_scenario(name)]
 
 
 def _matching(tags: Sequence[str], kinds: Sequence[str]) -> list[Scenario]:
@@ -205,6 +224,7 @@ class Section(Enum):
     ELSEWHERE = "On XLA only, or in another framework"
     RELEASED = "In a released package"
     CONTROLS = "It looks like a leak, and is none"
+    WORKLOADS = "Healthy workloads whose peak is tracked"
 
 
 def section_of(scenario: Scenario) -> Section:
@@ -212,7 +232,7 @@ def section_of(scenario: Scenario) -> Section:
     if RELEASED in facts.tags:
         return Section.RELEASED
     if facts.kind != "growth":
-        return Section.LEVEL
+        return Section.WORKLOADS if scenario.is_control else Section.LEVEL
     if scenario.is_control:
         return Section.CONTROLS
     if list(facts.backends) == ["xla"] or facts.framework != "torch":

@@ -5,6 +5,7 @@ miss its record has all that asv was asked for measured, in one call.
 """
 
 import argparse
+import hashlib
 import importlib.util
 import itertools
 import math
@@ -25,7 +26,7 @@ from .._records.changes import tracked_value
 from .._records.record import Record, get_figure, is_as_expected
 from .._records.store import HOME, RUNS
 from .._report.text import status_text
-from .._scenario.catalogue import CHECKOUT, Scenario, read_scenario
+from .._scenario.catalogue import CHECKOUT, Scenario, read_folder, read_scenario
 from .measure import Request, files_of, measure_with_installed, saved_record
 
 # A night sets these: the folder of its records, and the user's files among its scenarios.
@@ -43,7 +44,8 @@ def add_asv_benchmarks(namespace: dict[str, Any], *paths: str | os.PathLike[str]
         raise UsageError('give globals() first: add_asv_benchmarks(globals(), "../memory")')
     scenarios: dict[str, Scenario] = {}
     for path in paths:
-        for scenario in _read_scenarios(Path(namespace["__file__"]).parent / path):
+        place = Path(namespace["__file__"]).parent / path
+        for scenario in read_folder(place) if place.is_dir() else [read_scenario(place)]:
             if scenarios.setdefault(scenario.name, scenario).path != scenario.path:
                 raise UsageError(f"two scenarios are named {scenario.name}: rename one file")
     # asv leaves the suite's own package out of a benchmark's name.
@@ -56,13 +58,6 @@ def add_asv_benchmarks(namespace: dict[str, Any], *paths: str | os.PathLike[str]
     )
     if "asv_runner" in sys.modules:
         die_with_parent()  # a killed asv would leave this process running
-
-
-def _read_scenarios(path: Path) -> list[Scenario]:
-    files = sorted(path.glob("[!_.]*.py")) if path.is_dir() else [path]
-    if not files:
-        raise UsageError(f"{path} holds no scenario file")
-    return [read_scenario(file) for file in files]
 
 
 def class_name(scenario: str) -> str:
@@ -96,7 +91,11 @@ def _start_pass() -> _Pass:
     folder = root / RUNS / f"{run}-newest"
     if folder.exists() and not any(folder.glob(f"{commit}-*")):
         folder = root / RUNS / f"{run}-{commit}"
-    return _Pass(folder / f"{commit}-{os.urandom(2).hex()}", selection(asv.cmdline()))
+    # Under --python=same, asv takes that interpreter once for each entry of its matrix. These
+    # passes get one folder, and so one measurement.
+    environment = os.fsencode(f"{sys.executable} {os.environ.get('ASV_ENV_NAME')}")
+    name = f"{commit}-{hashlib.sha256(environment).hexdigest()[:8]}"
+    return _Pass(folder / name, selection(asv.cmdline()))
 
 
 def selection(command: Sequence[str]) -> Sequence[str]:

@@ -1,4 +1,4 @@
-"""Which record is compared with which: of two files, folders or commits, or of two nights."""
+"""Which record is compared with which: of two files, folders or commits."""
 
 import functools
 import os
@@ -11,18 +11,20 @@ from pathlib import Path
 from .._base.errors import UsageError
 from .._base.git import find_commit, repository_of
 from .._records.changes import Pair
+from .._records.privacy import scrub_records
 from .._records.reader import Entry, RecordReader
 from .._records.record import (
     Record,
     Series,
-    is_measured,
     releases_of,
     same_series,
     same_work,
     series_of,
 )
 from .._records.store import parse_time
-from .._report.history import bullets, comparison_blocks, series_name
+from .._report.blocks import Bullets
+from .._report.comparison import comparison_blocks, series_name
+from .._report.markdown import to_markdown
 from .._scenario.catalogue import CHECKOUT
 
 
@@ -32,7 +34,14 @@ def compare(
     """Markdown, and whether anything got worse. A commit's records are looked for in `stores`."""
     stored = functools.cache(lambda: reader.scan(stores))
     old, new = (_side(name, stores, stored, reader) for name in (before, after))
-    pairs = pair_up(old, new)
+    return compare_records(before, old, after, new)
+
+
+def compare_records(
+    before: str, old: Sequence[Record], after: str, new: Sequence[Record]
+) -> tuple[str, bool]:
+    """Compare two named sets of records. Return Markdown, and whether anything got worse."""
+    pairs = pair_up(scrub_records(old), scrub_records(new))
     if not pairs:
         raise UsageError(f"{before} and {after} have no scenario and backend in common")
     alone = [
@@ -40,8 +49,7 @@ def compare(
         for name, records, others in ((before, old, new), (after, new, old))
         if (names := [series_name(record) for record in records if not partner(record, others)])
     ]
-    text = "\n\n".join(filter(None, [*comparison_blocks(pairs), bullets(alone)]))
-    return text, any(map(_is_worse, pairs))
+    return to_markdown([*comparison_blocks(pairs), Bullets(alone)]), any(map(_is_worse, pairs))
 
 
 def _is_worse(pair: Pair) -> bool:
@@ -52,7 +60,11 @@ def _is_worse(pair: Pair) -> bool:
     )
     findings = {change.finding for change in pair.changes}
     has_new_leak = "changed verdict" in findings and bool(new - old)
-    return has_new_leak or bool(findings & {"regression", "no longer runs"})
+    has_failed = pair.after["status"] == "failed"  # even if it did before: it shows nothing
+    # Starting a thread or a process can move the peak to a meter on which no rise can be told.
+    if pair.after["kind"] == "peak" and any(change.hides_peak for change in pair.changes):
+        return True
+    return has_new_leak or has_failed or bool(findings & {"regression", "no longer runs"})
 
 
 def _side(
@@ -148,38 +160,3 @@ def partner(record: Record, candidates: Iterable[Record]) -> Record | None:
 
 def pair_up(before: Sequence[Record], after: Sequence[Record]) -> list[Pair]:
     return [Pair(other, record) for record in after if (other := partner(record, before))]
-
-
-def pair_with_earlier(
-    records: Sequence[Record], nights: Sequence[Path], reader: RecordReader
-) -> list[Pair]:
-    """Each record with the newest one of the same work on the same hardware, under any torch.
-
-    A measured record looks past nights that measured nothing, so that none hides a regression.
-    A skipped one looks past failures only: a backend that has gone is reported once.
-    """
-    waiting = [record for record in records if record["status"] != "failed"]
-    pairs = []
-    for night in nights:
-        if not waiting:
-            break
-        wanted = {(record["scenario"], record["backend"]) for record in waiting}
-        entries = [
-            entry
-            for entry in reader.scan([night])
-            if (entry.series.scenario, entry.series.backend) in wanted
-        ]
-        earlier = latest_records(entries, reader)
-        for record in list(waiting):
-            if found := partner(
-                record, [other for other in earlier if _is_baseline(other, record)]
-            ):
-                pairs.append(Pair(found, record))
-                waiting.remove(record)
-    return sorted(pairs, key=lambda pair: (pair.after["backend"], pair.after["scenario"]))
-
-
-def _is_baseline(earlier: Record, record: Record) -> bool:
-    if is_measured(record):
-        return is_measured(earlier) and same_work(earlier, record) and same_series(earlier, record)
-    return earlier["status"] != "failed"

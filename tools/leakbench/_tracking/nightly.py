@@ -1,9 +1,8 @@
-"""One night: the measuring, the records kept, and a summary of what changed since the last."""
+"""One night: the measuring, the records kept, and a summary of what changed since the baseline."""
 
 import contextlib
 import hashlib
 import os
-from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,111 +13,37 @@ from .._base.git import find_commit, git, repository_of
 from .._base.text import say
 from .._base.versions import why_no_xla
 from .._judge.scenario import Status
-from .._records.changes import ALARMS, Pair
 from .._records.environment import machine_environment
-from .._records.privacy import scrub, scrub_records
+from .._records.privacy import scrub_records
 from .._records.reader import RecordReader
-from .._records.record import Record, backend_label, is_as_expected, is_measured
+from .._records.record import Record, is_as_expected
 from .._records.store import HOME, NIGHTS, save_record
-from .._report.history import bullets, comparison_blocks, series_name
-from .._report.text import markdown_table, markdown_text, status_text
+from .._report.morning import Morning
 from .._runner.assemble import unmeasured_record
 from .._runner.plan import Options, Plan
 from .._scenario.catalogue import CHECKOUT
 from .asv_driver import LOG, Asv, Environment, is_leakbench_clone
-from .compare import pair_with_earlier
 from .measure import Request, files_of, measure, saved_record
 from .nights import (
     SUMMARY,
-    finished_nights,
     locked,
     open_night,
     set_aside_asv_files,
     set_aside_records,
 )
+from .review import Review, save_remarks
 
 
 @dataclass
-class Summary:
-    title: str
-    records: list[Record] = field(default_factory=list)
-    pairs: list[Pair] = field(default_factory=list)
+class _Remarks:
+    """What a night has to say besides its records."""
+
     failures: list[str] = field(default_factory=list)  # of asv itself
     notes: list[str] = field(default_factory=list)
 
-    @property
-    def alarms(self) -> Counter[str]:
-        found = [
-            change.finding
-            for pair in self.pairs
-            for change in pair.changes
-            if change.finding in ALARMS
-        ]
-        wrong = [
-            "failure" if record["status"] == "failed" else "unexpected status"
-            for record in self.records
-            if not is_as_expected(record)
-        ]
-        return Counter([*found, *wrong, *("failure" for _ in self.failures)])
 
-    def markdown(self) -> str:
-        alarms = ", ".join(f"{name} ({count})" for name, count in self.alarms.items())
-        blocks = [
-            f"# {markdown_text(self.title)}",
-            f"**Alarm: {alarms}.**" if alarms else "No alarm.",
-            _overview(self.records),
-            bullets(map(scrub, [*_reasons(self.records), *self.failures])),
-            *self._comparison(),
-        ]
-        if self.notes:
-            blocks += ["## Notes", bullets(map(scrub, self.notes))]
-        return "\n\n".join(filter(None, blocks)) + "\n"
-
-    def _comparison(self) -> list[str]:
-        pairs = [pair for pair in self.pairs if is_measured(pair.before)]
-        paired = {id(pair.after) for pair in pairs}
-        first = [
-            series_name(record)
-            for record in self.records
-            if is_measured(record) and id(record) not in paired
-        ]
-        if not pairs:
-            return ["No earlier night is comparable with this one."] if first else []
-        days = ", ".join(sorted({pair.before["created"][:10] for pair in pairs}))
-        return [
-            f"## Since the last comparable night ({markdown_text(days)})",
-            *comparison_blocks(pairs),
-            markdown_text(f"No comparable night yet for {', '.join(first)}.") if first else "",
-        ]
-
-
-def _overview(records: Sequence[Record]) -> str:
-    statuses: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
-    for record in records:
-        torch = str(record["environment"].get("torch") or "")
-        statuses[backend_label(record), torch][record["status"]] += 1
-    rows = [
-        [*where, ", ".join(f"{count} {status}" for status, count in counts.items())]
-        for where, counts in sorted(statuses.items())
-    ]
-    return markdown_table(("backend", "torch", "statuses"), rows)
-
-
-def _reasons(records: Sequence[Record]) -> list[str]:
-    """A line for each cause, as one absent backend or broken build stops many scenarios."""
-    causes = defaultdict(list)
-    for record in records:
-        if not (is_measured(record) and is_as_expected(record)):
-            cause = ": ".join(filter(None, (status_text(record), record["reason"])))
-            causes[backend_label(record), cause].append(record["scenario"])
-    return [
-        f"{', '.join(names) if len(names) < 4 else f'{len(names)} scenarios'} on {backend}: {cause}"
-        for (backend, cause), names in causes.items()
-    ]
-
-
-def run_night(plans: Sequence[Plan], options: Options, machine: str, store: Path | None) -> Summary:
-    """Prints the summary, and only then marks the night finished, so that no alarm is lost."""
+def run_night(plans: Sequence[Plan], options: Options, machine: str, store: Path | None) -> Morning:
+    """Measure, print the summary and write the page, and only then mark the night finished."""
     root = _tracked_repository(plans)
     commit = find_commit(root)
     if commit is None:
@@ -126,20 +51,20 @@ def run_night(plans: Sequence[Plan], options: Options, machine: str, store: Path
     check_writable(store or root)
     store = store.absolute() if store else make_ignored_folder(root / HOME).parent / NIGHTS
     asv = Asv(root, commit, machine) if is_leakbench_clone(root) else None
-    summary = Summary(f"leakbench nightly on {machine}, commit {commit[:8]}")
+    remarks = _Remarks()
     if asv and not options.python:
         environments, edits = _environments(asv, plans), ""
         if git(root, "status", "--porcelain", "tools", "scenarios"):
-            summary.notes.append("asv measures the commit, so uncommitted edits were not measured.")
+            remarks.notes.append("asv measures the commit, so uncommitted edits were not measured.")
     else:
         environments, edits = [Environment()], git(root, "diff", "--no-ext-diff", "HEAD", "--")
         if edits:
-            summary.notes.append("The work tree was measured, with its uncommitted edits.")
+            remarks.notes.append("The work tree was measured, with its uncommitted edits.")
     with contextlib.ExitStack() as stack:
         folders = [asv.work, store / machine] if asv else [store / machine]
         locks = [stack.enter_context(locked(folder)) for folder in folders]
         reader = RecordReader()
-        reader.scan([store / machine])
+        earlier = reader.scan([store / machine])
         reader.refuse_newer_formats()
         reader.scan(path for path in store.iterdir() if path.is_dir() and path.name != machine)
         purpose = _purpose(plans, options, commit, edits)
@@ -147,21 +72,23 @@ def run_night(plans: Sequence[Plan], options: Options, machine: str, store: Path
         say(f"{'Finishing the interrupted night' if resumed else 'Records'}: {night}")
         if asv:
             asv.locks = locks
-            summary.notes += set_aside_asv_files(asv.results)
+            remarks.notes += set_aside_asv_files(asv.results)
         for environment in environments:
             if own := [plan for plan in plans if plan.backend in environment.backends]:
                 request = _request(own, options, environment, night / environment.name)
-                _measure_in(environment, own, request, commit, asv, summary)
-        summary.records += _without_environment(plans, options, environments, night, commit)
+                _measure_in(environment, own, request, commit, asv, remarks)
+        _without_environment(plans, options, environments, night, commit)
         if asv and (asv.results / "benchmarks.json").exists():  # not if nothing was ever built
             problem = asv.publish(night)
-            summary.failures += filter(None, [problem])
+            remarks.failures += filter(None, [problem])
             say(f"Log: {night / LOG}" if problem else f"Site: {asv.site}")
-        summary.pairs = pair_with_earlier(summary.records, finished_nights(night.parent), reader)
-        summary.notes += set_aside_records(reader)
-        print(summary.markdown(), end="", flush=True)
-        write_atomically(night / SUMMARY, summary.markdown())
-    return summary
+        review = Review(night, reader, earlier)
+        remarks.notes += set_aside_records(reader)
+        save_remarks(night, remarks.failures, remarks.notes)
+        print(review.markdown(), end="", flush=True)
+        say(f"Page: {review.write_page()}")
+        write_atomically(night / SUMMARY, review.markdown())
+    return review.morning
 
 
 def _environments(asv: Asv, plans: Sequence[Plan]) -> list[Environment]:
@@ -200,9 +127,9 @@ def _measure_in(
     request: Request,
     commit: str,
     asv: Asv | None,
-    summary: Summary,
+    remarks: _Remarks,
 ) -> None:
-    """Leaves a record for every plan, in the summary, and on disk, and gives asv the figures."""
+    """Leave a record on disk for every plan, and give asv the figures."""
     folder, not_built, problem = Path(request.records), None, None
     if asv and environment.python:
         say(f"Building {environment.name}; log: {folder / LOG}")
@@ -216,11 +143,10 @@ def _measure_in(
         or _unmeasured(plan, commit, "failed", reason, folder)
         for plan in plans
     ]
-    summary.records += records
     if asv and not not_built:
         problem = asv.store(environment, request) or problem
     if problem and all(map(is_as_expected, records)):  # or a wrong status explains it
-        summary.failures.append(problem)
+        remarks.failures.append(problem)
 
 
 def _without_environment(
@@ -229,14 +155,12 @@ def _without_environment(
     environments: Sequence[Environment],
     night: Path,
     commit: str,
-) -> list[Record]:
-    """The records of XLA, where it has no wheel."""
+) -> None:
+    """Save the records of XLA, where it has no wheel."""
     status: Status = "skipped" if "xla" in options.optional else "failed"
-    return [
-        _unmeasured(plan, commit, status, why_no_xla(), night / "no-environment")
-        for plan in plans
-        if not any(plan.backend in environment.backends for environment in environments)
-    ]
+    for plan in plans:
+        if not any(plan.backend in environment.backends for environment in environments):
+            _unmeasured(plan, commit, status, why_no_xla(), night / "no-environment")
 
 
 def _unmeasured(

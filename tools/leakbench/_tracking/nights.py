@@ -16,7 +16,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
 
-from .._base.errors import UsageError
+from .._base.errors import UsageError, unknown
 from .._base.files import try_lock, write_atomically
 from .._base.git import repository_of
 from .._base.units import GIB
@@ -26,6 +26,7 @@ from .._records.store import HOME, NIGHTS
 from .._scenario.catalogue import CHECKOUT
 
 SUMMARY = "summary.md"  # written last: a night without one is unfinished
+PAGE = "index.html"  # in a machine's folder, about its last night
 _PURPOSE = ".purpose"
 _STAMP = "%Y%m%dT%H%M%SZ"
 _RESUMABLE = timedelta(hours=18)  # so that tomorrow's run does not take up tonight's figures
@@ -48,6 +49,25 @@ def finished_nights(machine: Path) -> list[Path]:
     """Newest first. An unfinished night is no baseline: what changed in it was never reported."""
     summaries = machine.glob(f"*/{SUMMARY}")
     return sorted((summary.parent for summary in summaries), reverse=True)
+
+
+def machines_in(store: Path) -> list[str]:
+    """Return the names of the machines that have a finished night in this folder."""
+    return sorted({summary.parents[1].name for summary in store.glob(f"*/*/{SUMMARY}")})
+
+
+def find_machine(store: Path | None, name: str | None) -> Path:
+    """Return the folder of that machine's nights; without a name, the only one or this CPU's."""
+    store = store or (repository_of(Path.cwd()) or CHECKOUT or Path()) / NIGHTS
+    known = machines_in(store)
+    if not known:
+        raise UsageError(f"no finished night in {store}: run `leakbench nightly` first")
+    chosen = known[0] if name is None and len(known) == 1 else machine_name(name, {})
+    if chosen in known:
+        return store / chosen
+    if name is None:
+        raise UsageError(f"give --machine: there are nights of {', '.join(known)}")
+    raise unknown("machine", name, known)
 
 
 def open_night(machine: Path, commit: str, purpose: str) -> tuple[Path, bool]:

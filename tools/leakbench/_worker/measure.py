@@ -1,25 +1,19 @@
 """The pass that reads every meter after every step, in one process or in several ranks."""
 
 import functools
-import gc
 import math
-import multiprocessing
-import os
 import time
 from array import array
 from collections.abc import Callable
-from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from types import ModuleType
-from typing import Any
 
-from .._base.children import describe_exit
 from .._base.units import MIB
 from .._meters import process, workers
 from .._meters.table import METERS, Readings, is_count
 from .._meters.trace import Pace, Pacer, Recorder
-from .._scenario.facts import Run
-from .protocol import Job, Measurement, Slots, WorkerError, describe_exception
+from .protocol import Job, Measurement, Slots
+from .ranks import Ranks
 from .variant import Subject, Variant, prepare
 
 RESULTS_KEPT = 64
@@ -132,11 +126,13 @@ def measure(job: Job, module: ModuleType, slots: Slots, folder: Path) -> Measure
         collected_early=above(dict(zip(latest, early, strict=True))) if any(early) else {},
         trimmed=above(trimmed),
         closed=above(closed),
+        rank_peaks=subject.rank_peaks if isinstance(subject, Ranks) else [],
         steps=done,
         results=[value if math.isfinite(value) else None for value in results[:done]],
         notes=notes,
         blind=blind,
         collector_on=collector_on,
+        modules=subject.modules(),
     )
 
 
@@ -151,100 +147,3 @@ def _settled(read: Callable[[], Readings]) -> Readings:
         if abs(readings["tree"] - before["tree"]) < MIB / 4:
             break
     return readings
-
-
-class Ranks:
-    """The calls of `Subject`, made in every rank at once, with readings summed."""
-
-    def __init__(self, job: Job, module: ModuleType, run: Run, folder: Path) -> None:
-        gc.collect()
-        gc.freeze()  # a collection in a rank would copy the pages of all that was prepared
-        self._pids: dict[Connection, int] = {}
-        for rank in range(run.world_size):
-            ours, theirs = multiprocessing.Pipe()
-            pid = os.fork()  # before any device starts: neither CUDA nor XLA survives a fork
-            if not pid:
-                try:
-                    _serve(theirs, job, module, run, rank, str(folder / "rendezvous"))
-                finally:
-                    os._exit(1)
-            theirs.close()
-            self._pids[ours] = pid
-        self._ask("notes")  # they have started once they answer
-
-    def _ask(self, method: str) -> list[Any]:
-        for pipe in self._pids:
-            pipe.send(method)
-        answers: dict[Any, Any] = {}
-        # Whichever answers first: when one rank fails, the others wait for it for ever.
-        while waiting := [pipe for pipe in self._pids if pipe not in answers]:
-            for ready in wait(waiting):
-                assert isinstance(ready, Connection)
-                answers[ready] = self._receive(ready)
-        return [answers[pipe] for pipe in self._pids]
-
-    def _receive(self, pipe: Connection) -> Any:
-        try:
-            answer, error = pipe.recv()
-        except (EOFError, ConnectionError):
-            error = describe_exit(os.waitstatus_to_exitcode(os.waitpid(self._pids[pipe], 0)[1]))
-        if error:
-            raise WorkerError(f"rank {list(self._pids).index(pipe)}: {error}")
-        return answer
-
-    def _sum(self, method: str) -> Readings:
-        answers = self._ask(method)
-        return {
-            name: combine([answer[name] for answer in answers])
-            for name in answers[0]
-            if (combine := METERS[name].over_ranks) and all(name in answer for answer in answers)
-        }
-
-    def notes(self) -> list[str]:
-        return self._sentences("notes")
-
-    def blind(self) -> list[str]:
-        return self._sentences("blind")
-
-    def _sentences(self, method: str) -> list[str]:
-        return list(dict.fromkeys(sentence for answer in self._ask(method) for sentence in answer))
-
-    def step(self) -> tuple[bool, float | None]:
-        answers = self._ask("step")
-        return all(stepped for stepped, _ in answers), answers[0][1]
-
-    def read(self) -> Readings:
-        return self._sum("read")
-
-    def device_peaks(self) -> Readings:
-        return self._sum("device_peaks")
-
-    def collector_on(self) -> bool:
-        return all(self._ask("collector_on"))
-
-    def collect(self) -> None:
-        self._ask("collect")
-
-    def collect_young(self) -> None:
-        self._ask("collect_young")
-
-    def trim(self) -> None:
-        self._ask("trim")
-
-    def close(self) -> None:
-        self._ask("close")
-
-
-def _serve(
-    pipe: Connection, job: Job, module: ModuleType, run: Run, rank: int, rendezvous: str
-) -> None:
-    try:
-        variant = Variant(job, module, rank, rendezvous)
-        subject = Subject(job, variant)
-        variant.begin(run)
-        while True:
-            pipe.send((getattr(subject, pipe.recv())(), None))
-    except BaseException as error:
-        pipe.send((None, describe_exception(error, job["path"])))
-        while True:  # stay, or the other ranks report a lost connection in place of this cause
-            pipe.recv()

@@ -15,8 +15,8 @@ from types import ModuleType
 from typing import Any
 
 from .._base.files import write_atomically
+from .._base.modules import imported_files
 from .._meters import heap
-from .._meters.heap import malloc_bytes
 from .._scenario.catalogue import import_scenario
 from .frameworks import load_framework
 from .measure import measure
@@ -54,42 +54,6 @@ def detect(job: Job, module: ModuleType, slots: Slots) -> dict[str, Any]:
         "blamed": [str(name) for name in ([blamed] if isinstance(blamed, str) else blamed)][:3],
         "seconds": seconds,
     }
-
-
-# Python's small objects take a millisecond to read, and change little within a step.
-PYTHON_READINGS = 32
-
-
-def heap_peak(job: Job, module: ModuleType, slots: Slots) -> int:
-    import torch
-
-    from .._meters.operators import AfterEachOperator
-
-    variant = Variant(job, module)
-    highest = 0
-
-    def read_malloc() -> None:
-        nonlocal highest
-        highest = max(highest, malloc_bytes())
-
-    mode = AfterEachOperator(read_malloc)
-    with mode:
-        torch.ones(1).add_(1)  # the mode's own set-up belongs in the baseline
-    heap.python_bytes()
-    gc.collect(1)
-    baseline = malloc_bytes() + heap.python_bytes()
-    peak = highest = 0
-    steps = job["settings"]["steps"]
-    with mode:
-        variant.begin(prepare(job, module))
-        for step in range(1, steps + 1):
-            if not variant.step():
-                break
-            read_malloc()
-            slots.values[Slots.STEP] = step
-            if step == steps or step % (steps // PYTHON_READINGS or 1) == 0:
-                peak, highest = max(peak, highest + heap.python_bytes()), 0
-    return max(peak, highest + heap.python_bytes()) - baseline
 
 
 # Tracing lines is slow, and a few steps show each line's share.
@@ -193,6 +157,7 @@ def main(folder_name: str) -> None:
         outcome = {"unavailable": " ".join(str(error).split())}
     except BaseException as error:
         outcome = {"error": describe_exception(error, job["path"])}
+        outcome["modules"] = imported_files(error)
     if os.getpid() == worker:  # and not a child that the scenario forked
         write_atomically(folder / "outcome", json.dumps(outcome))
     os._exit(0)  # a scenario's threads, or a profiler left running, would hang or crash the exit
@@ -215,12 +180,16 @@ def _run(job: Job, folder: Path) -> Any:
     slots.values[Slots.STARTED] = 1
     module = import_scenario(job["path"])
     others = {
-        "peak": heap_peak,
         "holders": holders,
         "lines": lines,
         "tensorboard": tensorboard,
         "detect": detect,
     }
+    if job["pass_name"] in ("peak", "alive"):
+        from .peak import alive_at_peak, heap_peaks  # which import torch
+
+        observe = heap_peaks if job["pass_name"] == "peak" else alive_at_peak
+        return observe(job, module, slots, folder)
     if job["pass_name"] in others:
         return others[job["pass_name"]](job, module, slots)
     return measure(job, module, slots, folder)

@@ -10,7 +10,9 @@ from .._scenario.facts import Settings
 
 BOOT = Path(__file__).with_name("boot.py")
 
-PassName = Literal["probe", "fresh", "heap", "peak", "holders", "lines", "tensorboard", "detect"]
+PassName = Literal[
+    "probe", "fresh", "heap", "peak", "alive", "holders", "lines", "tensorboard", "detect"
+]
 
 
 class Job(TypedDict):
@@ -25,13 +27,16 @@ class Job(TypedDict):
     settings: Settings
     # The environment of a fresh interpreter, or None to fork one that has imported torch.
     environ: dict[str, str] | None
-    packages: str  # a folder that goes first on PYTHONPATH, or nothing
+    packages: str  # folders that go first on PYTHONPATH, or nothing
+    # Those of a commit's build, which go before them. A supervisor serves many commits.
+    code: list[str]
     read_heap: bool
     collect_at: int  # a step after which to collect, or 0
     needs: list[str]
     own_sync: bool
     growth: float  # bytes a step, for the holders to explain
     meter: str  # that saw it
+    peaks: list[int]  # of each rank, for the pass that looks at what is alive there
     tensorboard: str
     count: list[str]
     detector: str
@@ -50,11 +55,13 @@ class Measurement(TypedDict):
     collected_early: dict[str, int]  # the same at the step `collect_at`
     trimmed: dict[str, int]  # of ranks only, read after malloc_trim
     closed: dict[str, int]
+    rank_peaks: list[int]  # on their devices; empty without ranks or a device
     steps: int
     results: list[float | None]
     notes: list[str]
     blind: list[str]  # a sentence for each kind of memory that no meter saw
     collector_on: bool  # at the last step
+    modules: dict[str, str]  # the file of each one that was imported
 
 
 class Outcome(TypedDict, total=False):
@@ -62,6 +69,7 @@ class Outcome(TypedDict, total=False):
 
     value: Any
     error: str
+    modules: dict[str, str]  # beside an error, those that had been imported
     absent: str  # a name that the scenario needs, and that is not there
     unavailable: str
 

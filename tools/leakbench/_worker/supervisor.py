@@ -7,6 +7,7 @@ worker and all that it started are killed.
 import contextlib
 import json
 import os
+import pkgutil
 import select
 import signal
 import sys
@@ -17,7 +18,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NoReturn
 
-from .._base.children import adopt_orphans, describe_exit, die_with_parent
+from .._base.children import adopt_orphans, describe_exit, die_with_parent, with_python_path
 from .._base.units import format_bytes
 from .._meters import process
 from . import passes
@@ -126,9 +127,15 @@ def _become_worker(job: Job, folder: Path) -> NoReturn:
         with Path(os.devnull).open() as nothing, (folder / "log").open("ab") as log:
             for source, target in ((nothing, 0), (log, 1), (log, 2)):
                 os.dup2(source.fileno(), target)
-        if job["environ"] is not None:
+        environ = with_python_path(job["environ"] or os.environ, job["code"])
+        # torch imports some packages itself, and a commit of one of those needs a fresh start.
+        if job["environ"] or any(
+            found.name in sys.modules for found in pkgutil.iter_modules(job["code"])
+        ):
             command = [sys.executable, str(BOOT), "passes", str(folder)]
-            os.execve(sys.executable, command, job["environ"])
+            os.execve(sys.executable, command, environ)
+        os.environ.update(environ)  # for the programs that the scenario starts
+        sys.path[:0] = job["code"]
         passes.main(str(folder))
     except BaseException:
         traceback.print_exc()

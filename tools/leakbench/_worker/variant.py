@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import Any
 
 from .._base.harmless import collector_runs
+from .._base.modules import imported_files
 from .._meters import heap, process
 from .._meters.table import DEVICE_METERS, METERS, MeterSet, Noise, Readings
 from .._scenario.facts import Run
@@ -41,7 +42,9 @@ class Variant:
     """A variant on a started device. Its own code first runs in the first `step`."""
 
     def __init__(self, job: Job, module: ModuleType, rank: int = 0, rendezvous: str = "") -> None:
-        self._job, self._module, self._rank = job, module, rank
+        self._job = job
+        self._module = module
+        self.rank = rank
         self._framework = load_framework(job["framework"])
         world_size = job["settings"]["values"].get("ranks", 1)
         self.device = self._framework.start(job["backend"], rank, world_size, rendezvous)
@@ -52,7 +55,7 @@ class Variant:
         self._framework.seed(self._job["backend"], run.seed)
         function = getattr(self._module, self._job["function"])
         self.generator: Generator[Any, None, None] = function(
-            replace(run, device=self.device.handle, rank=self._rank)
+            replace(run, device=self.device.handle, rank=self.rank)
         )
         if not inspect.isgenerator(self.generator):
             raise WorkerError("it is not a generator: a variant yields once a step")
@@ -134,3 +137,6 @@ class Subject:
 
     def close(self) -> None:
         self._variant.close()
+
+    def modules(self) -> dict[str, str]:
+        return imported_files()
