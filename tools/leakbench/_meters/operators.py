@@ -24,7 +24,7 @@ class AfterEachOperator(TorchDispatchMode):
         """Let torch.compile compile. Under other modes it runs the eager code instead."""
         return True
 
-    @torch.compiler.disable  # torch 2.9 would compile this method along with the model
+    @torch.compiler.disable  # type: ignore[untyped-decorator]  # or torch 2.9 compiles this too
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         # A wrapper such as DTensor has no memory of its own. It now runs the real operators.
         if any(hasattr(kind, "__tensor_flatten__") for kind in types):

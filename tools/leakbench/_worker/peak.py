@@ -4,6 +4,7 @@ They are apart because noting where each tensor came from takes memory itself.
 """
 
 import gc
+import importlib
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
@@ -13,6 +14,7 @@ from typing import Any
 import torch
 
 from .._base.text import shown_lines
+from .._base.versions import numbers
 from .._meters import cuda, heap
 from .._meters.heap import malloc_bytes
 from .._meters.operators import AfterEachOperator, OperatorCallback
@@ -95,11 +97,28 @@ def _hook_operators(callback: OperatorCallback) -> AfterEachOperator:
     Keep the result. While it compiles, torch 2.9 frees a hook that only its own stack refers to.
     """
     hook = AfterEachOperator(callback)
+    if numbers(torch.__version__) < (2, 10):
+        _build_guards_under_a_hook()
     hook.__enter__()  # type: ignore[no-untyped-call]
     torch.ones(1).add_(1)  # the hook's own set-up belongs in the baseline
     heap.python_bytes()
     gc.collect(1)
     return hook
+
+
+def _build_guards_under_a_hook() -> None:
+    """Keep torch 2.9 from compiling again at every call, and then giving up.
+
+    It builds a compiled function's guards with all hooks off, and checks them with ours on.
+    """
+    manager: Any = importlib.import_module("torch._dynamo.guards").CheckFunctionManager
+    build = manager.__init__
+
+    def build_under_a_hook(*arguments: Any, **keywords: Any) -> None:
+        with AfterEachOperator(lambda *_: None):
+            build(*arguments, **keywords)
+
+    manager.__init__ = build_under_a_hook
 
 
 class _HeapPeak:
