@@ -42,3 +42,15 @@ def shared_clone(tmp_path_factory):
     made = Clone(tmp_path_factory.mktemp("clone"))
     yield made
     shutil.rmtree(made.root / ".asv", ignore_errors=True)  # an environment is over a gigabyte
+
+
+@pytest.fixture(scope="module")
+def browser():
+    playwright = pytest.importorskip("playwright.sync_api")
+    found = filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome")))
+    if (path := next(found, None)) is None:
+        pytest.skip("no Chromium on PATH")
+    with playwright.sync_playwright() as driver:
+        chromium = driver.chromium.launch(executable_path=path)
+        yield chromium
+        chromium.close()

@@ -53,7 +53,7 @@ def test_xla_scenario(on_xla, name):
 @pytest.mark.xla
 def test_a_users_own_pjrt_device_is_honoured(tmp_path):
     code, records = run_records("global_grad", "--backend=xla", cwd=tmp_path, PJRT_DEVICE="ABSENT")
-    assert code == 1
+    assert code == 3
     assert "PJRT_DEVICE=ABSENT" in records["global_grad"]["reason"]
 
 

@@ -31,7 +31,7 @@ def test_a_fault_is_a_failed_record_with_its_cause_and_the_others_go_on(tmp_path
     paths.append(write_scenario(tmp_path, "well", HEALTHY))
     flags = "--no-resident", "--memory-cap", "1GiB", "--steps", 50
     code, records = run_records(*paths, *flags, cwd=tmp_path)
-    assert code == 1
+    assert code == 3
     for name, (_, cause) in FAULTS.items():
         assert records[name]["status"] == "failed"
         assert cause in records[name]["reason"]
@@ -118,5 +118,5 @@ def test_a_backend_that_is_asked_for_and_missing_is_a_failure(tmp_path):
 
 def test_an_interpreter_that_cannot_run_a_worker_is_a_failure(tmp_path):
     done = leakbench("run", "global_grad", "--python", "false", cwd=tmp_path)
-    assert done.returncode == 1
+    assert done.returncode == 3
     assert "interpreter exited with code 1" in done.stdout

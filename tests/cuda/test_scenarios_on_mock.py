@@ -20,6 +20,7 @@ NEEDS_A_GPU = {
     "cudnn_plan_cache": "cuDNN",
     "cudnn_thread_per_request": "cuDNN",
     "cufft_plan_cache": "cuFFT",
+    "ddp_training": "kernels that compute, since its ranks compare their models",
     "reduce_overhead_shapes": "Triton",
 }
 # The core runs under asv, further down.

@@ -12,8 +12,8 @@ from packaging.version import Version
 
 from leakbench._envs.builder import BuildError, PackageIndex, parse_index
 from leakbench._envs.cache import cached_environments
-from leakbench._releases.runs import TorchRecipe, python_for
-from leakbench._releases.versions import resolve
+from leakbench._releases.torch_builds import TorchRecipe, python_for
+from leakbench._releases.versions import Release, resolve
 from releases.stand_in_index import offline_variables, stand_in_index, write_stand_in
 from support import COMMAND, environ, leakbench
 
@@ -41,7 +41,7 @@ def wait_until(condition):
 
 
 def test_two_builders_at_once_build_once_and_it_is_kept(tmp_path, monkeypatch):
-    recipe, said = TorchRecipe(Version("1.0.0"), PackageIndex()), []
+    recipe, said = TorchRecipe(Release("torch", Version("1.0.0")), PackageIndex()), []
     with ThreadPoolExecutor(2) as pool:
         assert list(pool.map(imported_torch, [recipe] * 2, [said] * 2)) == ["1.0.0"] * 2
     assert imported_torch(recipe, said) == "1.0.0"
@@ -82,7 +82,12 @@ def test_a_killed_build_leaves_no_process_and_is_never_used(tmp_path):
     (environment,) = cached_environments()
     assert environment.state() == "half-built"
     (environment.folder / "left-over").touch()
-    assert imported_torch(TorchRecipe(Version("1.1.0"), parse_index(str(wheels))), []) == "1.1.0"
+    assert (
+        imported_torch(
+            TorchRecipe(Release("torch", Version("1.1.0")), parse_index(str(wheels))), []
+        )
+        == "1.1.0"
+    )
     assert environment.state() == "ready"
     assert not (environment.folder / "left-over").exists()
 
@@ -97,7 +102,7 @@ def test_a_chosen_index_is_the_only_source_and_may_hold_nightlies(tmp_path, monk
     config.write_text(f"[global]\nfind-links = {(tmp_path / 'default-stand-ins').as_uri()}\n")
     monkeypatch.setenv("PIP_CONFIG_FILE", str(config))
     index = parse_index(project.parent.as_uri())
-    recipe = TorchRecipe(resolve("torch", "latest", index).version, index)
+    recipe = TorchRecipe(resolve("torch", "latest", index), index)
     assert imported_torch(recipe, []) == nightlies[-1]
     assert recipe.environment != TorchRecipe(recipe.release, PackageIndex()).environment
 
@@ -111,3 +116,15 @@ def test_a_failed_build_names_its_cause_and_leaves_nothing(tmp_path):
     assert "OSError: no libstandin" in record["reason"]
     assert record["environment"]["torch"] is None
     assert cached_environments() == []
+
+
+def test_two_wheels_of_one_name_get_an_environment_each(tmp_path):
+    def built(night):
+        source = f"__version__ = '1.0.0'\nnight = {night!r}\n"
+        wheel = write_stand_in(tmp_path / f"n\u00efght {night}", "torch", "1.0.0", source)
+        recipe = TorchRecipe(resolve("torch", str(wheel), PackageIndex()), PackageIndex())
+        with python_for(recipe, print) as python:
+            code = "import torch; print(torch.night)"
+            return subprocess.check_output([python, "-I", "-c", code], text=True).strip()
+
+    assert [built("monday"), built("tuesday")] == ["monday", "tuesday"]

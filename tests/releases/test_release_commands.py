@@ -115,7 +115,7 @@ def test_the_release_that_is_here_is_used_and_others_fail_alone(command, tmp_pat
     path = write_scenario(tmp_path, "mine", body)
     releases = "--torch", "0.1.0", "--torch", HERE
     done = command("run", path, "jittor_global_lr", *releases, "--no-resident", "--jobs", 1)
-    assert done.returncode == 1
+    assert done.returncode == 3
     assert "torch 0.1.0 could not be installed" in done.stdout
     statuses = [line.split() for line in done.stdout.splitlines() if line.startswith("status")]
     assert statuses == [["status", "failed", "reproduced"], ["status", "skipped", "skipped"]]

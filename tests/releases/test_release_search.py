@@ -1,4 +1,6 @@
 import math
+from collections import Counter
+from itertools import cycle
 
 import pytest
 from hypothesis import given
@@ -7,28 +9,35 @@ from packaging.version import Version
 
 from leakbench._base.errors import UsageError
 from leakbench._base.versions import Pin
-from leakbench._releases.bisection import DECISIVE, agreed_status, describe_search, find_change
-from leakbench._releases.versions import (
-    Release,
-    newest,
-    parse_release,
-    releases_between,
-    split_range,
-)
+from leakbench._records.record import set_figure, unmeasured_variant
+from leakbench._releases.search import DECISIVE, PEAK, STATUS, agreed_status, search
+from leakbench._releases.versions import newest, parse_release, releases_between, split_range
 
 UNDECIDED = ("failed", "inconclusive", "skipped")
 
 
-def search(statuses):
-    asked = []
+def record(state, kind):
+    """`state` is a status, or the peak of a clean run in MiB."""
+    variant = unmeasured_variant("made up")
+    set_figure(variant, "peak_bytes", 2**20 * (1 if isinstance(state, str) else state), "heap")
+    status = state if isinstance(state, str) else "clean"
+    return {"status": status, "kind": kind, "backend": "cpu", "variants": {"healthy": variant}}
 
-    def status_of(position):
-        asked.append(position)
-        return statuses[position]
 
-    found = find_change(len(statuses), status_of)
-    releases = [Release("torch", Version(f"3.{minor}.0")) for minor in range(len(statuses))]
-    return found, asked, describe_search(found, releases)
+def searched(states, kind="growth", spare=0):
+    """The search, and how often it ran each version. A list of states takes turns."""
+    asked = Counter()
+    turns = [cycle(state if isinstance(state, list) else [state]) for state in states]
+
+    def measure(position):
+        asked[position] += 1
+        return [record(next(turns[position]), kind)]
+
+    return search(len(states), measure, spare), asked
+
+
+def places(found):
+    return [(change.before, change.after) for change in found.changes]
 
 
 def versions(text):
@@ -37,56 +46,83 @@ def versions(text):
 
 @given(st.permutations(DECISIVE), st.integers(1, 40), st.integers(1, 40))
 def test_a_change_is_found_in_any_direction_with_few_runs(statuses, old, new):
-    found, asked, answer = search([statuses[0]] * old + [statuses[1]] * new)
-    assert (found.outcome, found.after) == ("found", old)
+    found, asked = searched([statuses[0]] * old + [statuses[1]] * new)
+    assert places(found) == [(old - 1, old)]
+    assert asked.total() <= 2 + math.ceil(math.log2(old + new - 1))
+
+
+@given(st.permutations([1, 20]), st.integers(1, 40), st.integers(1, 40))
+def test_a_peak_is_followed_and_both_sides_are_run_again(peaks, old, new):
+    found, asked = searched([peaks[0]] * old + [peaks[1]] * new, "peak")
+    assert [(it.aspect, it.after, it.is_exact) for it in found.changes] == [(PEAK, old, True)]
+    assert asked[old - 1] == asked[old] == 2
     assert len(asked) <= 2 + math.ceil(math.log2(old + new - 1))
-    assert f"from {statuses[0]} to {statuses[1]} in torch 3.{old}.0;" in answer
 
 
-@given(st.lists(st.sampled_from(DECISIVE + UNDECIDED), min_size=2, max_size=12))
-def test_a_release_is_named_only_between_two_verdicts(statuses):
-    found, asked, answer = search(statuses)
-    assert len(asked) == len(set(asked))
-    assert ("changes" in answer and " in torch " in answer) == (found.outcome == "found")
-    if found.outcome in ("found", "narrowed"):
-        assert statuses[found.before] == statuses[0] != statuses[found.after]
-        assert {statuses[found.before], statuses[found.after]} <= set(DECISIVE)
-        between = statuses[found.before + 1 : found.after]
-        assert set(between) <= set(UNDECIDED)
-        assert bool(between) == (found.outcome == "narrowed")
+@given(
+    st.lists(st.sampled_from([*DECISIVE, *UNDECIDED, 2, 9]), min_size=2, max_size=12),
+    st.sampled_from(["growth", "peak"]),
+    st.sampled_from([0, 15]),
+)
+def test_a_change_lies_between_two_answers_that_differ_with_none_between(states, kind, spare):
+    found, asked = searched(states, kind, spare)
+    assert max(asked.values()) <= 2
+    for change in found.changes:
+        before, *between, after = (
+            [record(state, kind)] for state in states[change.before : change.after + 1]
+        )
+        assert change.aspect.is_known(before) and change.aspect.is_known(after)
+        assert change.aspect.differs(before, after)
+        assert not any(map(change.aspect.is_known, between))
 
 
-def test_a_failed_release_away_from_the_change_is_stepped_over():
-    found, asked, _ = search(["clean", "reproduced", "failed", "reproduced", "reproduced"])
+def test_a_failed_version_away_from_the_change_is_stepped_over():
+    found, asked = searched(["clean", "reproduced", "failed", "reproduced", "reproduced"])
     assert 2 in asked
-    assert (found.outcome, found.after) == ("found", 1)
+    assert places(found) == [(0, 1)]
 
 
-def test_undecided_releases_at_the_change_leave_a_range():
-    _, _, answer = search(["reproduced", "reproduced", "failed", "inconclusive", "clean"])
-    assert "after torch 3.1.0 and no later than 3.4.0" in answer
-    assert "3.2.0 (failed), 3.3.0 (inconclusive)" in answer
+def test_undecided_versions_at_the_change_leave_a_range():
+    found, _ = searched(["reproduced", "reproduced", "failed", "inconclusive", "clean"])
+    assert [(it.aspect, it.before, it.after) for it in found.changes] == [(STATUS, 1, 4)]
 
 
-def test_equal_ends_are_no_change_and_install_nothing_more():
-    found, asked, answer = search(["clean", "reproduced", "clean"])
-    assert (found.outcome, asked) == ("unchanged", [0, 2])
-    assert answer.startswith("No change")
-    assert "between them were not run" in answer
+def test_between_equal_ends_only_cheap_versions_are_tried():
+    states = [1, 1, 9, 9, 1, 1, 1, 1, 1, 1, 1, 1]
+    found, asked = searched(states, "peak")
+    assert (found.changes, list(asked)) == ([], [0, 11])
+    assert places(searched(states, "peak", spare=15)[0]) == [(1, 2), (3, 4)]
 
 
-@pytest.mark.parametrize("statuses", [["failed"] * 5, ["clean"] * 4 + ["inconclusive"]])
-def test_an_end_without_a_verdict_stops_the_search(statuses):
-    found, asked, answer = search(statuses)
-    assert found.outcome == "undecided_end"
-    assert set(asked) <= {0, 4}
-    assert answer.startswith(f"No answer: the status on torch 3.{asked[-1]}.0 is {statuses[-1]}")
+def test_a_peak_that_creeps_blames_no_version():
+    found, _ = searched([10 * 1.04**number for number in range(8)], "peak")
+    assert [(it.before, it.after, it.is_gradual) for it in found.changes] == [(0, 7, True)]
+
+
+@pytest.mark.parametrize("states", [[1, 1, [9, 1], 1, 1], [1, 1, 1, [9, 1]]])
+def test_a_peak_that_does_not_repeat_is_no_change(states):
+    assert not searched(states, "peak", spare=15)[0].changes
+
+
+@pytest.mark.parametrize("statuses", [["failed"] * 9, ["clean"] * 8 + ["inconclusive"]])
+def test_an_end_without_a_verdict_stops_a_search_of_releases(statuses):
+    found, asked = searched(statuses)
+    assert found.ends is None
+    assert set(asked) <= {0, 8}
+
+
+def test_a_broken_commit_at_an_end_is_passed_over_but_not_all_of_them():
+    assert places(searched(["failed", 1, 9, "failed"], "peak", spare=15)[0]) == [(1, 2)]
+    assert len(searched(["failed"] * 99, spare=15)[1]) < 9
 
 
 def test_repeated_runs_must_agree():
-    assert agreed_status(["clean", "clean"]) == "clean"
-    assert agreed_status(["clean", "reproduced", "clean"]) == "inconclusive"
-    assert agreed_status(["clean", "failed"]) == "failed"
+    def agreed(*statuses):
+        return agreed_status([record(status, "growth") for status in statuses])
+
+    assert agreed("clean", "clean") == "clean"
+    assert agreed("clean", "reproduced", "clean") == "inconclusive"
+    assert agreed("clean", "failed") == "failed"
 
 
 @pytest.mark.parametrize(

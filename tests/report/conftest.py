@@ -41,7 +41,7 @@ def run_folder(tmp_path_factory):
     ]
     flags = "--steps", 48, "--repeat", 2, "--jobs", 1, "--no-resident", "--lines"
     done = leakbench("run", *files, *flags, cwd=folder)
-    assert done.returncode == 1, done.stderr
+    assert done.returncode == 3, done.stderr
     return folder
 
 

@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 
 import pytest
 
@@ -24,18 +23,6 @@ CONTRAST = """() => {
     });
     return [Math.min(...ratios), light(behind(document.body))];
 }"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    playwright = pytest.importorskip("playwright.sync_api")
-    found = filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome")))
-    if (path := next(found, None)) is None:
-        pytest.skip("no Chromium on PATH")
-    with playwright.sync_playwright() as driver:
-        chromium = driver.chromium.launch(executable_path=path)
-        yield chromium
-        chromium.close()
 
 
 @pytest.fixture
@@ -96,7 +83,9 @@ def test_hostile_text_stays_text_and_the_page_fits_a_phone(
 
 def test_the_latest_run_comes_with_its_history(open_page, sample, tmp_path):
     for day, commit in ((1, "aaa"), (2, "aaa"), (3, "bbb")):
-        record = sample(created=f"2026-01-0{day}T00:00:00.000Z", environment={"commit": commit})
+        record = sample(
+            created=f"2026-01-0{day}T00:00:00.000Z", environment={"project_commit": commit}
+        )
         folder = tmp_path / ".leakbench" / "runs" / str(day)
         folder.mkdir(parents=True)
         (folder / "record.json").write_text(json.dumps(record))

@@ -64,6 +64,8 @@ def test_a_users_commits_are_compared_in_their_repository(made_up, tmp_path):
         ({"status": "clean"}, {}, True),
         ({}, {"status": "failed"}, True),
         ({"status": "failed"}, {}, False),
+        ({"status": "failed"}, {"status": "failed"}, True),
+        ({"kind": "peak"}, {"kind": "peak", "meter": "tree"}, True),
     ],
 )
 def test_only_a_change_for_the_worse_is_a_regression(made_up, tmp_path, before, after, is_worse):
@@ -109,7 +111,7 @@ def test_torch_releases_of_one_run_are_paired_by_release(made_up, tmp_path):
         made_up(tmp_path / folder, day, peak=peak, torch="2.9.0")
     table = compared(tmp_path / "a", tmp_path / "b")
     assert ROW.replace("cpu", "cpu, torch 2.9.0") in table
-    assert table.count("peak") == 1
+    assert table.count("| peak") == 1
 
 
 def test_settings_lone_records_and_markup_are_named(made_up, tmp_path):

@@ -1,15 +1,18 @@
 """A library's own repository, tracked by a leakbench that is installed elsewhere."""
 
 import json
+import os
+import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 import leakbench
 from leakbench._base.errors import UsageError
-from leakbench._records.environment import project_environment
+from projects import Project, documented
 from support import ROOT, environ
 
 SCENARIO = """\
@@ -59,27 +62,6 @@ class Library:
 @pytest.fixture
 def library(tmp_path):
     return Library(tmp_path)
-
-
-def test_a_file_has_its_repositorys_commit_and_is_dirty_only_through_edits(library, tmp_path):
-    read, file = project_environment.__wrapped__, library.root / "bench.py"
-    assert read(file) == {}
-    commit = library.commit(1)
-    (library.root / "untracked.py").touch()
-    assert read(file) == {"project_commit": commit, "project_dirty": False}
-    assert read(library.root / "untracked.py")["project_dirty"]
-    (library.root / "mylib.py").write_text("")
-    assert read(file)["project_dirty"]
-    assert read(tmp_path / "outside.py") == {}
-
-
-def test_under_their_asv_a_record_has_the_commit_that_was_installed(library, monkeypatch):
-    earlier, _ = library.commit(1), library.commit(2)
-    (library.root / "mylib.py").write_text("")
-    monkeypatch.setenv("ASV_PROJECT", "mylib")
-    monkeypatch.setenv("ASV_COMMIT", earlier)
-    found = project_environment.__wrapped__(library.root / "bench.py")
-    assert found == {"project_commit": earlier, "project_dirty": False}
 
 
 def test_a_night_without_files_of_the_users_is_refused(library):
@@ -138,3 +120,29 @@ def test_their_own_asv_suite_takes_our_benchmarks(library):
     assert results["memory.bench.track_status"][0] == [0]
     assert "bench" in library.run("leakbench", "report").stdout
     assert ".leakbench" not in library.git("status", "--porcelain")
+
+
+@pytest.mark.slow
+def test_the_manuals_asv_recipe_works_as_it_is_written(tmp_path):
+    pytest.importorskip("asv")
+    project = Project(tmp_path, "mylib")
+    commits = [project.commit(chunk) for chunk in (64, 64, 512)]
+    ignore = shutil.ignore_patterns("__pycache__", "*.egg-info")
+    for name in ("tools", "scenarios"):
+        shutil.copytree(ROOT / name, tmp_path / "leakbench" / name, ignore=ignore)
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, tmp_path / "leakbench")
+    project.write("asv.conf.json", documented("json", "install_command"))
+    project.write("benchmarks/__init__.py", "")
+    project.write("benchmarks/memory.py", documented("python", "add_asv_benchmarks"))
+    # asv keeps its machine file in the home folder, and pip keeps the user's settings.
+    variables = environ(HOME=str(tmp_path), PIP_COMPILE="0", PYTHONDONTWRITEBYTECODE="")
+    for name, folder in (("XDG_CONFIG_HOME", ".config"), ("XDG_CACHE_HOME", ".cache")):
+        variables.setdefault(name, str(Path.home() / folder))
+    variables["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), variables["PATH"]])
+    command = ["sh", "-ec", documented("sh", "asv machine")]
+    done = subprocess.run(command, cwd=project.root, env=variables, capture_output=True, text=True)
+    shutil.rmtree(project.root / ".asv", ignore_errors=True)  # it has a torch
+    assert done.returncode == 0, done.stdout + done.stderr
+    rows = re.findall(r"^\| 2.*? \| (.*?) \|.*\| (.*) \|$", done.stdout, re.MULTILINE)
+    assert rows == [(commits[1][:8], ""), (commits[2][:8], "healthy peak: regression")]

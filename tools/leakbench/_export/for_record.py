@@ -9,7 +9,7 @@ from .._base.files import source_hash
 from .._base.versions import parse_pin
 from .._meters.table import label_of
 from .._records.privacy import PLACEHOLDERS, scrub
-from .._records.record import Record
+from .._records.record import Record, scenario_path
 from .._report.outline import Script
 from .._runner.plan import Options, Plan
 from .._runner.run import make_plans
@@ -49,7 +49,7 @@ def _require_a_reader(record: Record, plan: Plan) -> None:
 def _scenario(record: Record, named_files: Sequence[Path]) -> Scenario:
     name = Path(record["file"] or f"{record['scenario']}.py").name
     places = (
-        [*named_files, Path(record.get("path", name)), Path(name)]
+        [*named_files, Path(scenario_path(record)), Path(name)]
         if record["file"]
         else [FOLDER / name]
     )

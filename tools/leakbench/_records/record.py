@@ -274,3 +274,10 @@ def measured_commit(record: RecordHead) -> Commit:
     if is_ours or record["environment"].get("project_commit"):
         return commits_of(record)[0]
     return Commit("", False)
+
+
+def scenario_path(record: Record) -> str:
+    """Return the path of a user's scenario, or only its name in a record that lacks the path."""
+    name = record["file"] or ""
+    path = record.get("path", name)
+    return path if path.rpartition("/")[2] == name else name

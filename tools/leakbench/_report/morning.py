@@ -8,7 +8,14 @@ from functools import cached_property
 
 from .._records.changes import ALARMS, Pair
 from .._records.project import NO_COMMIT
-from .._records.record import Record, backend_label, is_as_expected, is_measured, measured_commit
+from .._records.record import (
+    Record,
+    backend_label,
+    is_as_expected,
+    is_measured,
+    measured_commit,
+    scenario_path,
+)
 from .blocks import Bullets, Code, Folded, Heading, Paragraph
 from .comparison import MOST_EXPLAINED, changes_table, differences_table, peak_blocks, series_name
 from .tables import Table
@@ -130,7 +137,7 @@ def _bisect_command(pair: Pair) -> str:
     is_followed = any(change.is_of_peak or change.what == "status" for change in pair.changes)
     if not (record["file"] and before and after and before != after and is_followed):
         return ""
-    words = ["leakbench", "bisect", record.get("path", record["file"])]
+    words = ["leakbench", "bisect", scenario_path(record)]
     words += ["--commits", f"{before}..{after}"]
     words += [] if record["backend"] == "cpu" else ["--backend", record["backend"]]
     for name, value in sorted(record["settings"]["given"].items()):

@@ -9,7 +9,7 @@ from enum import Enum
 from typing import NamedTuple
 
 from .._base.text import plain
-from .._records.record import Record, measured_commit
+from .._records.record import Record, measured_commit, scenario_path
 from .blocks import Bullets, Code, Folded, Heading, Paragraph
 from .comparison import MOST_EXPLAINED, peak_blocks
 from .findings import CELL_LEGEND, LEGEND, Overview, baselines, finding, overall_finding
@@ -64,8 +64,11 @@ def _command(group: Group, name_torch: bool, name_commit: bool) -> str:
 
 def _run_arguments(group: Group, name_torch: bool) -> list[str]:
     record, settings = group.record, group.record["settings"]
-    subject = record.get("path", record["file"]) if record["file"] else record["scenario"]
-    arguments = [_as_file(str(subject)), "--backend", record["backend"]]
+    arguments = [
+        _as_file(scenario_path(record) or record["scenario"]),
+        "--backend",
+        record["backend"],
+    ]
     if wheel := record["environment"].get("torch_wheel"):
         arguments += ["--torch", _as_file(str(wheel).partition(" ")[0])]
     elif name_torch and group.torch != "unknown":
@@ -174,6 +177,13 @@ def outline(
 
 def step_blocks(steps: Sequence[Step]) -> list[Block]:
     """Say at which versions something changed, with the lines behind each change of a peak."""
+    # Where a leak comes or goes with a release, the report's finding says so already.
+    steps = [
+        step
+        for step in steps
+        if measured_commit(step.pair.before) != measured_commit(step.pair.after)
+        or any(change.is_of_peak and change.variant == "healthy" for change in step.changes)
+    ]
     blocks: list[Block] = []
     for step in steps[-MOST_EXPLAINED:]:
         blocks += [Paragraph(step_title(step), style="finding"), *peak_blocks(step.pair)]
