@@ -9,7 +9,7 @@ them. It is flat, so any growth is the meters' own.
 import tempfile
 from pathlib import Path
 
-from leakbench._detect.search import LoopOptions
+from leakbench._runner.plan import Options
 from leakbench._runner.run import make_plans, run_plans
 from leakbench._scenario.catalogue import read_scenario
 
@@ -35,7 +35,7 @@ if __name__ == "__main__":
         path = Path(folder, "flat.py")
         path.write_text(SCENARIO)
         for steps in (400, 4000):
-            options = LoopOptions(steps=steps, resident=False)
+            options = Options(steps=steps, resident=False)
             (record,) = run_plans(make_plans([read_scenario(path)], options), options)
             share = float(Path(folder, str(steps)).read_text())
             growth = record["variants"]["healthy"]["growth_bytes_per_step"]

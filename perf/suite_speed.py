@@ -14,7 +14,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-from leakbench._detect.search import LoopOptions
+from leakbench._runner.plan import Options
 from leakbench._runner.pool import default_jobs, worker_environ
 from leakbench._runner.run import make_plans, run_plans
 from leakbench._scenario.catalogue import select_scenarios
@@ -62,7 +62,7 @@ def verify(plans, options, forked):
 
 def main(arguments):
     names = [argument for argument in arguments if argument != "--verify"]
-    options = LoopOptions(resident=False)
+    options = Options(resident=False)
     plans = make_plans(select_scenarios(names, everything=not names), options)
     plans = [plan for plan in plans if plan.on_exact_heap and not plan.unsupported]
     work = [(plan, variant) for plan in plans for variant in plan.scenario.variants]

@@ -2,6 +2,9 @@
 
 Each rank holds half of the weights, the gradients and the optimizer's state, and gathers one
 block's weights at a time. Each rank's peak is tracked, and the scenario's peak is their sum.
+
+Under torch 2.10 and 2.11 this step is not healthy. DTensor's cache of shardings gains entries at
+every step, about 27 KiB in each rank, so no status is expected there.
 """
 
 from collections.abc import Iterator
@@ -18,6 +21,7 @@ SCENARIO = {
     "kind": "peak",
     "backends": ["cpu", "cuda"],
     "unsupported": {"xla": "XLA shards models with classes of its own"},
+    "seen": [{"torch": "2.9..2.9", "status": "clean"}, {"torch": "2.12..", "status": "clean"}],
     "untried": ["cuda"],
     "mocked": ["cuda"],
     "tags": ["workload", "training", "processes"],
@@ -59,7 +63,8 @@ def healthy(run: Run) -> Iterator[float]:
     model = nn.Sequential(nn.Embedding(VOCABULARY, width), *blocks, nn.Linear(width, VOCABULARY))
     model.to(run.device)
     # A new mesh on GPUs would start NCCL, which needs a GPU for each rank.
-    mesh = DeviceMesh.from_group(distributed.new_group(), run.device.type)
+    assert distributed.group.WORLD
+    mesh = DeviceMesh.from_group(distributed.group.WORLD, run.device.type)
     for module in (*blocks, model):
         fully_shard(module, mesh=mesh)
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3)

@@ -5,6 +5,10 @@ on:
   schedule:
     - cron: "17 3 * * *"
   workflow_dispatch:
+    inputs:
+      accept:
+        description: Make the last night of this job the baseline, such as cpu or newest-torch
+        type: string
 
 permissions:
   actions: read # to fetch the history that an earlier run left
@@ -76,6 +80,9 @@ jobs:
           END
           .venv/bin/pip install --requirement "$RUNNER_TEMP/requirements.txt"
           .venv/bin/pip install --no-deps --editable .
+      - name: Accept this job's last night
+        if: inputs.accept == matrix.job
+        run: .venv/bin/leakbench accept --machine "github-$JOB"
       - name: Run the catalogue on the pinned torch
         if: matrix.job != 'newest-torch' && matrix.job != 'released'
         run: |

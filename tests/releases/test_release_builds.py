@@ -112,7 +112,7 @@ def test_a_failed_build_names_its_cause_and_leaves_nothing(tmp_path):
     write_stand_in(tmp_path / "default-stand-ins", "torch", "1.3.0", source)
     done = leakbench("run", "hidden_state", "--torch", "1.3.0", "--json", cwd=tmp_path)
     (record,) = json.loads(done.stdout)
-    assert (done.returncode, record["status"]) == (1, "failed")
+    assert (done.returncode, record["status"]) == (3, "failed")
     assert "OSError: no libstandin" in record["reason"]
     assert record["environment"]["torch"] is None
     assert cached_environments() == []

@@ -94,6 +94,15 @@ def test_between_equal_ends_only_cheap_versions_are_tried():
     assert places(searched(states, "peak", spare=15)[0]) == [(1, 2), (3, 4)]
 
 
+def test_a_peak_that_moves_to_another_meter_is_a_change():
+    def measure(position):
+        made = record(1, "peak")
+        made["variants"]["healthy"]["meters"]["peak_bytes"] = "tree" if position > 2 else "heap"
+        return [made]
+
+    assert places(search(6, measure)) == [(2, 3)]
+
+
 def test_a_peak_that_creeps_blames_no_version():
     found, _ = searched([10 * 1.04**number for number in range(8)], "peak")
     assert [(it.before, it.after, it.is_gradual) for it in found.changes] == [(0, 7, True)]

@@ -3,6 +3,7 @@
 import pytest
 
 from leakbench._records.reader import RecordReader
+from leakbench._records.record import NO_COMMIT
 from leakbench._tracking.baseline import accept
 from leakbench._tracking.nights import SUMMARY, open_night
 from leakbench._tracking.review import Review
@@ -13,6 +14,8 @@ HIGHER = {"peak": 3 * MIB}
 ACCEPTED = {"accepted": True}
 SKIPPED = {"status": "skipped"}
 FAILED = {"status": "failed"}
+OTHER_CODE = {"notes": [NO_COMMIT]}
+NEW_WORK = {"scenario_version": 99}
 RED = """() => [...document.querySelectorAll("main *")].filter(node => {
     const style = getComputedStyle(node);
     return [style.color, style.stroke, style.fill, style.borderTopColor].some(colour => {
@@ -71,6 +74,11 @@ def after(made_up, machine):
         ([{"status": "clean"} | ACCEPTED, {"status": "clean"}], []),
         ([{"status": "clean"}, {}], []),
         ([{}, FAILED], ["failure"]),
+        ([{}, OTHER_CODE, OTHER_CODE], ["not tonight's code"]),
+        ([HIGHER | OTHER_CODE, {}, HIGHER], ["regression"]),
+        ([{}, HIGHER, HIGHER | NEW_WORK], ["baseline lost"]),
+        ([{}, HIGHER, HIGHER | NEW_WORK, HIGHER | NEW_WORK], ["baseline lost"]),
+        ([{}, HIGHER, HIGHER | NEW_WORK | ACCEPTED, HIGHER | NEW_WORK], []),
         ([{"kind": "peak"}, {"kind": "peak", "meter": "tree"}], ["peak on another meter"]),
         ([{"gpu": "H100"}, SKIPPED, SKIPPED], ["no longer runs"]),
         ([{"gpu": "H100"}, SKIPPED | ACCEPTED, SKIPPED], []),

@@ -88,6 +88,13 @@ def test_a_commit_is_not_blamed_for_what_else_may_have_changed(project, measure)
     }
 
 
+def test_a_parent_that_was_measured_under_another_torch_may_be_the_cause(project, measure):
+    first, guilty, innocent = (project.commit() for _ in range(3))
+    measure({first: 2, innocent: 9})
+    measure({guilty: 9}, torch="2.12.0")
+    assert remarks(project)[innocent[:8]].endswith(f"(in some commit since {first[:8]})")
+
+
 def test_a_peak_that_creeps_is_marked_as_that(project, measure):
     commits = [project.commit() for _ in range(3)]
     measure({commit: 10 * 1.04**number for number, commit in enumerate(commits)})

@@ -107,6 +107,40 @@ def test_a_change_is_followed_into_a_merge_in_a_project_that_is_no_package(proje
 
 
 @pytest.mark.slow
+def test_a_merge_that_adds_to_its_branchs_rise_is_named_too(project):
+    (project.root / "pyproject.toml").unlink()
+    first = project.commit(64)
+    project.git("checkout", "--quiet", "-b", "feature")
+    branch = project.commit(128)
+    project.git("checkout", "--quiet", "main")
+    project.git("merge", "--quiet", "--no-ff", "--no-commit", "feature")
+    merge = project.commit(512)
+    done = project.leakbench("bisect", "memory/attend.py", "--commits", f"{first}..main", "--json")
+    named = [it["commit"] for it in json.loads(done.stdout) if it["first_changed"]]
+    assert named == [branch, merge]
+
+
+@pytest.mark.slow
+def test_a_partial_clone_is_built_whole_and_a_submodule_once_it_is_there(project, tmp_path):
+    inner = Project(tmp_path, "inner")
+    inner.commit(64)
+    from_files = "-c", "protocol.file.allow=always"
+    project.git(*from_files, "submodule", "--quiet", "add", inner.root.as_uri(), "vendor")
+    (project.root / "pyproject.toml").unlink()
+    old = project.commit(files={"mylib.py": "from vendor.mylib import attend  # old\n"})
+    project.commit(files={"mylib.py": "from vendor.mylib import attend\n"})
+    project.git("config", "uploadpack.allowFilter", "true")
+    project.git("clone", "--quiet", "--filter=blob:none", project.root.as_uri(), tmp_path / "part")
+    scenario = (project.root / "memory/attend.py").read_text()
+    project.root = tmp_path / "part"
+    project.write("memory/attend.py", scenario)
+    command = "run", "memory", "--commits", old
+    assert "No module named 'vendor.mylib'" in project.leakbench(*command).stdout
+    project.git(*from_files, "submodule", "--quiet", "update", "--init")
+    assert project.leakbench(*command).returncode == 0
+
+
+@pytest.mark.slow
 def test_a_pull_request_is_held_against_its_fork_point(project):
     base = project.commit(64)
     project.git("branch", "harmless")
@@ -121,6 +155,9 @@ def test_a_pull_request_is_held_against_its_fork_point(project):
         project.leakbench("compare", "main", it, *flags) for it in ("harmless", "greedy")
     )
     assert (passed.returncode, failed.returncode) == (0, 1), passed.stderr + failed.stderr
+    project.write("gpu.py", "SCENARIO = {'backends': ['cuda']}\ndef healthy(run):\n    yield\n")
+    unmeasured = project.leakbench("compare", "main", "harmless", "--run", "gpu.py", flags[-1])
+    assert unmeasured.returncode == 1
     assert passed.stdout.startswith("**The memory check passes**")
     assert failed.stdout.splitlines()[0].endswith(f"against {base[:8]}.")
     assert "| mylib/\\_\\_init\\_\\_.py:9 | scores = part @ queries.T | mm |" in failed.stdout
@@ -212,6 +249,7 @@ def test_a_range_is_one_line_of_descent_whichever_way_it_was_merged(project):
         ("run memory --commits a..b..c", "a range such as"),
         ("run --commits HEAD", "scenario files of your own"),
         ("run memory --commits HEAD --torch 2.9.0", "leave out --torch"),
+        ("run nothing/", "No such file"),
         ("run mylib", "holds no scenario file"),
         ("bisect memory --commits HEAD~1..HEAD", "is a folder"),
         ("bisect memory/attend.py --commits HEAD", "a search needs a range"),

@@ -65,6 +65,7 @@ def test_a_users_commits_are_compared_in_their_repository(made_up, tmp_path):
         ({}, {"status": "failed"}, True),
         ({"status": "failed"}, {}, False),
         ({"status": "failed"}, {"status": "failed"}, True),
+        ({"status": "failed"}, {"status": "unexpected_leak"}, True),
         ({"kind": "peak"}, {"kind": "peak", "meter": "tree"}, True),
     ],
 )

@@ -41,7 +41,9 @@ def test_only_the_projects_own_edits_mark_a_commit_as_edited(project, tmp_path):
     assert project_commit(tmp_path / "outside.py") is None
 
 
-@pytest.mark.parametrize("place", ["site-packages", "mÿ lib/.venv/lib/site-packages", "target"])
+@pytest.mark.parametrize(
+    "place", ["site-packages", "mÿ lib/.venv/lib/site-packages", "target", "mÿ lib/.venv/other"]
+)
 @pytest.mark.parametrize("changed", ["mylib/__init__.py", "mylib/settings.json"])
 def test_an_installed_copy_counts_only_while_it_is_the_commits(project, tmp_path, place, changed):
     project.head = project.commit(files={".gitignore": ".venv\n"})
@@ -49,6 +51,30 @@ def test_an_installed_copy_counts_only_while_it_is_the_commits(project, tmp_path
     assert found(project, modules) == (project.head, False)
     project.commit(files={changed: "2"})
     with pytest.raises(OtherCodeError, match=f"{changed} came from an installed copy"):
+        found(project, modules)
+
+
+def test_a_copy_with_a_module_that_the_commit_has_deleted_is_not_the_commits(project, tmp_path):
+    project.commit(files={"mylib/tuning.py": ""})
+    modules = install(project, tmp_path / "site-packages")
+    (tmp_path / "site-packages/mylib/generated.py").touch()
+    modules |= {"mylib.generated": str(tmp_path / "site-packages/mylib/generated.py")}
+    (project.root / "mylib/tuning.py").unlink()
+    head = project.commit()
+    assert found(project, modules) == (head, False)
+    with pytest.raises(OtherCodeError, match=r"mylib/tuning\.py"):
+        found(project, modules | {"mylib.tuning": str(tmp_path / "site-packages/mylib/tuning.py")})
+
+
+def test_a_copy_under_the_packages_old_name_is_not_the_commits(project, tmp_path):
+    modules = install(project, tmp_path / "site-packages")
+    info = tmp_path / "site-packages/mylib-1.0.dist-info"
+    info.mkdir()
+    (info / "direct_url.json").write_text(json.dumps({"url": project.root.as_uri()}))
+    (info / "RECORD").write_text("mylib/__init__.py,,\n")
+    project.git("mv", "mylib", "newlib")
+    project.commit(files={"newlib/__init__.py": "changed = True"})
+    with pytest.raises(OtherCodeError):
         found(project, modules)
 
 
@@ -98,6 +124,7 @@ def test_a_stale_install_is_measured_without_a_commit_and_a_night_says_so(projec
     done = project.leakbench("nightly", "memory/", "--no-resident", **path)
     assert done.returncode == 1, done.stderr
     assert "not tonight's code" in done.stdout
+    assert project.leakbench("accept", "memory/").returncode == 2
     (record,) = json.loads(project.leakbench("report", "--format", "json").stdout)
     assert record["status"] == "clean"
     assert "project_commit" not in record["environment"]

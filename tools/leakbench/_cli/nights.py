@@ -10,7 +10,7 @@ from .._base.errors import UsageError
 from .._base.text import plain, say
 from .._records.reader import RecordReader
 from .._runner.run import make_plans
-from .._scenario.catalogue import CORE, WORKLOAD, select_scenarios
+from .._scenario.catalogue import CORE, WORKLOAD, read_folder, select_scenarios
 from .._tracking.baseline import accept
 from .._tracking.nightly import run_night
 from .._tracking.nights import find_machine, finished_nights, locked, machine_name
@@ -78,7 +78,7 @@ def nightly_command(
 Accepted = Annotated[
     list[str] | None,
     Argument(
-        metavar="[NAME|FILE]...",
+        metavar="[NAME|FILE|FOLDER]...",
         help="Accept only these scenarios.  [default: all of the last night]",
         show_default=False,
     ),
@@ -103,7 +103,7 @@ def accept_command(
     Example: leakbench accept
     """
     folder = find_machine(store, machine)
-    scenarios = [Path(name).stem if name.endswith(".py") else name for name in names or ()]
+    scenarios = [scenario for name in names or () for scenario in _scenario_names(name)]
     with locked(folder):
         for night, accepted in accept(folder, scenarios).items():
             print(plain(f"The baseline of {', '.join(accepted)} is now the night {night.name}."))
@@ -111,3 +111,10 @@ def accept_command(
         if still_open := review.morning.alarms:
             print(f"Still open: {', '.join(f'{name} ({n})' for name, n in still_open.items())}.")
         say(f"Page: {review.write_page()}")
+
+
+def _scenario_names(name: str) -> list[str]:
+    """Return the names that a word stands for. A file that was measured may be gone by now."""
+    if any(Path(name).glob("*.py")):
+        return [scenario.name for scenario in read_folder(Path(name))]
+    return [Path(name).stem if name.endswith(".py") else name]

@@ -14,7 +14,7 @@ from .._base.files import check_writable, make_ignored_folder, write_atomically
 from .._base.text import say
 from .._envs.builder import parse_index
 from .._records.reader import RecordReader
-from .._records.record import Record
+from .._records.record import Record, is_measured
 from .._records.store import HOME, file_prefix, latest_run_folder, new_run_folder, record_files
 from .._releases.commits import described, fork_point, project_of, resolve_commit
 from .._releases.runs import CodeVersion, VersionRunner
@@ -140,6 +140,8 @@ def _choose_format(name: str | None, output: Path | None) -> str:
 def _is_scenario(source: str) -> bool:
     """A bare word that names nothing on disk counts too, so that it gets the nearest name."""
     path = Path(source)
+    if path.is_dir() and any(path.glob("*.py")) and not any(record_files(path)):
+        return True
     is_word = source == path.name and not path.suffix
     if is_word:
         return not path.exists() or (FOLDER / f"{source}.py").exists()
@@ -271,12 +273,12 @@ def _check_commits(
     old, new = _run(scenarios, replace(options, resident=False), commits)
     text, is_worse = compare_records(str(commits[0]), old, str(commits[1]), new)
     finding = "passes"
-    if is_worse:
+    if is_worse or not any(map(is_measured, new)):
         finding = "fails"
     elif any(record["status"] == "failed" for record in old):
         finding = "is incomplete"
     heading = f"**The memory check {finding}**: commit {head[:8]} against {base[:8]}."
-    return f"{heading}\n\n{text}", is_worse
+    return f"{heading}\n\n{text}", finding == "fails"
 
 
 Folders = Annotated[

@@ -53,7 +53,7 @@ def tracked_peak(method: Method, peaks: Mapping[str, int], heap_peak: int | None
     if device and not method.resident:
         return peaks[device], device
     if heap_peak is not None:
-        return max(heap_peak, peaks["heap"] if method.exact_heap else 0), "heap"
+        return max(heap_peak, peaks["heap"] if method.processes == 1 else 0), "heap"
     # XLA and Jittor compile inside a step, which moves the resident peak by a third.
     is_alone_on_xla = method.backend == "xla" and not method.is_compared
     needs_real_peak = method.kind != "growth" and not is_alone_on_xla

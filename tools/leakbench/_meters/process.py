@@ -87,6 +87,15 @@ def thread_ids() -> set[str]:
     return set(os.listdir("/proc/self/task")) if HAS_PROC else set()  # noqa: PTH208
 
 
+def running_threads() -> int:
+    """Count the threads that run or wait for a core, this one included. Linux only."""
+    count = 0
+    for thread in thread_ids():
+        with suppress(OSError):  # it has just ended
+            count += _read(f"/proc/self/task/{thread}/stat").rpartition(b") ")[2].startswith(b"R")
+    return count
+
+
 def descriptor_count() -> int:
     return len(os.listdir("/proc/self/fd" if HAS_PROC else "/dev/fd"))  # noqa: PTH208
 

@@ -136,11 +136,11 @@ class Pair:
         later = new.get("rank_peak_bytes", [])
         if not earlier or len(earlier) != len(later):
             return
-        drift = drift_of(self.after, new, "peak_bytes")
+        drifts = [drift_of(self.before, old, "peak_bytes"), drift_of(self.after, new, "peak_bytes")]
         has_sum_moved = moved(self.before, self.after, name, "peak_bytes")
         for rank, (before, after) in enumerate(zip(earlier, later, strict=True)):
             is_shown_by_sum = has_sum_moved and (after > before) == (sum(later) > sum(earlier))
-            if drift.is_exceeded(before, after) and not is_shown_by_sum:
+            if all(drift.is_exceeded(before, after) for drift in drifts) and not is_shown_by_sum:
                 yield RecordChange(
                     variant=name,
                     what=f"peak of rank {rank}",

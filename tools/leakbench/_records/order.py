@@ -62,8 +62,12 @@ class CommitGraph:
             left &= ~(self._ancestors[ancestor] | self.bit(ancestor))
             yield ancestor
 
-    def has_unmeasured_parent(self, commit: str, measured: Collection[str]) -> bool:
-        return any(parent not in measured for parent in self._parents.get(commit, ()))
+    def has_other_parent(self, commit: str, measured: Collection[str]) -> bool:
+        """Return True if a parent is neither one of these commits nor an ancestor of one."""
+        covered = 0
+        for other in measured:
+            covered |= self.bit(other) | self._ancestors.get(other, 0)
+        return any(not self.bit(parent) & covered for parent in self._parents[commit])
 
 
 def in_version_order(records: Iterable[Record], graph: CommitGraph | None = None) -> list[Record]:
@@ -128,13 +132,13 @@ class Lineage:
         return earlier
 
     def skips_commits(self, record: Record, earlier: Sequence[Record]) -> bool:
-        """Return True if commits that were not measured lie between these records."""
+        """Return True if other commits lie between these records."""
         commit = measured_commit(record).hash
         before = {measured_commit(other).hash for other in earlier}
-        if commit in before:
+        if commit in before or "" in before:
             return False
         if commit in self._graph.positions:
-            return self._graph.has_unmeasured_parent(commit, self._all.by_commit)
+            return self._graph.has_other_parent(commit, before)
         return _depth(record) - _depth(earlier[0]) > 1
 
 

@@ -4,23 +4,29 @@ A work tree's HEAD says nothing of what `import mylib` finds: that may be a copy
 installed weeks ago. So the files that a worker imported are held against the commit.
 """
 
+import contextlib
 import filecmp
 import functools
 import hashlib
+import json
 import os
+import re
 import sys
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._base.git import GitError, find_commit, git, repository_of
 from .._base.modules import path_in_package
 
-NO_COMMIT = "This record has no commit."  # how the note about other code begins
 _NOT_THE_PROJECTS = ("scenario", "leakbench", "__main__", "__mp_main__")
-_COMPILED_SOURCES = (".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".pxd", ".pyx", ".rs")
+_USUAL_PLACES = ("", "src/", "lib/", "python/")  # of a repository's packages
+_COMPILED_SOURCES = (
+    *(".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".pxd", ".pyx", ".rs"),
+    *("setup.py", "CMakeLists.txt", "meson.build", "Cargo.toml"),  # which have the compiler's flags
+)
 _WRITTEN_BY_THE_BUILD = "_version.py"  # versioneer replaces the one that is tracked
 
 
@@ -73,67 +79,102 @@ def confirmed(commit: ProjectCommit, scenario: Path, modules: Mapping[str, str])
     if in_work_tree and find_commit(commit.repository) != commit.hash:
         raise OtherCodeError("Another commit was checked out while the scenario ran.")
     is_edited = in_work_tree and (commit.is_edited or _has_edits(commit.repository))
-    blobs = _blobs(commit.repository, commit.hash)
-    for path, file in _project_files(commit, scenario, modules):
-        own = commit.repository / path
-        if file.suffix == ".so":
-            _check_compiled(commit, path, file)
-        elif path in blobs and _has_content(file, blobs[path]):
-            continue
-        elif in_work_tree and own.is_file() and filecmp.cmp(file, own, shallow=False):
-            is_edited |= path not in blobs and not _is_ignored(commit.repository, path)
-        elif file.name != _WRITTEN_BY_THE_BUILD:
-            place = "the work tree" if file == own else "an installed copy"
-            raise OtherCodeError(
-                f"{path} came from {place}, and is not as in commit {commit.hash[:8]}."
-            )
+    for package in _imported_packages(commit, scenario, modules):
+        for path, file in _files_to_check(commit, package):
+            is_edited |= _check_file(commit, path, file)
     return replace(commit, is_edited=is_edited)
 
 
-def _project_files(
+class _Package(NamedTuple):
+    """A top-level module or package, as it was imported."""
+
+    name: str
+    folder: Path  # the entry of sys.path that it was found in
+    files: list[str]  # from that folder
+
+
+def _imported_packages(
     commit: ProjectCommit, scenario: Path, modules: Mapping[str, str]
-) -> Iterator[tuple[str, Path]]:
-    """Yield each file of the project that was not taken from its build, after its path in git."""
-    root = commit.repository
+) -> Iterator[_Package]:
+    """Yield all that was imported, but for the commit's own build and the scenario's helpers."""
     real_folder = functools.cache(os.path.realpath)
-    by_package: dict[tuple[str, str], list[str]] = defaultdict(list)
-    for name, file in modules.items():
-        package = name.partition(".")[0]
-        inner = path_in_package(name, file)
-        if package not in _NOT_THE_PROJECTS and inner.startswith(package) and inner != file:
-            by_package[real_folder(file.removesuffix(inner)), package].append(inner)
-    for (place, package), files in by_package.items():
+    by_place: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for module, file in modules.items():
+        name = module.partition(".")[0]
+        inner = path_in_package(module, file)
+        if name not in _NOT_THE_PROJECTS and inner.startswith(name) and inner != file:
+            by_place[name, real_folder(file.removesuffix(inner))].append(inner)
+    for (name, place), files in by_place.items():
         folder = Path(place)
-        if commit.built_into and folder.is_relative_to(commit.built_into):
-            continue
-        if folder == scenario.parent and folder != root:  # the scenario's own helpers
-            continue
-        if folder.is_relative_to(root) and not folder.name.endswith("-packages"):
-            yield from ((str((folder / file).relative_to(root)), folder / file) for file in files)
-        elif package not in sys.stdlib_module_names:
-            yield from _installed_copy(commit, folder, package, files)
+        is_built = commit.built_into and folder.is_relative_to(commit.built_into)
+        is_helper = folder == scenario.parent and folder != commit.repository
+        if not (is_built or is_helper):
+            yield _Package(name, folder, files)
 
 
-def _installed_copy(
-    commit: ProjectCommit, folder: Path, package: str, imported: list[str]
-) -> Iterator[tuple[str, Path]]:
-    """Yield the files of an installed package, if the commit has most of what was imported.
+def _files_to_check(commit: ProjectCommit, package: _Package) -> list[tuple[str, Path]]:
+    """Return the package's files, each after its path in git. A dependency has none."""
+    root = commit.repository
+    folder = package.folder
+    own_prefix = None
+    if folder.is_relative_to(root) and not folder.name.endswith("-packages"):
+        own_prefix = "".join(f"{part}/" for part in folder.relative_to(root).parts)
+    places = _places_of_packages(root, commit.hash).get(package.name, [])
+    # Inside the repository too there may be a copy: in build/, or in another worktree.
+    if own_prefix not in places and package.name not in sys.stdlib_module_names:
+        for prefix in places:
+            if _is_copy_of(commit, package, prefix):
+                return _files_of_copy(commit, package, prefix)
+    if own_prefix is not None:
+        return [(own_prefix + file, folder / file) for file in package.files]
+    if package.name in _installed_from(root, folder):  # under a name that the commit lacks
+        blobs = set(_blobs(root, commit.hash).values())
+        sources = (file for file in package.files if file.endswith(".py"))
+        strangers = (file for file in sources if blobs.isdisjoint(_hashes(commit, folder / file)))
+        return [(file, folder / file) for file in strangers]
+    return []
 
-    That share keeps a folder such as tests/torch/ from being taken for torch's source.
-    """
+
+def _is_copy_of(commit: ProjectCommit, package: _Package, prefix: str) -> bool:
+    """Return True if the package has its source there, and is not just named like tests/torch/."""
     blobs = _blobs(commit.repository, commit.hash)
-    sources = [file for file in imported if file.endswith(".py")]
-    for prefix in _places_of_packages(commit.repository, commit.hash).get(package, ()):
-        is_usual = prefix in ("", "src/")
-        shared = sum(prefix + file in blobs for file in sources)
-        if (is_usual and shared) or (len(sources) > 1 and 2 * shared > len(sources)):
-            for path in blobs:
-                inner = path.removeprefix(prefix)
-                is_inside = path.startswith((f"{prefix}{package}/", f"{prefix}{package}.py"))
-                if is_inside and (folder / inner).is_file():
-                    yield path, folder / inner
-            yield from ((prefix + file, folder / file) for file in imported if file.endswith(".so"))
-            return
+    sources = [file for file in package.files if file.endswith(".py")]
+    shared = sum(prefix + file in blobs for file in sources)
+    if prefix in _USUAL_PLACES or package.name in _installed_from(
+        commit.repository, package.folder
+    ):
+        return shared > 0
+    return len(sources) > 1 and 2 * shared > len(sources)
+
+
+def _files_of_copy(commit: ProjectCommit, package: _Package, prefix: str) -> list[tuple[str, Path]]:
+    """Return what an installed copy has of the commit's files, and what else of it was imported."""
+    blobs = _blobs(commit.repository, commit.hash)
+    starts = (f"{prefix}{package.name}/", f"{prefix}{package.name}.py")
+    paths = [path for path in blobs if path.startswith(starts)]
+    paths = [path for path in paths if (package.folder / path.removeprefix(prefix)).is_file()]
+    paths += [
+        prefix + file
+        for file in package.files
+        if prefix + file not in blobs
+        and (file.endswith(".so") or _is_of_another_commit(commit.repository, prefix + file))
+    ]
+    return [(path, package.folder / path.removeprefix(prefix)) for path in paths]
+
+
+def _check_file(commit: ProjectCommit, path: str, file: Path) -> bool:
+    """Return True if the file is code that git does not track yet, or raise OtherCodeError."""
+    if file.suffix == ".so":
+        _check_compiled(commit, path, file)
+        return False
+    blob = _blobs(commit.repository, commit.hash).get(path)
+    if blob in _hashes(commit, file) or file.name == _WRITTEN_BY_THE_BUILD:
+        return False
+    own = commit.repository / path
+    if commit.built_into is None and own.is_file() and filecmp.cmp(file, own, shallow=False):
+        return blob is None and not _is_ignored(commit.repository, path)
+    place = "the work tree" if file == own else "an installed copy"
+    raise OtherCodeError(f"{path} came from {place}, and is not as in commit {commit.hash[:8]}.")
 
 
 def _check_compiled(commit: ProjectCommit, path: str, file: Path) -> None:
@@ -148,14 +189,37 @@ def _check_compiled(commit: ProjectCommit, path: str, file: Path) -> None:
                 raise OtherCodeError(f"{path} was compiled before {name} last changed.")
 
 
-def _has_content(file: Path, blob: str) -> bool:
-    """Return True if git would store this file under that hash, whatever its line endings."""
-    algorithm = "sha1" if len(blob) == 40 else "sha256"
+def _hashes(commit: ProjectCommit, file: Path) -> list[str]:
+    """Return the hashes that git might give a file: as it is, and with Unix line endings."""
+    algorithm = "sha1" if len(commit.hash) == 40 else "sha256"
     content = file.read_bytes() if file.is_file() else b""
-    return any(
-        hashlib.new(algorithm, b"blob %d\0%b" % (len(data), data)).hexdigest() == blob
+    return [
+        hashlib.new(algorithm, b"blob %d\0%b" % (len(data), data)).hexdigest()
         for data in (content, content.replace(b"\r\n", b"\n"))
-    )
+    ]
+
+
+@functools.cache
+def _installed_from(repository: Path, folder: Path) -> set[str]:
+    """Return the top-level names in a folder that pip says it installed from the repository."""
+    names = set()
+    for note in folder.glob("*.dist-info/direct_url.json"):
+        with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+            if json.loads(note.read_bytes())["url"] == repository.as_uri():
+                files = note.with_name("RECORD").read_text("utf-8").splitlines()
+                names |= {re.split("[/.]", file)[0] for file in files}
+    return names
+
+
+@functools.cache
+def _is_of_another_commit(repository: Path, path: str) -> bool:
+    """Return True for a module that was deleted, or is still to come, and that no build writes."""
+    if not git(repository, "rev-list", "--all", "--max-count=1", "--", path):
+        return False
+    try:
+        return not git(repository, "--no-literal-pathspecs", "check-ignore", "--", path)
+    except GitError:  # which is how it says no
+        return True
 
 
 @functools.lru_cache(maxsize=4)

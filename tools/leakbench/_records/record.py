@@ -11,6 +11,7 @@ from .._meters.trace import Trace
 from .._scenario.facts import Settings
 
 FORMAT = 1
+NO_COMMIT = "This record has no commit."  # how the note about other code begins
 
 GROWTH = "growth_bytes_per_step"
 _JUDGED_FIGURES = {"retention": "kept_bytes", "duplication": "peak_bytes", "peak": "peak_bytes"}
@@ -281,3 +282,8 @@ def scenario_path(record: Record) -> str:
     name = record["file"] or ""
     path = record.get("path", name)
     return path if path.rpartition("/")[2] == name else name
+
+
+def other_code_note(record: Record) -> str:
+    """Return the note that what ran was not the project's commit. Empty if there is none."""
+    return next((note for note in record["notes"] if note.startswith(NO_COMMIT)), "")

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby
 from typing import Any
 
 from rich.console import Console
@@ -40,6 +39,7 @@ class _Bisection:
         self._runner = runner
         self.runs: dict[CodeVersion, list[Record]] = {}
         self.branches: dict[CodeVersion, Sequence[CodeVersion]] = {}  # searched, by their merge
+        self._found_in_branch: dict[CodeVersion, list[Finding]] = {}
 
     def search(self, versions: Sequence[CodeVersion], spare: int = 0) -> Search:
         def measure(position: int) -> Runs:
@@ -51,31 +51,33 @@ class _Bisection:
 
     def findings(self, versions: Sequence[CodeVersion], found: Search) -> Iterator[Finding]:
         """Yield each change. One that is at a merge is followed into the merged branch."""
-        for (before, after), group in groupby(found.changes, lambda it: (it.before, it.after)):
-            parent = versions[before]
-            merge = versions[after]
-            inside: list[Finding] = []
-            if (
-                after == before + 1
-                and isinstance(parent, GitCommit)
-                and isinstance(merge, GitCommit)
-            ):
-                branch = self.branches[merge] = merged_branch(parent, merge)
-                if branch[1:]:
-                    say(f"{merge} is a merge: searching the commits that it brought in")
-                    findings = self.findings(branch, self.search(branch))
-                    inside = [replace(finding, merge=merge) for finding in findings]
-            for change in group:
-                own = Finding(change, versions[before : after + 1])
-                alike = [other for other in inside if self._kind(other) == self._kind(own)]
-                yield from alike or [own]
+        for change in found.changes:
+            finding = Finding(change, versions[change.before : change.after + 1])
+            parent = finding.versions[0]
+            merge = finding.versions[-1]
+            if change.is_exact and isinstance(parent, GitCommit) and isinstance(merge, GitCommit):
+                yield from self._inside(finding, parent, merge)
+            else:
+                yield finding
 
-    def _kind(self, finding: Finding) -> object:
-        """Return what changed, and which way."""
-        pair = self.pair(finding)
-        if finding.change.aspect is STATUS:
-            return pair.before["status"], pair.after["status"]
-        return {change.finding for change in pair.changes if change.is_of_peak}
+    def _inside(self, finding: Finding, parent: GitCommit, merge: GitCommit) -> Iterator[Finding]:
+        """Yield the branch's changes, and then the merge's unless they are all of it."""
+        branch = merged_branch(parent, merge)
+        if len(branch) < 2:
+            yield finding
+            return
+        if merge not in self.branches:
+            say(f"{merge} is a merge: searching the commits that it brought in")
+            self.branches[merge] = branch
+            self._found_in_branch[merge] = list(self.findings(branch, self.search(branch)))
+        aspect = finding.change.aspect
+        inside = [other for other in self._found_in_branch[merge] if other.change.aspect is aspect]
+        yield from (replace(other, merge=merge) for other in inside)
+        if not inside or any(
+            aspect.differs(self.runs[own], self.runs[outer])
+            for own, outer in ((branch[0], parent), (branch[-1], merge))
+        ):
+            yield finding
 
     def pair(self, finding: Finding) -> Pair:
         return Pair(self.runs[finding.versions[0]][0], self.runs[finding.versions[-1]][0])
@@ -125,6 +127,9 @@ def _sentence(finding: Finding, pair: Pair, runs: Mapping[CodeVersion, Runs]) ->
     before, *between, after = finding.versions
     if finding.change.aspect is STATUS:
         what = f"The status changes from {pair.before['status']} to {pair.after['status']}"
+    elif not any(change.is_of_peak for change in pair.changes):
+        change = next(change for change in pair.changes if change.hides_peak)
+        what = f"The peak moves to another meter, from {change.before} to {change.after},"
     else:
         change = next(change for change in pair.changes if change.is_of_peak)
         subject = f"{change.variant} {change.what}".removeprefix("healthy ")

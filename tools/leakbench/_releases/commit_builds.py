@@ -35,6 +35,7 @@ _versions_of = functools.cache(installed_versions)
 class CommitRecipe:
     commit: GitCommit
     project: str | None  # its folder in the repository; None if the commit has no package to build
+    submodules: Sequence[str]  # those that the user has fetched, and so the build has
     python: str
     dependency_index: PackageIndex
 
@@ -50,7 +51,8 @@ class CommitRecipe:
     def environment(self) -> CachedEnvironment:
         has = _versions_of(self.python, "torch")
         # An extension works only with the torch that it was compiled against.
-        digest = hashlib.sha256(os.fsencode(f"{self.project} {has.get('torch')}")).hexdigest()[:8]
+        inputs = f"{self.project} {self.submodules} {has.get('torch')}"
+        digest = hashlib.sha256(os.fsencode(inputs)).hexdigest()[:8]
         name = re.sub("[^a-z0-9]+", "-", self.commit.repository.name.lower()).strip("-")[:60]
         version = f"0+g{self.commit.hash[:16]}"
         python = has.get("python", "3.")
@@ -133,7 +135,12 @@ class CommitRecipe:
 @contextlib.contextmanager
 def built(commit: GitCommit, near: Path, python: str, index: PackageIndex) -> Iterator[Build]:
     """Hold a commit's build and its dependencies, so that neither is removed. Raises BuildError."""
-    recipe = CommitRecipe(commit, _project_folder(commit, near), python, index)
+    try:
+        _fetch_if_partial(commit.repository, commit.hash)
+        submodules = list(_fetched_submodules(commit.repository, commit.hash))
+    except GitError as error:
+        raise BuildError(str(error)) from None
+    recipe = CommitRecipe(commit, _project_folder(commit, near), submodules, python, index)
     with held(recipe, say):
         distributions = importlib.metadata.distributions(path=[str(recipe.code)])
         requirements = {text for found in distributions for text in found.requires or ()}
@@ -176,8 +183,25 @@ def _check_out(repository: Path, commit: str, target: Path) -> None:
     if (store / "shallow").exists():
         shutil.copy(store / "shallow", scratch)
     git(target, "-c", f"core.hooksPath={os.devnull}", "checkout", "--quiet", "--detach", commit)
-    for entry in git(target, "ls-files", "--stage", "-z").split("\0"):
-        about, _, path = entry.partition("\t")
-        # A submodule that the user has not fetched is left empty, as in the work tree.
-        if about.startswith("160000") and (repository / path / ".git").exists():
-            _check_out(repository / path, about.split()[1], target / path)
+    # git leaves out a file whose contents it lacks, and still exits with 0.
+    if missing := git(target, "ls-files", "--deleted").partition("\n")[0]:
+        raise GitError(f"this clone lacks the contents of {missing}")
+    for path, own_commit in _fetched_submodules(repository, commit).items():
+        _check_out(repository / path, own_commit, target / path)
+
+
+def _fetched_submodules(repository: Path, commit: str) -> dict[str, str]:
+    """Return each submodule's commit by its path. One that the user lacks is left empty."""
+    entries = git(repository, "ls-tree", "-r", "-z", commit).split("\0")
+    links = (entry.partition("\t") for entry in entries if entry.startswith("160000"))
+    return {
+        path: about.split()[2] for about, _, path in links if (repository / path / ".git").exists()
+    }
+
+
+def _fetch_if_partial(repository: Path, commit: str) -> None:
+    """Have a partial clone fetch the commit's files, which the scratch repository cannot do."""
+    settings = git(repository, "config", "--list", "--name-only").splitlines()
+    if any(name.endswith((".promisor", ".partialclone")) for name in settings):
+        nothing = git(repository, "hash-object", "-t", "tree", os.devnull)
+        git(repository, "diff-tree", "-r", "--shortstat", nothing, commit)

@@ -27,7 +27,8 @@ def agreed_status(runs: Runs) -> Status:
 
 
 def _peak_moved(before: Record, after: Record) -> bool:
-    return any(change.is_of_peak for change in Pair(before, after).changes)
+    """Return True for a change beyond noise, and for one of the meter, which could hide that."""
+    return any(change.is_of_peak or change.hides_peak for change in Pair(before, after).changes)
 
 
 def has_steady_peak(runs: Runs) -> bool:

@@ -8,12 +8,14 @@ from pathlib import Path
 from .._base.files import write_atomically
 from .._base.versions import numbers
 from .._records.reader import RecordReader
+from .._records.record import Record
 from .._scenario.catalogue import CHECKOUT, Scenario, Section, catalogue, find_scenario, in_sections
 from .._scenario.expected import released
 from .._scenario.facts import Facts
 from .findings import figures_text
 from .groups import Case, Group, make_cases
 from .text import linked_table, markdown_text, package_texts
+from .workloads_page import workloads_page
 
 INTRODUCTION = """\
 # The catalogue
@@ -224,14 +226,20 @@ def _figures(group: Group) -> str:
 
 
 def pages(results: Path) -> dict[Path, str]:
-    found = {}
-    for name, render in (("torch", torch_page), ("released", released_page)):
+    def records_in(name: str) -> list[Record]:
         reader = RecordReader()
         records = reader.load([results / name])
         if reader.problems:
             raise reader.first_problem("")
-        found[results / f"{name}.md"] = render(make_cases(records))
-    return found
+        return records
+
+    return {
+        results / "torch.md": torch_page(make_cases(records_in("torch"))),
+        results / "released.md": released_page(make_cases(records_in("released"))),
+        results / "workloads.md": workloads_page(
+            records_in("workloads"), _GENERATED.format("workloads")
+        ),
+    }
 
 
 if __name__ == "__main__":

@@ -56,7 +56,7 @@ class Step:
         after = self.pair.after
         parts = []
         if self.is_gradual:
-            parts.append(f"little by little since {version_name(before) or 'an earlier run'}")
+            parts.append(f"little by little since {version_name(before, after)}")
         elif self.skips_commits:
             parts.append(f"in some commit since {measured_commit(before)}")
         if measured_commit(before) != measured_commit(after):
@@ -65,6 +65,8 @@ class Step:
                 for key, words in _OTHER_CAUSES.items()
                 if before["environment"].get(key) != after["environment"].get(key)
             ]
+        if measured_commit(after).hash and not measured_commit(before).hash:
+            parts.append("against a run whose commit is not known")
         hashes = {record.get("scenario_hash") for record in (before, after)} - {None}
         if after["file"] and len(hashes) > 1:
             parts.append("with an edited scenario file")
@@ -76,24 +78,25 @@ def version_of(record: Record) -> tuple[object, ...]:
     return measured_commit(record), releases_of(record)
 
 
-def version_name(record: Record) -> str:
-    """Name a record's version briefly: the release that was asked for, or else its commit."""
-    chosen = str(record["environment"].get("chosen_package") or "")
-    return chosen.replace("==", " ") or str(measured_commit(record))
+def version_name(record: Record, other: Record) -> str:
+    """Name a record's version by what tells it from the other's."""
+    environment = record["environment"]
+    if measured_commit(record) != measured_commit(other):
+        return str(measured_commit(record)) or "an unknown commit"
+    for key in ("chosen_package", "torch_wheel", "torch"):
+        if environment.get(key) != other["environment"].get(key):
+            name = str(environment.get(key) or "what is installed").replace("==", " ")
+            return f"torch {name}" if key == "torch" else name
+    return f"{record['created'][:16].replace('T', ' ')} UTC"
 
 
 def step_title(step: Step) -> str:
     """Say in a sentence what changed at which version."""
     before = step.pair.before
     after = step.pair.after
-    if measured_commit(before) != measured_commit(after):
-        where = f"commit {measured_commit(after)}" if measured_commit(after).hash else "no commit"
-    elif releases_of(before) != releases_of(after):
-        environment = after["environment"]
-        torch = environment.get("torch_wheel") or f"torch {environment.get('torch')}"
-        where = version_name(after) if environment.get("chosen_package") else str(torch)
-    else:
-        where = f"{after['created'][:16].replace('T', ' ')} UTC"
+    where = version_name(after, before)
+    if measured_commit(after).hash and measured_commit(before) != measured_commit(after):
+        where = f"commit {where}"
     changes = "; ".join(
         f"{change.variant} {change.what}".removeprefix("healthy").strip()
         + f" {change.before} → {change.after}"
@@ -238,22 +241,20 @@ def _without_readings(record: Record) -> Record:
 
 def _rows(records: Sequence[Record], graph: CommitGraph) -> Iterator[Row]:
     lineages: dict[str, Lineage] = defaultdict(lambda: Lineage(graph))
-    levels: dict[int, Record] = {}  # for each record, the one at which its peak last changed
+    # By a record's id, the record at which its peak last changed. A creep is measured from there.
+    last_changes: dict[int, Record] = {}
     for record in records:
+        lineage = lineages[work_of(record)]
+        earlier = lineage.add(record) if is_measured(record) else []
+        since = [last_changes[id(other)] for other in earlier]
         step = None
-        if is_measured(record):
-            lineage = lineages[work_of(record)]
-            earlier = lineage.add(record)
-            level = levels[id(earlier[0])] if earlier else record
-            if changes := _changes_from_all(earlier, record):
-                skips = lineage.skips_commits(record, earlier)
-                step = Step(Pair(earlier[0], record), changes, skips_commits=skips)
-            elif earlier:
-                since = [levels[id(other)] for other in earlier]
-                if changes := [it for it in _changes_from_all(since, record) if it.is_of_peak]:
-                    step = Step(Pair(level, record), changes, is_gradual=True)
-            has_moved = any(change.is_of_peak for change in changes) or len(earlier) > 1
-            levels[id(record)] = record if has_moved else level
+        if changes := _changes_from_all(earlier, record):
+            skips_commits = lineage.skips_commits(record, earlier)
+            step = Step(Pair(earlier[0], record), changes, skips_commits=skips_commits)
+        elif creep := [change for change in _changes_from_all(since, record) if change.is_of_peak]:
+            step = Step(Pair(since[0], record), creep, is_gradual=True)
+        has_peak_changed = step and any(change.is_of_peak for change in step.changes)
+        last_changes[id(record)] = record if has_peak_changed or len(since) != 1 else since[0]
         yield Row(record, step)
 
 

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from .._records.changes import ALARMS, Pair
-from .._records.project import NO_COMMIT
 from .._records.record import (
     Record,
     backend_label,
     is_as_expected,
     is_measured,
     measured_commit,
+    other_code_note,
     scenario_path,
 )
 from .blocks import Bullets, Code, Folded, Heading, Paragraph
@@ -24,6 +24,11 @@ from .text import clip, status_text
 MorningBlock = Heading | Paragraph | Bullets | Code | Table | Folded
 
 
+def can_be_accepted(record: Record) -> bool:
+    """Return False for a record that says nothing about the night's code."""
+    return record["status"] != "failed" and not other_code_note(record)
+
+
 @dataclass(frozen=True)
 class Standing:
     """One of tonight's records, beside its baseline."""
@@ -32,18 +37,21 @@ class Standing:
     baseline: Record | None = None
     is_baseline_accepted: bool = False
     open_since: Record | None = None  # from the first of an unbroken run of nights that alarmed
+    has_lost_baseline: bool = False  # its settings or version changed while an alarm was open
 
     @property
     def pair(self) -> Pair | None:
-        if self.baseline is None or self.record["status"] == "failed":
+        if self.baseline is None or not can_be_accepted(self.record):
             return None
         return Pair(self.baseline, self.record)
 
     @cached_property
     def alarms(self) -> list[str]:
         record = self.record
-        if record["status"] == "failed":  # nothing was measured, so there is nothing to accept
+        if record["status"] == "failed":
             return ["failure"]
+        if other_code_note(record):
+            return ["not tonight's code"]
         accepted = self.baseline if self.is_baseline_accepted else None
         changes = self.pair.changes if self.pair else []
         alarms: list[str] = [change.finding for change in changes if change.finding in ALARMS]
@@ -53,13 +61,9 @@ class Standing:
             alarms = [alarm for alarm in alarms if alarm != "changed verdict"]
         if not is_as_expected(record) and not (accepted and accepted["status"] == record["status"]):
             alarms.append("unexpected status")
-        if _other_code(record) and not (accepted and _other_code(accepted)):
-            alarms.append("not tonight's code")
+        if self.has_lost_baseline:
+            alarms.append("baseline lost")
         return alarms
-
-
-def _other_code(record: Record) -> str:
-    return next((note for note in record["notes"] if note.startswith(NO_COMMIT)), "")
 
 
 @dataclass(frozen=True)
@@ -93,12 +97,18 @@ class Morning:
         changed = [standing for standing in alarmed if standing.pair and standing.pair.changes]
         records = [standing.record for standing in alarmed]
         blocks: list[MorningBlock] = [Paragraph(f"Alarm: {counts}.", style="must-act")]
-        blocks.append(Bullets([*_reasons(records), *self.failures]))
+        lost = [
+            f"{series_name(standing.record)}: its settings or version changed while an alarm was "
+            "open, so nothing shows that the alarm was mended."
+            for standing in alarmed
+            if standing.has_lost_baseline
+        ]
+        blocks.append(Bullets([*_reasons(records), *lost, *self.failures]))
         for standing in changed[:MOST_EXPLAINED]:
             blocks += _explanation(standing)
         if rest := [standing.pair for standing in changed[MOST_EXPLAINED:] if standing.pair]:
             blocks += [Heading("Further alarms"), changes_table(rest)]
-        if any(standing.alarms != ["failure"] for standing in alarmed):
+        if any(map(can_be_accepted, records)):
             advice = (
                 "An alarm stays open until it is mended or accepted. If all of these changes are "
                 "intended, make this night the baseline. Add scenarios' names to accept only those."
@@ -179,7 +189,7 @@ def _reasons(records: Sequence[Record]) -> list[str]:
     """A line for each cause, as one absent backend or broken build stops many scenarios."""
     causes = defaultdict(list)
     for record in records:
-        if note := _other_code(record):
+        if note := other_code_note(record):
             causes[backend_label(record), note].append(record["scenario"])
         if not (is_measured(record) and is_as_expected(record)):
             cause = ": ".join(filter(None, (status_text(record), record["reason"])))

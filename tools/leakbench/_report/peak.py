@@ -6,7 +6,7 @@ from typing import NamedTuple
 from .._base.units import format_bytes
 from .._records.changes import Pair
 from .._records.peak_lines import changed_lines
-from .._records.record import AtPeak, MadeAt, VariantRecord
+from .._records.record import GROWTH, AtPeak, MadeAt, VariantRecord, figure_text
 from .tables import Table
 from .text import clip
 
@@ -77,14 +77,14 @@ def _holder_text(before: VariantRecord, after: VariantRecord) -> str:
     leaking = next((variant for variant in (after, before) if variant["verdict"] == "leak"), None)
     if leaking is None or not leaking["growing"]:
         return ""
-    text = "That is where the memory was made, and a leak is what "
-    text += "keeps it" if leaking is after else "kept it"
+    growth = figure_text(leaking, GROWTH)
+    text = f"The {'later' if leaking is after else 'earlier'} run leaks {growth} a step"
     holder = leaking["holders"][0] if leaking["holders"] else None
     if holder:
-        text += f", in {holder['path']}"
+        text += f", held by {holder['path']}"
     if lines := holder.get("kept_at") if holder else leaking.get("kept_at"):
-        text += f", at {lines[0]['file']}:{lines[0]['number']}: {lines[0]['text'].strip()}"
-    return clip(f"{text}.")
+        text += f" and kept at {lines[0]['file']}:{lines[0]['number']}: {lines[0]['text'].strip()}"
+    return f"{clip(text)}. The lines above say only where that memory was made."
 
 
 def _moment_text(before: MadeAt, after: MadeAt) -> str:

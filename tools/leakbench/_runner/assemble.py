@@ -24,8 +24,9 @@ from .._judge.trends import Trends, Verdict
 from .._meters.process import memory_limit
 from .._meters.table import DEVICE_METERS, collected_meter, label_of
 from .._records.build import add_resident, judged_variant, new_record
-from .._records.project import NO_COMMIT, OtherCodeError, confirmed, shown_path
+from .._records.project import OtherCodeError, confirmed, shown_path
 from .._records.record import (
+    NO_COMMIT,
     AtPeak,
     HolderRecord,
     LineRecord,

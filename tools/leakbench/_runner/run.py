@@ -189,7 +189,9 @@ class _Runner:
                 passes.error = error
             return outcome.get("value")
 
-        tuned = run("heap") if plan.on_exact_heap else None
+        # Ranks whose growth is judged need their tree's pages too, and so a fresh process.
+        is_ranks_peak = plan.has_exact_ranks and plan.scenario.facts.kind == "peak"
+        tuned = run("heap") if plan.on_exact_heap or is_ranks_peak else None
         # A forked worker shares its pages with the supervisor, so it cannot sum a process tree.
         if tuned and "tree" not in tuned["traces"] and _has_exact_heap(probe.result()):
             passes.main = tuned

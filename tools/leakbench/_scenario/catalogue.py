@@ -147,7 +147,7 @@ def find_scenario(name_or_file: str) -> Scenario:
     path = paths.get(name_or_file, Path(name_or_file))
     if name_or_file and path.is_dir():
         raise UsageError(f"{path} is a folder, and this command takes one scenario: name its file")
-    if path.suffix != ".py" and len(path.parts) <= 1:
+    if path.suffix != ".py" and "/" not in name_or_file:
         raise unknown("scenario", name_or_file, paths)
     return replace(read_scenario(path), is_asked_for=True)
 

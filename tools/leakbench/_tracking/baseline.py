@@ -16,7 +16,7 @@ from .._records.privacy import scrub_records
 from .._records.reader import Entry, RecordReader
 from .._records.record import Record, is_as_expected, is_measured, same_series, same_work
 from .._report.history import Timeline, make_timelines
-from .._report.morning import Standing
+from .._report.morning import Standing, can_be_accepted
 from .nights import finished_nights
 
 NIGHTS_DRAWN = 120
@@ -40,18 +40,21 @@ class Nights:
 
     def standing(self, record: Record) -> Standing:
         """Return one of tonight's records with its baseline, and since when it has alarmed."""
-        standing = self._beside_baseline(record)
-        for night in reversed(self._earlier) if standing.alarms else ():
+        tonight = self._beside_baseline(record, [*self._earlier, self._tonight])
+        open_since = None
+        for night in reversed(self._earlier) if tonight.alarms else ():
             earlier = self._record(night, record)
-            if earlier and not is_measured(earlier) and is_measured(record):
-                continue  # a night that measured nothing does not close an alarm
-            if earlier and not set(replace(standing, record=earlier).alarms) & set(standing.alarms):
+            # A night that did not measure the scenario does not close its alarm.
+            if earlier is None or (_has_figures(record) and not _has_figures(earlier)):
+                continue
+            alarms_then = Standing(earlier, tonight.baseline, tonight.is_baseline_accepted).alarms
+            if set(alarms_then).isdisjoint(tonight.alarms):
                 break
-            standing = replace(standing, open_since=earlier or standing.open_since)
-        return standing
+            open_since = earlier
+        return replace(tonight, open_since=open_since)
 
-    def _beside_baseline(self, record: Record) -> Standing:
-        nights = [*self._earlier, self._tonight]
+    def _beside_baseline(self, record: Record, nights: Sequence[Path]) -> Standing:
+        """Find the baseline of a record that is from the last of these nights."""
         accepted = [night for night in nights if record["scenario"] in self._accepted(night)]
         first_to_count = 0
         for night in reversed(accepted):
@@ -62,12 +65,28 @@ class Nights:
                 # A person has accepted that this does not run, unless it has run since.
                 first_to_count = nights.index(night)
                 break
-        for night in self._earlier[first_to_count:]:
-            other = self._record(night, record)
+        for number in range(first_to_count, len(nights) - 1):
+            other = self._record(nights[number], record)
             # A first night that alarmed by its status would make the mend an alarm.
             if other and _is_comparable(other, record) and is_as_expected(other):
-                return Standing(record, other)
-        return Standing(record)
+                is_lost = self._had_open_alarm(record, nights[:number])
+                return Standing(record, other, has_lost_baseline=is_lost)
+        return Standing(record, has_lost_baseline=self._had_open_alarm(record, nights[:-1]))
+
+    def _had_open_alarm(self, record: Record, nights: Sequence[Path]) -> bool:
+        """Return True if the scenario's figures last alarmed under other settings."""
+        for count in range(len(nights), 0, -1) if is_measured(record) else ():
+            other = self._record(nights[count - 1], record)
+            if other and _has_figures(other) and not same_work(other, record):
+                alarms = self._beside_baseline(other, nights[:count]).alarms
+                return bool({"regression", "baseline lost"} & set(alarms))
+        return False
+
+    def left_out(self, records: Sequence[Record]) -> list[str]:
+        """Return the scenarios that the night before had, and tonight lacks."""
+        last = self._earlier[-1].name if self._earlier else None
+        before = {scenario for night, scenario, _ in self._entries if night == last}
+        return sorted(before - {record["scenario"] for record in records})
 
     def _record(self, night: Path, like: Record) -> Record | None:
         """Return that night's newest record of the same series."""
@@ -88,9 +107,14 @@ class Nights:
         return make_timelines(recent(), [self._tonight])
 
 
+def _has_figures(record: Record) -> bool:
+    """Return True if the record measured its night's code."""
+    return is_measured(record) and can_be_accepted(record)
+
+
 def _is_comparable(earlier: Record, record: Record) -> bool:
     """Return True if the earlier record can be this one's baseline, under whichever torch."""
-    return is_measured(earlier) and (same_work(earlier, record) or not is_measured(record))
+    return _has_figures(earlier) and (same_work(earlier, record) or not is_measured(record))
 
 
 def _accepted_scenarios(night: Path) -> set[str]:
@@ -101,7 +125,7 @@ def _accepted_scenarios(night: Path) -> set[str]:
 def accept(machine: Path, names: Sequence[str]) -> dict[Path, list[str]]:
     """Make the newest night the baseline: of all that it has, or of each named scenario.
 
-    Return the scenarios that were accepted, by night. One that only failed cannot be.
+    Return the scenarios that were accepted, by night. One that failed, or ran other code, is not.
     """
     nights = finished_nights(machine)
     reader = RecordReader()
@@ -117,13 +141,13 @@ def accept(machine: Path, names: Sequence[str]) -> dict[Path, list[str]]:
                 break
         else:
             raise unknown("scenario", name, {it["scenario"] for it in records_of(nights[0])})
-        if any(record["status"] != "failed" for record in own):
+        if any(map(can_be_accepted, own)):
             chosen[night].append(name)
         elif names:
-            raise UsageError(f"{name} failed in its last night, so it has no figures to accept")
+            raise UsageError(f"{name} failed or ran other code, so it has no figures to accept")
     reader.refuse_newer_formats()
     if not chosen:
-        raise UsageError("the last night measured nothing, so it has no figures to accept")
+        raise UsageError("the last night failed or ran other code, so it has no figures to accept")
     for night, scenarios in chosen.items():
         # Under a new name each time, so that folders still merge by copying.
         file = night / f"accepted-{secrets.token_hex(4)}.txt"

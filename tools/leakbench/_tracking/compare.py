@@ -16,6 +16,8 @@ from .._records.reader import Entry, RecordReader
 from .._records.record import (
     Record,
     Series,
+    is_as_expected,
+    is_measured,
     releases_of,
     same_series,
     same_work,
@@ -60,7 +62,8 @@ def _is_worse(pair: Pair) -> bool:
     )
     findings = {change.finding for change in pair.changes}
     has_new_leak = "changed verdict" in findings and bool(new - old)
-    has_failed = pair.after["status"] == "failed"  # even if it did before: it shows nothing
+    # Without an earlier figure, a failure or a leak cannot be put down to what was there before.
+    has_failed = not is_measured(pair.before) and not is_as_expected(pair.after)
     # Starting a thread or a process can move the peak to a meter on which no rise can be told.
     if pair.after["kind"] == "peak" and any(change.hides_peak for change in pair.changes):
         return True

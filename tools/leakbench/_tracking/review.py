@@ -13,6 +13,7 @@ from .._records.store import NIGHTS
 from .._report.blocks import Heading
 from .._report.markdown import to_markdown
 from .._report.morning import Morning
+from .._report.text import clip
 from .baseline import Nights
 from .compare import latest_records
 from .nights import PAGE, machines_in
@@ -35,6 +36,8 @@ class Review:
         machine = self._night.parent
         commit = self._night.name.split("-")[1:2]
         failures, notes = _read_remarks(self._night)
+        if left_out := self._nights.left_out(self._records):
+            notes.append(clip(f"In the night before, and not in this one: {', '.join(left_out)}."))
         has_others = set(machines_in(machine.parent)) - {machine.name}
         flags = ["--machine", machine.name] if has_others else []
         if machine.parent.parts[-2:] != NIGHTS.parts:

@@ -87,7 +87,10 @@ def measure(job: Job, module: ModuleType, slots: Slots, folder: Path) -> Measure
 
     # A variant that ran out has dropped its locals: what it kept is in its last reading.
     kept = _settled(read) if done == steps else dict(latest)
-    had_children = in_ranks or bool(slots.values[Slots.HAD_CHILDREN])
+    # In the tuned pass, ranks share pages with the supervisor, so only their heaps count.
+    reads_children = (
+        job["pass_name"] == "fresh" if in_ranks else bool(slots.values[Slots.HAD_CHILDREN])
+    )
     peaks = {
         name: max(value, kept.get(name, value)) for name, value in zip(latest, highest, strict=True)
     }
@@ -103,7 +106,7 @@ def measure(job: Job, module: ModuleType, slots: Slots, folder: Path) -> Measure
     subject.collect()
     collected = read() if done == steps else {}
     trimmed = {}
-    if in_ranks and done == steps:
+    if in_ranks and reads_children and done == steps:
         subject.trim()
         trimmed = read()
     subject.close()
@@ -111,7 +114,7 @@ def measure(job: Job, module: ModuleType, slots: Slots, folder: Path) -> Measure
     closed = _settled(read)
 
     zero = {name: value for name, value in baseline.items() if not is_count(name)}
-    names = [name for name in closed if name not in _OF_CHILDREN or had_children]
+    names = [name for name in closed if name not in _OF_CHILDREN or reads_children]
 
     def above(readings: Readings) -> Readings:
         return {name: readings[name] - zero.get(name, 0) for name in names if name in readings}
