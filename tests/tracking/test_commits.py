@@ -25,12 +25,13 @@ def project(tmp_path):
 
 @pytest.fixture(scope="module")
 def history(tmp_path_factory):
-    """The peak rises in the fifth commit. The second does not build, the third does not import."""
+    """The peak rises in the sixth commit. The second does not build, the fourth does not import."""
     project = Project(tmp_path_factory.mktemp("history"))
     project.commits = [
         project.commit(64),
         project.commit(files=BROKEN_BUILD),
-        project.commit(files=BROKEN_IMPORT | WHOLE_BUILD),
+        project.commit(files=WHOLE_BUILD),
+        project.commit(files=BROKEN_IMPORT),
         project.commit(64),
         project.commit(512),
         project.commit(files={"mylib/__init__.py": "# shifted\n" + LIBRARY.format(chunk=512)}),
@@ -45,8 +46,9 @@ def test_a_peak_is_bisected_past_broken_commits_to_its_line(history):
     before = history.state()
     done = history.leakbench("bisect", "memory/attend.py", "--commits", history.range)
     assert done.returncode == 0, done.stdout + done.stderr
-    guilty, parent = (history.commits[number][:8] for number in (4, 3))
-    assert f"in commit {guilty} (Change 5); the commit before it is {parent}." in done.stdout
+    guilty, parent = (history.commits[number][:8] for number in (5, 4))
+    assert f"{history.commits[3][:8]} failed: healthy: ImportError: half written" in done.stdout
+    assert f"in commit {guilty} (Change 6); the commit before it is {parent}." in done.stdout
     first_line = done.stdout.partition("The peak rises")[2].splitlines()[1]
     assert f"mylib/__init__.py:9  {GUILTY_LINE}  (mm," in first_line
     assert history.state() == before
@@ -62,13 +64,13 @@ def test_a_run_passes_over_broken_commits_and_every_view_has_their_order(history
     assert "could not be built" in done.stdout
     assert "ImportError: half written" in done.stdout
     (change,) = (line for line in done.stdout.splitlines() if ", at commit" in line)
-    assert change.startswith(f"attend on cpu, at commit {history.commits[4][:8]}: peak")
+    assert change.startswith(f"attend on cpu, at commit {history.commits[5][:8]}: peak")
     records = load_records(folder)
     assert [it["environment"]["project_commit"] for it in records] == history.commits
     assert not any(it["environment"]["project_dirty"] for it in records)
     report = history.leakbench("report", folder).stdout
-    assert report.startswith(f"**attend on cpu, at commit {history.commits[4][:8]}")
-    assert f"--commits {history.commits[4][:8]}" in report
+    assert report.startswith(f"**attend on cpu, at commit {history.commits[5][:8]}")
+    assert f"--commits {history.commits[5][:8]}" in report
     assert "leakbench run memory/attend.py " in report
 
 

@@ -84,7 +84,11 @@ class Morning:
         records = [standing.record for standing in self.standings]
         quiet = [standing for standing in self.standings if not standing.alarms]
         blocks = [*self.alarm_blocks(), *_quiet_blocks(quiet, is_all=not self.alarms)]
-        blocks += [_overview(records), Bullets(_reasons([standing.record for standing in quiet]))]
+        blocks += [
+            Heading("What ran"),
+            _overview(records),
+            Bullets(_reasons([standing.record for standing in quiet])),
+        ]
         if self.notes:
             blocks += [Heading("Notes"), Bullets(self.notes)]
         return blocks
@@ -166,7 +170,7 @@ def _quiet_blocks(standings: Sequence[Standing], *, is_all: bool) -> Iterator[Mo
         if any(change.finding == "improvement" for pair in pairs for change in pair.changes):
             yield Paragraph("To hold later nights to an improvement, run `leakbench accept`.")
         yield Folded("What differs from the baseline's night", [differences_table(pairs)])
-    elif not is_all and standings:
+    elif not is_all and first:
         yield Heading("The others")
     if first:
         names = clip(", ".join(first))

@@ -51,7 +51,8 @@ class Nights:
             if set(alarms_then).isdisjoint(tonight.alarms):
                 break
             open_since = earlier
-        return replace(tonight, open_since=open_since)
+        baseline = tonight.baseline and scrub_records([tonight.baseline])[0]
+        return replace(tonight, baseline=baseline, open_since=open_since)
 
     def _beside_baseline(self, record: Record, nights: Sequence[Path]) -> Standing:
         """Find the baseline of a record that is from the last of these nights."""
@@ -66,7 +67,7 @@ class Nights:
                 first_to_count = nights.index(night)
                 break
         for number in range(first_to_count, len(nights) - 1):
-            other = self._record(nights[number], record)
+            other = self._record(nights[number], record, if_measured=True)
             # A first night that alarmed by its status would make the mend an alarm.
             if other and _is_comparable(other, record) and is_as_expected(other):
                 is_lost = self._had_open_alarm(record, nights[:number])
@@ -76,7 +77,7 @@ class Nights:
     def _had_open_alarm(self, record: Record, nights: Sequence[Path]) -> bool:
         """Return True if the scenario's figures last alarmed under other settings."""
         for count in range(len(nights), 0, -1) if is_measured(record) else ():
-            other = self._record(nights[count - 1], record)
+            other = self._record(nights[count - 1], record, if_measured=True)
             if other and _has_figures(other) and not same_work(other, record):
                 alarms = self._beside_baseline(other, nights[:count]).alarms
                 return bool({"regression", "baseline lost"} & set(alarms))
@@ -88,11 +89,13 @@ class Nights:
         before = {scenario for night, scenario, _ in self._entries if night == last}
         return sorted(before - {record["scenario"] for record in records})
 
-    def _record(self, night: Path, like: Record) -> Record | None:
+    def _record(self, night: Path, like: Record, *, if_measured: bool = False) -> Record | None:
         """Return that night's newest record of the same series."""
         entries = self._entries.get((night.name, like["scenario"], like["backend"]), [])
+        if if_measured:  # which saves opening a year of an absent backend's records
+            entries = [entry for entry in entries if entry.is_measured]
         found = (other for other in self._reader.open(entries[::-1]) if same_series(other, like))
-        return next((scrub_records([other])[0] for other in found), None)
+        return next(found, None)
 
     def timelines(self, records: Sequence[Record]) -> list[Timeline]:
         """Return the histories of tonight's records, over the newest nights."""
@@ -101,7 +104,8 @@ class Nights:
             for night in self._earlier[-NIGHTS_DRAWN:]:
                 for record in records:
                     key = (night.name, record["scenario"], record["backend"])
-                    yield from self._reader.open(self._entries.get(key, []))
+                    if record["status"] != "skipped":
+                        yield from self._reader.open(self._entries.get(key, []))
             yield from records
 
         return make_timelines(recent(), [self._tonight])

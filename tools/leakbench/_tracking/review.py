@@ -42,7 +42,9 @@ class Review:
         flags = ["--machine", machine.name] if has_others else []
         if machine.parent.parts[-2:] != NIGHTS.parts:
             flags += ["--output", scrub(os.path.relpath(machine.parent))]
-        title = ", commit ".join([f"leakbench nightly on {machine.name}", *commit])
+        # With its date, since a page that is no longer renewed would pass for a quiet night.
+        day = max((record["created"][:10] for record in self._records), default="")
+        title = ", commit ".join([f"leakbench nightly on {machine.name}, {day}", *commit])
         return Morning(title, self._standings, failures, notes, flags)
 
     def markdown(self) -> str:
