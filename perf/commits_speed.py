@@ -26,7 +26,7 @@ def seconds(repository: Path, module: str, *arguments: str, **variables: str) ->
 
 
 def main(repository: Path, first: str, last: str) -> None:
-    seconds(repository, "asv", "setup")
+    seconds(repository, "asv", "run", "--bench", "just-discover")  # which builds its environment
     for built in repository.glob(".asv/env/*/asv-build-cache"):
         shutil.rmtree(built)
     asv = seconds(repository, "asv", "run", f"{first}~1..{last}")  # asv leaves a range's start out

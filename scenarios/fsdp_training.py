@@ -3,8 +3,8 @@
 Each rank holds half of the weights, the gradients and the optimizer's state, and gathers one
 block's weights at a time. Each rank's peak is tracked, and the scenario's peak is their sum.
 
-Under torch 2.10 and 2.11 this step is not healthy. DTensor's cache of shardings gains entries at
-every step, about 27 KiB in each rank, so no status is expected there.
+Under torch 2.10 and 2.11 it leaks 27 KiB a step in each rank, at `optimizer.step()`: DTensor
+caches entries for AdamW's `addcdiv_`, whose step size is new each time. Nothing is expected there.
 """
 
 from collections.abc import Iterator

@@ -101,7 +101,7 @@ def inline_svg(panel: Subplot) -> str:
     output = io.StringIO()
     with _own_style():
         figure = Figure((3.8, 2.6 if panel.versions else 2.3))
-        place = (0.15, 0.22, 0.81, 0.68) if panel.versions else (0.15, 0.2, 0.81, 0.78)
+        place = (0.15, 0.26, 0.81, 0.64) if panel.versions else (0.15, 0.2, 0.81, 0.78)
         _draw(figure.add_axes(place), panel)
         figure.savefig(output, format="svg", transparent=True, metadata=_UNDATED_SVG)
     svg = "<svg" + output.getvalue().partition("<svg")[2]
@@ -144,6 +144,7 @@ def _draw(axes: Axes, panel: Subplot) -> None:
             linestyle="solid" if is_leaky or len(panel.curves) == 1 else "dashed",
             linewidth=1.8 if len(runs) == 1 and not is_history else 1.1,
             marker="." if is_history or len(runs[0]) == 1 else "",
+            markersize=6 if len(panel.versions) < 3 * MOST_TICKS else 2,
             label=name,
             gid="curve leaky" if is_leaky else "curve other",
         )

@@ -18,7 +18,7 @@ _INTRODUCTION = """\
 
 Each cell is the peak of the heap in use, above the baseline, in a run of that healthy workload on
 the CPU ({system}, {cpu}, Python {python}). For ranks it is the sum of theirs. A figure in bold
-differs from the one before it [beyond noise](../docs/verdicts.md#a-change-between-two-records).
+has changed [beyond noise](../docs/verdicts.md#a-change-between-two-records), and is explained below.
 The builds were {builds}. To make the records again:
 
 ```sh
@@ -73,4 +73,4 @@ def _why_not_clean(record: Record) -> str:
     if record["status"] != "unexpected_leak":
         return markdown_text(f"{record['status']}: {record['reason']}")
     growth = figure_text(record["variants"]["healthy"], "growth_bytes_per_step")
-    return f"it leaks there, {growth} a step, so its peak depends on the number of steps."
+    return f"it leaks there, {growth} a step. The scenario's file says why."
