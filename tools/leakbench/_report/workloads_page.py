@@ -18,7 +18,7 @@ _INTRODUCTION = """\
 
 Each cell is the peak of the heap in use, above the baseline, in a run of that healthy workload on
 the CPU ({system}, {cpu}, Python {python}). For ranks it is the sum of theirs. A figure in bold
-has changed [beyond noise](../docs/verdicts.md#a-change-between-two-records), and is explained below.
+has changed [beyond noise](../docs/verdicts.md#a-change-between-two-records); the cause is below.
 The builds were {builds}. To make the records again:
 
 ```sh
