@@ -11,6 +11,7 @@ from itertools import zip_longest
 from pathlib import Path
 
 from .._base.errors import UsageError
+from .._base.files import check_writable
 from .._base.text import say
 from .._base.versions import Pin
 from .._envs.builder import DEFAULT_INDEX, BuildError
@@ -19,10 +20,11 @@ from .._records.environment import machine_environment
 from .._records.privacy import scrub_records
 from .._records.project import ProjectCommit
 from .._records.record import Record
-from .._records.store import save_record
+from .._records.store import new_run_folder, save_record
 from .._runner.assemble import unmeasured_record
 from .._runner.plan import Build, Options, Plan
-from .._runner.run import Workers, open_workers, run_and_save
+from .._runner.run import Workers, make_plans, open_workers, run_and_save
+from .._scenario.catalogue import Scenario
 from .._scenario.expected import released
 from .commit_builds import built
 from .commits import GitCommit
@@ -141,6 +143,19 @@ class VersionRunner(contextlib.ExitStack):
         (record,) = scrub_records([unmeasured_record(plan, machine_environment(), status, reason)])
         save_record(record, self.folder)
         return record
+
+
+def run_versions(
+    scenarios: Sequence[Scenario], options: Options, versions: Sequence[CodeVersion]
+) -> list[list[Record]]:
+    """Run scenarios into a new folder, and return the records of each version."""
+    plans = make_plans(scenarios, options)
+    folder = new_run_folder()
+    check_writable(folder)
+    with VersionRunner(plans, options, folder) as runner:
+        runs = [list(run) for run in runner.run_each(versions)]
+    say(f"Records: {folder}")
+    return runs
 
 
 def on_newest(plan: Plan) -> Plan:

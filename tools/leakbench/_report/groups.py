@@ -123,7 +123,9 @@ class Case:
         )
 
     def label(self, group: Group) -> str:
-        parts = group.backend, f"torch {group.torch}", packages_text(group.record)
+        parts = [group.backend, f"torch {group.torch}", packages_text(group.record)]
+        if group.record["environment"].get("project_commit"):
+            parts.append(group.marks["commit"])
         return ", ".join(filter(None, dict.fromkeys([*parts, *self.marks(group)])))
 
     def marks(self, group: Group) -> list[str]:
