@@ -156,6 +156,15 @@ def test_one_call_measures_what_was_selected_and_nothing_else(clone, tmp_path):
     assert len(set(calls.read_text().split())) == 1
 
 
+def test_python_same_measures_once_though_the_matrix_has_two_entries(clone):
+    assert clone.asv("machine", "--yes").returncode == 0
+    tools = str(clone.root / "tools")
+    done = clone.asv("run", "--python=same", "-b", "tiny.track_peak.*'cpu'", ASV_PYTHONPATH=tools)
+    assert done.returncode == 0, done.stdout
+    assert "1 environments" in done.stdout
+    assert len(list(clone.root.glob(".leakbench/runs/**/tiny.cpu.*.json"))) == 1
+
+
 def test_todays_benchmarks_measure_the_first_release(clone, tmp_path):
     command = ["git", "archive", FIRST_RELEASE, "tools"]
     archive = subprocess.run(command, cwd=ROOT, capture_output=True)

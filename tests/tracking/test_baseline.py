@@ -36,7 +36,7 @@ def after(made_up, machine):
 
     def review(*nights):
         for day, changes in enumerate(map(dict, nights)):
-            night = machine / f"2026{day:04}-{day + 1:08x}-0000"
+            night = machine / f"202601{day + 1:02}T030000Z-{day + 1:08x}-0000"
             is_finished = changes.pop("finished", True)
             is_accepted = changes.pop("accepted", False)
             made_up(night / "python", day, **changes)

@@ -35,7 +35,8 @@ class Library:
         # The layout of a wheel, which has its scenarios inside the package.
         shutil.copytree(ROOT / "tools/leakbench", self.site / "leakbench")
         (self.site / "leakbench/scenarios").mkdir()
-        shutil.copy(ROOT / "scenarios/hidden_state.py", self.site / "leakbench/scenarios")
+        for name in ("hidden_state.py", "lstm_training.py"):
+            shutil.copy(ROOT / "scenarios" / name, self.site / "leakbench/scenarios")
         self.root.mkdir()
         (self.root / "bench.py").write_text(SCENARIO)
         self.git("init", "--quiet")

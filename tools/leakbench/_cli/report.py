@@ -111,12 +111,12 @@ def report_command(
 
 def _alarms(paths: Sequence[Path]) -> Sequence[Block]:
     """Return a night's open alarms, if that is what is reported: its records alone look fine."""
-    from .._tracking.nights import SUMMARY
+    from .._tracking.nights import is_finished_night
     from .._tracking.review import Review
 
-    if len(paths) > 1 or not (paths[0] / SUMMARY).is_file():
+    if len(paths) > 1 or not is_finished_night(paths[0].resolve()):
         return []
-    return Review(paths[0].absolute(), RecordReader()).morning.alarm_blocks()
+    return Review(paths[0].resolve(), RecordReader()).morning.alarm_blocks()
 
 
 def _choose_format(name: str | None, output: Path | None) -> str:

@@ -51,6 +51,11 @@ def finished_nights(machine: Path) -> list[Path]:
     return sorted((summary.parent for summary in summaries), reverse=True)
 
 
+def is_finished_night(folder: Path) -> bool:
+    """Return True for a night's folder, and not for any other that has a summary."""
+    return bool(re.match(r"\d{8}T\d{6}Z-", folder.name)) and (folder / SUMMARY).is_file()
+
+
 def machines_in(store: Path) -> list[str]:
     """Return the names of the machines that have a finished night in this folder."""
     return sorted({summary.parents[1].name for summary in store.glob(f"*/*/{SUMMARY}")})
