@@ -4,6 +4,7 @@ import mmap
 import os
 import re
 import resource
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -15,6 +16,7 @@ _PSS = re.compile(rb"^Pss: *(\d+)", re.MULTILINE)
 _SHARED_PSS = re.compile(rb"^Pss_Shmem: *(\d+)", re.MULTILINE)
 _PRIVATE_DIRTY = re.compile(rb"^Private_Dirty: *(\d+)", re.MULTILINE)
 _MAIN_ARENA = re.compile(rb"^(\w+)-(\w+) .*\[heap\]$", re.MULTILINE)
+_LONGEST_WAIT_MILLISECONDS = 250  # for other threads, one of which may never rest
 _PRESENT_AND_EXCLUSIVE = 0x81  # the top byte of such a page's entry in pagemap
 
 
@@ -87,7 +89,15 @@ def thread_ids() -> set[str]:
     return set(os.listdir("/proc/self/task")) if HAS_PROC else set()  # noqa: PTH208
 
 
-def running_threads() -> int:
+def wait_for_other_threads() -> None:
+    """Let a runtime's threads finish: they free a job's buffers after reporting that it is done."""
+    for _ in range(_LONGEST_WAIT_MILLISECONDS):
+        time.sleep(0.001)  # which also lets them have the GIL
+        if _running_threads() <= 1:
+            return
+
+
+def _running_threads() -> int:
     """Count the threads that run or wait for a core, this one included. Linux only."""
     count = 0
     for thread in thread_ids():

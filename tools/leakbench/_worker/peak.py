@@ -5,7 +5,6 @@ They are apart because noting where each tensor came from takes memory itself.
 
 import gc
 import importlib
-import time
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
@@ -29,7 +28,6 @@ from .variant import Variant, prepare
 # Python's small objects take a millisecond to read, and change little within a step.
 PYTHON_READINGS = 32
 SMALLEST_BUFFER = 16 * KIB  # that a rank waits to see freed
-THREAD_REST_MILLISECONDS = 100  # the longest that it waits
 # Adding up the live tensors takes time. It is done again when memory has risen by the first
 # factor, or by the second once it is near the peak.
 COARSE_RISE = 1.1
@@ -125,13 +123,6 @@ def _build_guards_under_a_hook() -> None:
     manager.__init__ = build_under_a_hook
 
 
-def _wait_for_other_threads() -> None:
-    for _ in range(THREAD_REST_MILLISECONDS):
-        time.sleep(0.001)  # which also lets them have the GIL
-        if process.running_threads() <= 1:
-            return
-
-
 class _HeapPeak:
     def __init__(self, job: Job, variant: Variant) -> None:
         self._variant = variant
@@ -150,7 +141,7 @@ class _HeapPeak:
         # gloo's threads free a collective's buffers a moment after it has returned. Whether that
         # comes before this reading depends on the machine's load, so a new high waits for them.
         if self._is_rank and level > self._highest_at_rest + SMALLEST_BUFFER:
-            _wait_for_other_threads()
+            process.wait_for_other_threads()
             level = malloc_bytes()
             self._highest_at_rest = max(self._highest_at_rest, level)
         self._highest_malloc = max(self._highest_malloc, level)

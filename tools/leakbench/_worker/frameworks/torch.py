@@ -9,7 +9,7 @@ import sys
 from typing import Any
 
 from ..._base.harmless import suppress
-from ..._meters import cuda, heap
+from ..._meters import cuda, heap, process
 from ..._meters.errors import READ_ERRORS
 from ..protocol import UnavailableError, WorkerError
 from . import Device
@@ -140,6 +140,8 @@ def _start_xla(rank: int, world_size: int) -> Device:
     def end_step() -> None:
         torch_xla.sync(wait=True)
         torch_xla.core.xla_model.wait_device_ops()
+        if os.environ["PJRT_DEVICE"] == "CPU":  # where a step's scratch memory is on the heap
+            process.wait_for_other_threads()
 
     handle = torch_xla.device()
     _warm_up(handle)
