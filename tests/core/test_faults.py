@@ -44,7 +44,7 @@ def test_a_fault_is_a_failed_record_with_its_cause_and_the_others_go_on(tmp_path
 def test_a_hang_times_out(tmp_path):
     path = write_scenario(tmp_path, "hangs", faulty("import time; time.sleep(1000)"))
     code, records = run_records(path, "--timeout", 2, cwd=tmp_path)
-    assert (code, records["hangs"]["status"]) == (1, "failed")
+    assert (code, records["hangs"]["status"]) == (3, "failed")
     assert "timed out" in records["hangs"]["reason"]
 
 
@@ -112,7 +112,7 @@ def test_a_backend_that_is_asked_for_and_missing_is_a_failure(tmp_path):
     code, records = run_records(
         "global_grad", "--backend=cuda", cwd=tmp_path, CUDA_VISIBLE_DEVICES=""
     )
-    assert (code, records["global_grad"]["status"]) == (1, "failed")
+    assert (code, records["global_grad"]["status"]) == (3, "failed")
     assert "CUDA is not available" in records["global_grad"]["reason"]
 
 
