@@ -53,6 +53,8 @@ def test_an_unchanged_night_is_quiet_and_a_tenth_more_peak_is_not(tracked):
     assert row in tracked.run("leakbench", "compare", "HEAD~1", "HEAD").stdout
     (reported,) = json.loads(tracked.run("leakbench", "report", "--format", "json").stdout)
     assert reported["environment"]["commit"] == tracked.git("rev-parse", "HEAD")
+    accepted = tracked.run("leakbench", "accept")
+    assert (accepted.returncode, "Still open" in accepted.stdout) == (0, False), accepted.stderr
 
 
 def test_a_full_disk_loses_nothing_and_the_rerun_sets_damaged_files_aside(tracked):

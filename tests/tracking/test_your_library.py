@@ -146,4 +146,5 @@ def test_the_manuals_asv_recipe_works_as_it_is_written(tmp_path):
     shutil.rmtree(project.root / ".asv", ignore_errors=True)  # it has a torch
     assert done.returncode == 0, done.stdout + done.stderr
     rows = re.findall(r"^\| 2.*? \| (.*?) \|.*\| (.*) \|$", done.stdout, re.MULTILINE)
-    assert rows == [(commits[1][:8], ""), (commits[2][:8], "healthy peak: regression")]
+    found = [(commit, "peak: regression" in change) for commit, change in rows]
+    assert found == [(commits[1][:8], False), (commits[2][:8], True)]

@@ -75,7 +75,8 @@ def explain_peaks(pair: Pair) -> Iterator[PeakExplanation]:
 def _holder_text(before: VariantRecord, after: VariantRecord) -> str:
     """Point from the lines that made a leak's tensors, which are often innocent, to its holder."""
     leaking = next((variant for variant in (after, before) if variant["verdict"] == "leak"), None)
-    if leaking is None or not leaking["growing"]:
+    # A leak that both runs have need not be what changed.
+    if leaking is None or not leaking["growing"] or before["verdict"] == after["verdict"]:
         return ""
     growth = figure_text(leaking, GROWTH)
     text = f"The {'later' if leaking is after else 'earlier'} run leaks {growth} a step"
