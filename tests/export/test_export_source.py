@@ -62,7 +62,8 @@ def test_every_scenario_exports_short_and_tidy_or_says_why_not(tmp_path):
         for backend in facts.backends:
             in_ranks = "ranks" in facts.sizes["small"]
             needs_two = scenario.has_workload and facts.kind != "growth"
-            if facts.framework != "torch" or in_ranks or needs_two or "still-filling" in facts.tags:
+            has_no_answer = {"still-filling", "workload"} & set(facts.tags)
+            if facts.framework != "torch" or in_ranks or needs_two or has_no_answer:
                 with pytest.raises(UsageError, match="cannot be exported: it "):
                     export(scenario, backend)
                 continue

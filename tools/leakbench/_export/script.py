@@ -214,6 +214,8 @@ def _why_not(plan: Plan, source: Source) -> str | None:
         return "it runs in several ranks, which only leakbench's worker starts and drives in step"
     if used := source.words & _STARTS_OTHER_CHILDREN:
         return f"it uses {min(used)}, and a script can read only multiprocessing's children"
+    if plan.scenario.built_in and "workload" in plan.scenario.facts.tags:
+        return "it has no leak to show, and its peak means something only beside an earlier one"
     if "still-filling" in plan.scenario.facts.tags:
         return "it grows to its last step, and only leakbench's search can tell that this will end"
     return plan.unsupported and f"it does not run on {plan.backend}, since {plan.unsupported}"
