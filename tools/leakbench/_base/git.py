@@ -43,3 +43,8 @@ def find_commit(folder: Path, name: str = "HEAD") -> str | None:
         return git(folder, "rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}")
     except GitError:
         return None
+
+
+def is_shallow(repository: Path) -> bool:
+    """Return True for a clone that has only the newest part of its history."""
+    return git(repository, "rev-parse", "--is-shallow-repository") == "true"

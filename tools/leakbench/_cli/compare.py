@@ -69,7 +69,6 @@ def compare_command(
 
     Example: leakbench compare origin/main HEAD --run memory/ --fail-on-regression
     """
-
     options = flags.make_options(
         backends, python, jobs=jobs, timeout=timeout, memory_cap=memory_cap
     )
@@ -92,7 +91,6 @@ def _check_commits(
     before: str, after: str, scenarios: Sequence[Scenario], options: Options
 ) -> tuple[str, bool]:
     """Measure a branch against its fork point, so that it gets no blame for later commits."""
-
     repository = project_of(scenarios)
     head = resolve_commit(repository, after)
     base = fork_point(repository, resolve_commit(repository, before), head)

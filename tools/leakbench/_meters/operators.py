@@ -26,7 +26,8 @@ class AfterEachOperator(TorchDispatchMode):
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]  # or torch 2.9 compiles this too
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        # A wrapper such as DTensor has no memory of its own. It now runs the real operators.
+        # A wrapper such as DTensor has no memory of its own. Declining makes it run the real
+        # operators on the tensors inside it, and those come back to this hook.
         if any(hasattr(kind, "__tensor_flatten__") for kind in types):
             return NotImplemented
         result = func(*args, **(kwargs or {}))

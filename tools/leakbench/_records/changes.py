@@ -108,6 +108,14 @@ class Pair:
     def changes(self) -> list[RecordChange]:
         return [*self._status(), *self._variants()]
 
+    @property
+    def loses_tracked_peak(self) -> bool:
+        """Return True if a `peak` scenario's figure moved to a meter on which no rise can be told.
+
+        Starting a thread or a process can do that.
+        """
+        return self.after["kind"] == "peak" and any(change.hides_peak for change in self.changes)
+
     def _status(self) -> Iterator[RecordChange]:
         before, after = self.before["status"], self.after["status"]
         if before != after:

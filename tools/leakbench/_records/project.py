@@ -18,7 +18,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
-from .._base.git import GitError, find_commit, git, repository_of
+from .._base.git import GitError, find_commit, git, is_shallow, repository_of
 from .._base.modules import path_in_package
 
 _NOT_THE_PROJECTS = ("scenario", "leakbench", "__main__", "__mp_main__")
@@ -263,7 +263,7 @@ def _is_ignored(repository: Path, path: str) -> bool:
 def _depth(repository: Path, commit: str) -> int | None:
     """Count the commit and its ancestors, which orders records where the repository is absent."""
     try:
-        if git(repository, "rev-parse", "--is-shallow-repository") == "true":
+        if is_shallow(repository):
             return None
         return int(git(repository, "rev-list", "--count", commit, "--"))
     except GitError:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from .._base.errors import UsageError
-from .._base.git import GitError, find_commit, git, repository_of
+from .._base.git import GitError, find_commit, git, is_shallow, repository_of
 from .._scenario.catalogue import Scenario
 
 
@@ -81,8 +81,9 @@ def fork_point(repository: Path, one: str, other: str) -> str:
 
 
 def _hint_if_shallow(repository: Path) -> str:
-    is_shallow = git(repository, "rev-parse", "--is-shallow-repository") == "true"
-    return "; this clone is shallow, so try `git fetch --unshallow`" if is_shallow else ""
+    return (
+        "; this clone is shallow, so try `git fetch --unshallow`" if is_shallow(repository) else ""
+    )
 
 
 def line_of_descent(repository: Path, first: str, last: str) -> list[GitCommit]:
@@ -110,6 +111,7 @@ def merged_branch(before: GitCommit, merge: GitCommit) -> list[GitCommit]:
 
 
 def described(repository: Path, commit: str) -> GitCommit:
+    """Return the commit of that hash, with its parents and its subject line."""
     return _log(repository, "--max-count=1", commit)[0]
 
 

@@ -55,7 +55,7 @@ class Standing:
         accepted = self.baseline if self.is_baseline_accepted else None
         changes = self.pair.changes if self.pair else []
         alarms: list[str] = [change.finding for change in changes if change.finding in ALARMS]
-        if record["kind"] == "peak" and any(change.hides_peak for change in changes):
+        if self.pair and self.pair.loses_tracked_peak:
             alarms.append("peak on another meter")
         if accepted and not is_as_expected(accepted) and is_as_expected(record):  # it was mended
             alarms = [alarm for alarm in alarms if alarm != "changed verdict"]

@@ -64,8 +64,7 @@ def _is_worse(pair: Pair) -> bool:
     has_new_leak = "changed verdict" in findings and bool(new - old)
     # Without an earlier figure, a failure or a leak cannot be put down to what was there before.
     has_failed = not is_measured(pair.before) and not is_as_expected(pair.after)
-    # Starting a thread or a process can move the peak to a meter on which no rise can be told.
-    if pair.after["kind"] == "peak" and any(change.hides_peak for change in pair.changes):
+    if pair.loses_tracked_peak:
         return True
     return has_new_leak or has_failed or bool(findings & {"regression", "no longer runs"})
 

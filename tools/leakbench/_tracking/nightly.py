@@ -85,9 +85,10 @@ def run_night(plans: Sequence[Plan], options: Options, machine: str, store: Path
         review = Review(night, reader, earlier)
         remarks.notes += set_aside_records(reader)
         save_remarks(night, remarks.failures, remarks.notes)
-        print(review.markdown(), end="", flush=True)
+        summary = review.markdown()
+        print(summary, end="", flush=True)
         say(f"Page: {review.write_page()}")
-        write_atomically(night / SUMMARY, review.markdown())
+        write_atomically(night / SUMMARY, summary)
     return review.morning
 
 
