@@ -171,3 +171,17 @@ KINDS = {
     "leak beneath a cycle": leak_beneath_a_cycle,
     "leak beside a buffer": leak_beside_a_buffer,
 }
+
+
+def without_holder(kind: Callable[[random.Random, int], Loop]) -> Callable[..., Loop]:
+    """Return the same kind of loop, whose leak is native memory that no name reaches."""
+
+    def native(rng: random.Random, steps: int) -> Loop:
+        drawn = kind(rng, steps)
+        drawn.parts[-1].name = ""
+        return drawn
+
+    return native
+
+
+KINDS |= {f"native {name}": without_holder(kind) for name, kind in KINDS.items() if "leak" in name}

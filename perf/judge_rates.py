@@ -22,12 +22,11 @@ from unittest.mock import patch
 
 from judge_loops import KINDS, LONG, SHORT, Loop, draw
 
-from leakbench._detect import sampler
+from leakbench._detect import garbage, sampler
 from leakbench._detect.headroom import Headroom
-from leakbench._detect.monitor import Monitor
-from leakbench._detect.search import LoopOptions
-from leakbench._holders import Searcher, observe
-from leakbench._judge import decision, growth
+from leakbench._detect.monitor import LoopOptions, Monitor
+from leakbench._holders import bookkeeper, observe, searcher
+from leakbench._judge import decision
 from leakbench._meters.trace import Pace
 
 RECORDS = Path(__file__).resolve().parents[1] / "results" / "records"
@@ -72,13 +71,14 @@ class SimulatedMeters:
 def simulated_process() -> Iterator[None]:
     """The loop is all that it has. A reading takes 5 µs, and no line runs that could be traced."""
     clock = SimpleNamespace(perf_counter=float, thread_time=itertools.count(0, 5e-6).__next__)
-    mark = Searcher.mark
     with (
         # Steps of a few milliseconds pay for the cheapest meter each time.
         patch.multiple(sampler, time=clock, _QUICK_OVERDRAFT=1),
         patch.multiple("leakbench._meters.trace", time=clock, _jitter=random.Random(0)),
         patch.object(Headroom, "left", lambda *_, **__: 2**36),
-        patch.object(Searcher, "mark", lambda self, roots, **_: mark(self, roots)),
+        patch.multiple(searcher, explore_process=lambda *_, **__: None, census_candidates=list),
+        patch.object(bookkeeper, "anonymous_mappings", lambda _: []),
+        patch.object(garbage, "collector_runs", lambda: False),
         patch.object(observe, "is_taken", lambda: True),
     ):
         gc.freeze()
@@ -93,7 +93,7 @@ def judge(loop: Loop, noise: list[int]) -> str:
     while loop.step < loop.steps:
         loop.step += 1
         monitor.step()
-        if monitor.is_due and monitor.judge().verdict == "leak" and not loop.leaks:
+        if monitor.is_due and monitor.look().verdict == "leak" and not loop.leaks:
             return "leak"
     return str(monitor.conclude("finished").verdict)
 
@@ -106,8 +106,7 @@ def main() -> None:
     parser.add_argument("--verbose", action="store_true", help="list each wrong or open verdict")
     parser.add_argument("--without", metavar="RULE", help="leave one of the judge's rules out")
     options = parser.parse_args()
-    for rules in (decision.RULES, growth.RULES):
-        rules[:] = [rule for rule in rules if rule.__name__ != options.without]
+    decision.RULES[:] = [rule for rule in decision.RULES if rule.__name__ != options.without]
     noises, tallies = recorded_noises(), defaultdict(Counter)
     for number in range(options.loops):
         rng = random.Random(f"{options.seed}/{number}")
@@ -118,6 +117,7 @@ def main() -> None:
         is_right = verdict == ("leak" if loop.leaks else "clean")
         outcome = "right" if is_right else "open" if verdict == "inconclusive" else "wrong"
         truth = "leaking" if loop.leaks else "healthy"
+        truth += ", no holder" if loop.leaks and not loop.parts[-1].name else ""
         rows = (kind, f"**all {truth}**") if loop.is_decidable else (f"undecidable, {truth}",)
         for row in rows:
             tallies[row][outcome] += 1

@@ -11,9 +11,9 @@ from bisect import bisect_right
 from pathlib import Path
 
 import pytest
+from leakbench._judge.evidence import Evidence, HolderEvidence
 
 from leakbench._judge.decision import decide
-from leakbench._judge.evidence import Evidence, HolderEvidence
 from leakbench._judge.limits import CLEAN_STEPS, LEAK_STEPS, RECORDER_SET_UP
 from leakbench._judge.process import climbs, judge_process
 

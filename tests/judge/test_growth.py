@@ -6,9 +6,9 @@ import random
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from leakbench._judge.evidence import Evidence
 
 from leakbench._judge.decision import decide
-from leakbench._judge.evidence import Evidence
 from leakbench._judge.growth import judge_growth
 from leakbench._judge.limits import DEFAULT_HEAP, EXACT_HEAP, EXACT_MARGIN, XLA_HEAP, Limits
 from leakbench._judge.scenario import Method, judge_against_fixed, judge_status, judge_variant

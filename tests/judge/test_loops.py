@@ -6,10 +6,10 @@ import re
 from collections import deque
 
 import pytest
+from leakbench._detect.search import LoopOptions
 
 from leakbench._detect.monitor import Monitor
 from leakbench._detect.sampler import Sampler
-from leakbench._detect.search import LoopOptions
 from leakbench._meters.trace import Pace, Pacer
 from support import ROOT
 

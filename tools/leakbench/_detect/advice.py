@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from .._base.errors import UsageError
 from .._holders import Holder
-from .._judge.limits import DEFAULT_HEAP, HOLDER_SHARE
-from .._judge.trends import Verdict
+from .._judge.decision import Verdict
+from .._judge.limits import DEFAULT_HEAP, RISES, TENTH
 from .._meters.table import METERS
 from .._scenario.catalogue import Scenario, catalogue
 from .result_data import Measured, ResultData
@@ -58,7 +58,7 @@ _WORKERS = (
     "Python objects as they read them: store the data set in arrays."
 )
 _SHAPES = Advice(
-    "Growth that slows is typical of a native cache with an entry for each input shape. If your "
+    "This growth is typical of a native cache with an entry for each input shape. If your "
     "shapes vary, pad them to a few.",
     "native-shapes",
 )
@@ -73,7 +73,7 @@ def advice_for(result: ResultData) -> Advice:
     if _grows_like_a_shape_cache(measured):
         return _SHAPES
     if measured.explained and result.holders and not result.holders[0].is_expected:
-        is_open = measured.decision.rule == "length_is_tested"
+        is_open = result.holders[0].limit and result.verdict is Verdict.INCONCLUSIVE
         return Advice() if is_open else _for_holder(result.holders[0], measured)
     if result.verdict is Verdict.LEAK and measured.searched == "process":
         return Advice(_CYCLE if measured.has_garbage else _NATIVE)
@@ -99,7 +99,7 @@ def _for_holder(holder: Holder, measured: Measured) -> Advice:
             return Advice(_LINKED)
     if holder.evidence in _BY_EVIDENCE:
         return Advice(_BY_EVIDENCE[holder.evidence], holder.evidence)
-    negligible = max(DEFAULT_HEAP.per_step * holder.steps, HOLDER_SHARE * holder.bytes)
+    negligible = max(DEFAULT_HEAP.per_step * holder.steps, TENTH * TENTH * holder.bytes)
     if holder.has_graphs and holder.bytes_without_graphs <= negligible:
         return _GRAPHS
     cure = _SHARED if "shared" in holder.traits else _CLEAR
@@ -107,9 +107,16 @@ def _for_holder(holder: Holder, measured: Measured) -> Advice:
 
 
 def _grows_like_a_shape_cache(measured: Measured) -> bool:
-    heap = measured.decision.trends.growths.get("heap")
-    is_slowing = heap is not None and heap.trend == "growing" and heap.is_slowing
-    return is_slowing and measured.searched == "process" and not measured.explained
+    heap = measured.decision.findings.shown.growths.get("heap")
+    if heap is None or heap.trend != "growing" or measured.explained:
+        return False
+    return generates_code(measured) or (heap.is_slowing and measured.searched == "process")
+
+
+def generates_code(measured: Measured) -> bool:
+    """Return True if a library mapped more memory for generated code several times."""
+    snapshots = measured.decision.findings.ledger["snapshots"]
+    return len({snapshot["code"] for snapshot in snapshots}) > RISES
 
 
 @functools.cache

@@ -17,27 +17,25 @@ from typing import TYPE_CHECKING, Any
 from .._base.errors import UsageError
 from .._base.harmless import collect, collector_runs
 from .._holders import roots_of, tracing
-from .._judge.decision import Decision
+from .._judge.decision import Decision, Verdict
 from .._judge.limits import (
     CLEAN_STEPS,
     EPOCHS_TO_JUDGE,
     FEWEST_CLEAN_STEPS,
     HELD_BYTES,
     LEAK_STEPS,
-    PAST_A_LIMIT,
     PATIENCE_BYTES,
     PATIENCE_SECONDS,
     PATIENCE_STEPS,
     PATIENCE_WALL_SECONDS,
-    QUIET_CYCLE,
     SLOW_SECONDS,
     SLOW_STEPS,
+    TENTH,
 )
-from .._judge.trends import Verdict
-from .._meters.table import Resource, by_resource
+from .._meters.table import METERS, Resource, by_resource
 from .._meters.trace import Pace
 from .endings import is_out_of_memory
-from .monitor import Monitor
+from .monitor import LoopOptions, Monitor
 from .options import (
     DEFAULT_ALLOW,
     Classes,
@@ -49,7 +47,6 @@ from .options import (
 )
 from .result import Result
 from .sampler import JobMeters, Sampler
-from .search import LoopOptions
 
 # The rest is for the user, who has to live on in this process. 600 steps that keep a descriptor
 # each must fit into the usual limit of 1,024.
@@ -184,7 +181,7 @@ def check(
         collect()  # or earlier garbage, freed halfway, would hide so small a leak
     meters = JobMeters(exact=allow < DEFAULT_ALLOW)
     roots = functools.partial(roots_of, step)
-    options = LoopOptions(allow, ignore=ignore, epoch=epoch, is_check=True)
+    options = LoopOptions(allow, ignore=ignore, least_steps=least, is_check=True)
     monitor = Monitor(meters, _PACE, roots, options)
     try:
         with _random_state_kept():
@@ -215,17 +212,18 @@ def assert_no_leak(step: Step, **options: Any) -> Result:
 def _run(
     step: Step, monitor: Monitor, budget: StepBudget, least: int, scalar_log: ScalarLog | None
 ) -> Result:
-    def decide(*, is_over: bool = False) -> Decision:
-        if is_over := is_over and monitor.steps >= least:
-            monitor.search.check_if_emptied(monitor.steps, lasts_the_job=True)
-        has_no_time = is_over and budget.is_short_of_time(monitor.steps)
+    def decide(*, is_over: bool) -> Decision:
+        if not is_over:
+            return monitor.decide()
+        decision = monitor.decide("finished")
         # A creep may be a small leak, and only more steps can show that.
-        takes_fewer = has_no_time and not monitor.decide().trends.creeps
-        least_steps = max(least, FEWEST_CLEAN_STEPS if takes_fewer else CLEAN_STEPS)
-        return monitor.decide("finished", least_steps=least_steps, is_over=is_over)
+        if budget.is_short_of_time(monitor.steps) and not _creeps(decision):
+            return monitor.decide("finished", clean_steps=FEWEST_CLEAN_STEPS)
+        return decision
 
     _refuse_lazy(step())
-    has_had_verdict, marks = False, (False, 0, 0)
+    has_had_verdict = is_settled = False
+    marks = False, 0, 0, 0
     meters = monitor.sampler.meters
     is_exact = meters.exact
     while True:
@@ -243,20 +241,26 @@ def _run(
             patience = min(int(budget.patience_used(monitor.steps)), 2)
             slow = budget.slow_share(monitor.steps) if monitor.steps >= least else 0
             hurry = used >= _NEARLY or slow >= _NEARLY / 2
-            passed, marks = marks, (hurry, int(4 * slow), patience)
-            is_due = used >= 1 or monitor.is_due or marks > passed
-            if is_due:
-                monitor.judge(hurry=hurry)
-            if is_due or monitor.has_new_line:
-                decision, monitor.has_new_line = decide(is_over=max(used, slow) >= 1), False
+            needed = sum(monitor.steps >= steps for steps in (CLEAN_STEPS, LEAK_STEPS, least))
+            passed, marks = marks, (hurry, int(slow), patience, needed)
+            is_over = max(used, slow) >= 1
+            looked = None
+            if used >= 1 or monitor.is_due:
+                # A leak that has been explained only waits for the meter to show an end.
+                looked = monitor.look(search=not is_settled, hurry=hurry)
+                if is_settled and not _is_settled(monitor, looked):
+                    looked = monitor.look(hurry=hurry)
+                is_settled = _is_settled(monitor, looked)
+            if looked or marks != passed or monitor.has_new_line:
+                monitor.has_new_line = False
+                decision = looked if looked and not is_over else decide(is_over=is_over)
                 has_had_verdict |= decision.verdict is not Verdict.INCONCLUSIVE
                 if slow >= 1 and _cannot_be_decided(monitor, decision, budget):
                     used, stopped = 1, "the steps are too slow for max_seconds"
                 if used >= 1 or _is_enough(monitor, decision, budget):
-                    advice = _advice(monitor, decision, budget, least)
-                    return monitor.result(
-                        decision, stopped if used >= 1 else "", advice, "finished"
-                    )
+                    decision = decide(is_over=True)
+                    advice = _advice(monitor, decision, budget)
+                    return monitor.result(decision, stopped if used >= 1 else "", next=advice)
         try:
             budget.time(step)
         except Exception as error:
@@ -264,52 +268,62 @@ def _run(
             if not has_had_verdict or is_out_of_memory(error):
                 raise
             note = f"Step {monitor.steps + 1:,} raised {type(error).__name__}, so it was the last."
-            return monitor.result(decide(), "the step raised", [note], "finished")
+            return monitor.result(decide(is_over=True), "the step raised", [note])
+
+
+def _is_settled(monitor: Monitor, decision: Decision) -> bool:
+    """Return True for a leak that is explained, and that is all of its meter's steady rise."""
+    seen = decision.findings
+    growth = seen.totals.growth
+    if decision.verdict is not Verdict.LEAK or growth.trend != "growing" or not growth.is_straight:
+        return False
+    is_alone = not any(each.is_harmless and each.peak > TENTH * growth.gained for each in seen.holders)
+    return is_alone and monitor.is_explained(decision)
 
 
 def _is_enough(monitor: Monitor, decision: Decision, budget: StepBudget) -> bool:
     patience = budget.patience_used(monitor.steps)
+    seen = decision.findings
+    if patience < 1:
+        return False
     if decision.verdict is Verdict.INCONCLUSIVE:
-        needed = _steps_past_limit(monitor, decision)
-        return patience >= 1 and bool(needed and budget.advice(monitor.steps, needed))
+        is_tested = any(holder.state == "tested" for holder in seen.holders)
+        return is_tested and bool(budget.advice(monitor.steps, decision.steps_needed))
     if decision.verdict is Verdict.LEAK:
         # A cache that slows may yet stop.
-        return monitor.is_explained() and patience >= (
-            2 if decision.trends.growth.is_slowing else 1
+        return patience >= 2 or (
+            monitor.is_explained(decision) and not seen.shown.growth.is_slowing
         )
     # Something that has happened once, or only of late, is given time to happen again.
-    is_quiet = all(
-        growth.cycle.length < QUIET_CYCLE * monitor.steps
-        and (decision.is_expected or growth.lasted > monitor.steps / 2)
-        for growth in decision.trends.growths.values()
+    return seen.is_quiet or patience >= 2
+
+
+def _creeps(decision: Decision) -> bool:
+    """Return True if a trace that counts as flat gains more a step than is allowed."""
+    seen = decision.findings
+    return any(
+        (growth.per_step or 0) > seen.ledger["limits"][meter][0]
+        for meter, growth in seen.totals.growths.items()
+        if growth.is_flat and METERS[meter].is_in_use
     )
-    return patience >= (1 if is_quiet else 2)
 
 
 def _cannot_be_decided(monitor: Monitor, decision: Decision, budget: StepBudget) -> bool:
-    """Whether growth is too small, or has no holder, so that all the time left gives no verdict."""
-    if decision.rule != "growth_is_recent" or not monitor.is_explained():
+    """Return True if growth is too small, or has no holder, for the time left to give a verdict."""
+    seen = decision.findings
+    if not (decision.has_growth and decision.steps_needed and monitor.is_explained(decision)):
         return False
-    cause = monitor.search.history.cause(monitor.steps)
-    gain = decision.trends.bytes_per_step * budget.steps_in_time(monitor.steps)
-    return not (cause and cause.is_named) or gain < HELD_BYTES
+    gain = seen.shown.bytes_per_step * budget.steps_in_time(monitor.steps)
+    return gain < HELD_BYTES or not any(holder.state == "gaining" for holder in seen.holders)
 
 
-def _steps_past_limit(monitor: Monitor, decision: Decision) -> int:
-    """Those that would show whether a buffer stops at a length that its code tests, or 0."""
-    cause = (
-        monitor.search.history.cause(monitor.steps) if decision.rule == "length_is_tested" else None
-    )
-    return round((monitor.steps + cause.steps_to_limit) / (1 - PAST_A_LIMIT)) if cause else 0
-
-
-def _advice(monitor: Monitor, decision: Decision, budget: StepBudget, least: int) -> list[str]:
-    if decision.verdict is not Verdict.INCONCLUSIVE or decision.trends.unattributed:
-        return []
-    usual, steps = LEAK_STEPS if decision.trends.rising else CLEAN_STEPS, monitor.steps
-    needed = max(least, usual, _steps_past_limit(monitor, decision))
-    advice = budget.advice(steps, needed if steps < needed else 2 * steps)
-    return [advice] if advice else []
+def _advice(monitor: Monitor, decision: Decision, budget: StepBudget) -> str:
+    """Return the judge's advice, with the arguments that give it the steps."""
+    if not (decision.steps_needed or decision.findings.has_growth):
+        return ""
+    steps = monitor.steps
+    needed = decision.steps_needed if steps < decision.steps_needed else 2 * steps
+    return f"{decision.next} {budget.advice(steps, needed)}".strip() if decision.next else ""
 
 
 @contextlib.contextmanager

@@ -1,104 +1,98 @@
-"""Trends out, by collecting, how much of a loop's growth is garbage."""
+"""Measure, by collecting, how much of a loop's growth is garbage."""
 
 import gc
 import sys
 from collections import Counter
-from dataclasses import replace
 
 from .._base.harmless import collect, collector_runs
 from .._holders.whole_process import count_by_class
-from .._judge.evidence import Garbage
-from .._judge.limits import (
-    COLLECTIONS_APART,
-    GARBAGE_SAMPLES,
-    GARBAGE_SHARE,
-    LAST_COLLECTIONS_APART,
-    NOTABLE_GARBAGE,
-    SHARE_OF_GARBAGE_NAMED,
-)
+from .._judge.ledger import Collected
+from .._judge.limits import ALIKE, FEWEST_STEPS, LARGE_BLOCK, QUARTER, TENTH
 from .._meters.table import collected_meter
 from .sampler import JobMeters
 
 
 class Collections:
     def __init__(self, meters: JobMeters) -> None:
-        self.freed: int | None = None  # by the first collection
+        self.made: list[Collected] = []
+        self.freed: int | None = None  # by the first collection that freed much, or else the last
         self.frees_much = False  # of what had been gained by then
-        self._commonest = ""  # the class of most of what it freed, the user's classes first
-        self._is_notable = False  # it was most of the growth at some time, or is large
+        self.garbage_class = ""  # of most of what it freed, the user's classes first
+        self.is_young = False  # then the collector comes by after a known number of objects
         self._samples = self._sightings = 0
-        self._step = 0  # of the last one
         self._meters = meters
-        self._garbage: Garbage | None = None
+        self._at_most = 0.0
         self._full_runs = 0  # of the collector, when it was last ours
 
     @property
-    def garbage(self) -> Garbage | None:
-        """Where the running collector frees a good part of the growth."""
-        garbage = self._garbage
-        if garbage and garbage.may_not_fit and not garbage.is_young:
-            self._garbage = replace(garbage, may_not_fit=_full_runs() == self._full_runs)
-        return self._garbage
+    def has_garbage(self) -> bool:
+        """Whether the running collector frees a good part of the growth."""
+        return self.frees_much and bool(self.made)
 
     @property
-    def garbage_class(self) -> str:
-        return self._commonest if self._garbage or self._is_notable else ""
+    def too_much(self) -> float:
+        """The most that could wait for the collector, if there is no room for that; or else 0.
+
+        The collector counts objects and not bytes, so it may come only after memory has run out.
+        """
+        return self._at_most if self.is_young or _full_runs() == self._full_runs else 0
 
     def sample(self, meter: str) -> None:
-        """Where nothing grows: see a few times whether large young garbage awaits the collector."""
-        if self._is_notable or self._samples >= GARBAGE_SAMPLES or not collector_runs():
+        """See a few times, where nothing grows, whether large young garbage awaits the collector."""
+        if self.garbage_class or self._samples >= FEWEST_STEPS or not collector_runs():
             return
         meter = collected_meter(meter, self._meters.read())
         # The first may be from before the loop, and counting is slow.
-        instances = count_by_class() if self._sightings else Counter()
+        instances = count_by_class(young=True) if self._sightings else Counter()
         freed, _ = self._collect(meter, 1)
-        is_large = freed >= NOTABLE_GARBAGE
+        is_large = freed >= QUARTER * LARGE_BLOCK
         if is_large and instances:
-            self._commonest, self._is_notable = _commonest(instances - count_by_class()), True
+            self.garbage_class = _commonest(instances)
             self.freed = freed
         self._sightings += is_large
-        self._samples += not is_large
-
-    def is_due(self, step: int, *, hurry: bool = False) -> bool:
-        return step >= (LAST_COLLECTIONS_APART if hurry else COLLECTIONS_APART) * self._step
+        self._samples += 1
 
     def ask(self, meter: str, gained: float) -> None:
-        """What a collection frees, where the job has none. The traces go on as if it had none."""
+        """See what a collection frees in a job that has none. Its traces go on as if it had none."""
         if self.freed is None:
             meter = collected_meter(meter, self._meters.read_afresh())
             with self._meters.exclude_own_memory():
                 self.freed = self._collect(meter, 2)[0]
-            self.frees_much = self.freed > GARBAGE_SHARE * gained
+            self.frees_much = self.freed > TENTH * gained
 
     def collect(self, step: int, meter: str, gained: float) -> None:
-        """Do now what the running collector would do later, unless that might save the job."""
-        garbage = self.garbage
-        if not collector_runs() or step == self._step or (garbage and garbage.may_not_fit):
+        """Do now what the running collector would do later, unless that might save the job.
+
+        `gained` is the growth that garbage may explain. With 0, the collection only tidies up.
+        """
+        if not collector_runs() or self.too_much:
             return
-        self._step = step
-        meter = garbage.meter if garbage else collected_meter(meter, self._meters.read_afresh())
-        instances = Counter() if garbage else count_by_class()
-        by_generation = [self._collect(meter, generation) for generation in range(3)]
+        meter = collected_meter(meter, self._meters.read_afresh())
+        # Counting the oldest generation is slow, so it waits until that is known to have garbage.
+        is_young = not self.frees_much
+        instances = (
+            count_by_class(young=is_young) if gained and not self.garbage_class else Counter()
+        )
+        generations = range(3 if gained or self.frees_much else 2)
+        by_generation = [self._collect(meter, generation) for generation in generations]
         freed = sum(size for size, _ in by_generation)
-        if instances and freed > GARBAGE_SHARE * gained:
-            self._is_notable |= freed > SHARE_OF_GARBAGE_NAMED * gained
-            self._commonest = _commonest(instances - count_by_class())
+        is_much = bool(gained) and freed > gained / ALIKE
+        is_counted = self.frees_much or by_generation[-1][0] < freed / ALIKE
+        if is_much and instances and is_counted:
+            self.garbage_class = _commonest(
+                instances if is_young else instances - count_by_class(young=False)
+            )
         instances.clear()
-        points = [(step, self._meters.read_afresh()[meter])]
-        if garbage:
-            *earlier, (_, level) = garbage.after_collections[-2:]
-            if earlier or freed > GARBAGE_SHARE * (points[0][1] - level):
-                self._garbage = Garbage(meter, [*garbage.after_collections[-2:], *points])
-                return
-        # The first collection may have freed what was there before the loop.
-        self._garbage, self.freed = None, freed
-        self.frees_much = self.freed > GARBAGE_SHARE * gained
-        if self.frees_much:
+        if gained and not self.frees_much:
+            self.freed = freed
+            self.frees_much = is_much
             most, generation = _most_garbage(by_generation)
-            outlook = self._meters.headroom.outlook({meter: most})
-            may_not_fit = outlook is not None and outlook.steps < 1
-            self._garbage = Garbage(meter, points, may_not_fit, is_young=generation < 2)
+            outlook = self._meters.headroom.outlook({meter: most}) if is_much else None
+            self._at_most = most if outlook and outlook.steps < 1 else 0
+            self.is_young = generation < 2
             self._full_runs = _full_runs()
+        reading = self._meters.read_afresh()[meter]
+        self.made.append(Collected(step=step, meter=meter, reading=reading, freed=freed))
 
     def _collect(self, meter: str, generation: int) -> tuple[int, int]:
         """The bytes and the objects that it frees."""

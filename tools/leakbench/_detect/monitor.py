@@ -1,41 +1,69 @@
 """One loop, from its steps to a result."""
 
-import math
+import logging
 import time
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+import traceback
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
-from .._base.harmless import collector_runs
+from .._base.harmless import collector_runs, reraise_if_from_handler
+from .._base.units import STEP, Unit
+from .._holders.bookkeeper import Bookkeeper, Job, Roots
 from .._holders.moments import is_safe
-from .._judge import limits
-from .._judge.decision import Decision, decide, unexplained_rate
-from .._judge.evidence import Ending, Evidence
-from .._judge.growth import Growth
-from .._judge.process import climbs, judge_process, recorder_allowance, resident_rise
-from .._judge.trends import Trends, Verdict
-from .._meters.table import METERS, by_resource
+from .._holders.schedule import Schedule
+from .._holders.search import Search
+from .._judge.decision import Decision, Verdict, judge
+from .._judge.ledger import Ending, Terms, ledger_of
+from .._judge.limits import ALIKE, CLEAN_STEPS, LEAK_STEPS, RUNNING_LEAK_STEPS, Limits
+from .._judge.process import before_exit, process_terms, recorder_allowance, resident_rise
+from .._judge.trends import Traces
+from .._meters.table import METERS, Readings, by_resource
 from .._meters.trace import Pace
+from .._records.privacy import scrub
+from .garbage import Collections
 from .result import Result, scrubbed
 from .result_data import Measured
-from .sampler import JobMeters, Roots, Sampler
-from .search import LoopOptions, Search
+from .sampler import JobMeters, Sampler
+
+
+@dataclass(frozen=True)
+class LoopOptions:
+    """How one loop is judged and searched."""
+
+    allow: float
+    unit: Unit = STEP
+    ignore: Sequence[str] = ()
+    log_bytes: float = 0  # what a log of plain numbers may gain a step
+    least_steps: int = 0  # before any verdict
+    # False for the loops of many workers. A search there copies the pages that they inherited.
+    is_main: bool = True
+    is_check: bool = False  # we run the steps, so may collect even where the collector is off
 
 
 class Monitor:
     def __init__(self, meters: JobMeters, pace: Pace, roots: Roots, options: LoopOptions) -> None:
         self.sampler = Sampler(meters, pace)
-        self.search = Search(self.sampler, roots, options)
+        self.collections = Collections(meters)
+        job = Job(
+            roots=roots,
+            collect=_Collector(self.sampler, self.collections),
+            exclude=meters.exclude_own_memory,
+            unit=options.unit,
+            ignore=options.ignore,
+            log_bytes=options.log_bytes,
+        )
+        self.search = Search(job)
         self.unit = options.unit
         self.notes: list[str] = []
         self.has_new_line = False  # from tracing
-        self._allow, self._epoch = options.allow, options.epoch
-        self._resumed_at = self._step_seconds = 0.0  # the second is of all steps but the first
-        self._judge_at = limits.JUDGED_AT[0]
+        self.has_failed = False  # the search has, and the verdict rests on the meters alone
+        self._options = options
+        self._schedule = Schedule()
+        self._is_due = False
         self._search_is_waiting = False  # it fell due at a moment that was not safe
-        self._climbs_since = 0
-        self._judged: tuple[int, Trends] | None = None
-        self._rates: dict[str, float] = {}
-        self._leak: Decision | None = None  # once confirmed
+        self._resumed_at = self._step_seconds = 0.0  # the second is of all steps but the first
+        self._small_objects = (0, 0, 0)  # a step, and the bytes and the blocks of Python's then
+        self._python_blocks = 0.0  # gained a step, if those are most of the growth
 
     @property
     def steps(self) -> int:
@@ -44,7 +72,7 @@ class Monitor:
     def skip(self) -> bool:
         """Count a step if that is all there is to do, in a tenth of the time that `step` takes."""
         step = self.steps + 1
-        if step >= self._judge_at or not self.sampler.is_idle(step) or self.needs_the_job:
+        if step >= self._schedule.next_step or not self.sampler.is_idle(step) or self.needs_the_job:
             return False
         self.sampler.step = step
         return True
@@ -54,19 +82,24 @@ class Monitor:
         if self.steps:
             self._step_seconds += time.perf_counter() - self._resumed_at
         self.sampler.step += count
-        if self.search.traced.is_due(self.steps) and is_safe():
-            before = self._traced(self.steps - count)
-            self.search.trace(self.steps)
-            self.has_new_line |= self._traced(self.steps) != before
-        was_read = self.sampler.sample(self.steps, force=self.steps >= self._judge_at)
-        if was_read and (self._has_begun_to_climb() or self.search.is_at_trough(self.steps)):
-            self._judge_at = self.steps
+        traced = self.search.traced
+        if traced.is_due(self.steps) and is_safe():
+            before = self._tracing_state(self.steps - count)
+            self._attempt(lambda: traced.resume(self.steps))
+            self.has_new_line |= self._tracing_state(self.steps) != before
+        was_read = self.sampler.sample(self.steps, force=self.steps >= self._schedule.next_step)
+        if was_read and self._schedule.is_due(self.steps, self.sampler.latest):
+            self._is_due = True
         self._resumed_at = time.perf_counter()
         return was_read
 
-    def _traced(self, step: int) -> object:
+    def _tracing_state(self, step: int) -> object:
         search = self.search
-        return search.awaits_line(step), search.observer.lines_found, search.is_done
+        return (
+            search.traced.has_just_begun(step),
+            search.traced.is_planned,
+            search.observer.lines_found,
+        )
 
     @property
     def needs_the_job(self) -> bool:
@@ -75,131 +108,155 @@ class Monitor:
 
     @property
     def is_due(self) -> bool:
-        return self.steps >= self._judge_at or (self._search_is_waiting and is_safe())
+        return self._is_due or (self._search_is_waiting and is_safe())
 
-    def judge(self, *, search: bool = True, hurry: bool = False) -> Decision:
-        """Judge the traces and, while they rise, take the search further."""
+    def look(self, *, search: bool = True, hurry: bool = False) -> Decision:
+        """Take the snapshot that is due, judge the loop as it runs, and plan the tracing."""
         self.sampler.sample(self.steps, force=True)
-        later = (step for step in limits.JUDGED_AT if step > self.steps)
-        self._judge_at = next(later, round(self.steps * limits.JUDGED_APART))
+        if self._is_due:
+            self._is_due = False
+            self._schedule.advance(self.steps, self.sampler.latest)
+        search = search and not self.has_failed and self._may_search()
         self._search_is_waiting = search and not is_safe()
-        if search and not self._search_is_waiting:
-            self.search.go_on(self.steps, self._trends(), hurry=hurry)
-        self._rates = self._trends().rising | self._rates | self._trends().growing
-        decision = self.confirmed(self.decide())
-        if self._climbs_since and not decision.provisional and not decision.is_expected:
-            soon = self.steps + max(2, (self.steps - self._climbs_since) // 4)
-            self._judge_at = min(self._judge_at, soon)
-        if decision.trends.growing and self.search.is_marked(since=self.steps):
-            self._judge_at = min(self._judge_at, self.steps + max(2, self.steps // 4))
+        search = search and not self._search_is_waiting
+        if search:
+            self._attempt(lambda: self._take_snapshot(hurry))
+        decision = self.decide()
+        if search and not self.has_failed:
+            self._attempt(lambda: self._follow_up(decision))
         self._resumed_at = time.perf_counter()
         return decision
 
-    def _has_begun_to_climb(self) -> bool:
-        lasted = max((climb.lasted for climb in self._climbs().values()), default=0)
-        is_new = bool(lasted) and not self._climbs_since
-        self._climbs_since = max(self.steps - lasted, 1) if lasted else 0
-        return is_new
+    def _may_search(self) -> bool:
+        """Return True in a main loop, and in a worker's once a meter stays above its earlier top."""
+        if self._options.is_main or self.search.keeper.books["snapshots"]:
+            return True
+        traces = self._traces()
+        for meter, limit in process_terms(self.steps, traces, self._options.allow)[
+            "limits"
+        ].items():
+            values = traces[meter]["values"]
+            half = max(len(values) // ALIKE, 1)
+            rise = min(values[half + half // ALIKE :] or values) - max(values[:half])
+            if rise > Limits(*limit).noise and not METERS[meter].in_workers:
+                return True
+        return False
 
-    def _climbs(self, *, has_failed: bool = False) -> dict[str, Growth]:
-        """Growth in the last few readings, which cannot wait for the whole trace."""
-        recent = {name: self.sampler.recent(name) for name in self.sampler.latest}
-        known: Mapping[str, Growth] = self._judged[1].growths if self._judged else {}
-        found = {}
-        for name, climb in climbs(recent, has_failed=has_failed).items():
-            since = self._climbs_since or self.steps
-            climb = replace(climb, lasted=max(climb.lasted, self.steps - since))
-            in_a_cycle = (
-                name in known and climb.gained <= limits.ABOVE_A_CYCLE * known[name].cycle.height
+    def _take_snapshot(self, hurry: bool) -> None:
+        traces = self._traces()
+        limits = process_terms(self.steps, traces, self._options.allow)["limits"]
+        self.search.keeper.take(self.steps, traces, limits, hurry=hurry)
+
+    def _follow_up(self, decision: Decision) -> None:
+        """Learn more of what was found: whether it is garbage, or small objects, and its lines."""
+        seen = decision.findings
+        shown = seen.shown
+        if not shown.rising and self._options.is_main and self.unit.per_step == 1:
+            self.collections.sample(shown.meter)
+        if self.search.keeper.has_searched_process and self._options.is_check:
+            if not collector_runs():
+                self.collections.ask(shown.meter, shown.growth.gained)
+        now = (
+            self.steps,
+            self.sampler.meters.python_bytes,
+            self.sampler.latest.get("python_blocks", 0),
+        )
+        steps, size, blocks = (a - b for a, b in zip(now, self._small_objects, strict=True))
+        if steps:
+            is_most = shown.meter == "heap" and size > shown.bytes_per_step * steps / ALIKE
+            self._python_blocks = max(blocks / steps, 0) if is_most else 0
+            self._small_objects = now
+        self.search.seek_lines(self.steps, seen, self._python_blocks)
+
+    def _attempt(self, action: Callable[[], object]) -> None:
+        try:
+            action()
+        except Exception as error:
+            reraise_if_from_handler(error)
+            self.has_failed = True
+            self.search.traced.stop()
+            # Its books may be half written.
+            self.search.keeper.books.update({"snapshots": [], "holders": []})
+            self.notes.append(
+                f"The search failed with {type(error).__name__}; the logger has more."
             )
-            if (climb.per_step or 0) > self._allow and (has_failed or not in_a_cycle):
-                found[name] = climb
-        return found
+            log_failure()
 
-    def _trends(self, *, has_failed: bool = False) -> Trends:
-        if self._judged is None or self._judged[0] != self.steps:
-            traces = self.sampler.traces()
-            self._judged = self.steps, judge_process(traces, self._allow, self._epoch)
-        trends = self._judged[1]
-        for meter, climb in self._climbs(has_failed=has_failed).items():
-            so_far = trends.growing.get(meter, 0)
-            if meter in trends.limits and so_far < (climb.per_step or 0) / limits.ONE_JUMP:
-                trends = trends.with_growth(meter, climb)
-        return trends
+    def _traces(self) -> Traces:
+        traces = self.sampler.traces()
+        return {
+            name: before_exit(trace) if METERS[name].in_workers else trace
+            for name, trace in traces.items()
+        }
 
     def decide(
-        self, ending: Ending = "running", *, least_steps: int = 0, is_over: bool = False
+        self,
+        ending: Ending = "running",
+        *,
+        clean_steps: int | None = None,
+        keeper: Bookkeeper | None = None,
+        is_interlude: bool = False,
     ) -> Decision:
-        """`least_steps` is what either verdict takes, beyond the judge's own needs."""
-        has_failed, sampler = ending == "out_of_memory", self.sampler
-        trends = self.search.pages.left_out(self._trends(has_failed=has_failed))
-        self.search.history.leave_out_cycle(trends.growth)
-        outlook = sampler.meters.headroom.outlook(trends.growing)
-        leak_steps = limits.RUNNING_LEAK_STEPS if ending == "running" else limits.LEAK_STEPS
-        steep = [
-            growth
-            for growth in self._climbs(has_failed=has_failed).values()
-            if growth.rule == "is_steep"
-        ]
-        evidence = Evidence(
-            self.steps,
-            ending,
-            leak_steps=max(leak_steps, least_steps),
-            clean_steps=max(0 if ending == "finished" else limits.CLEAN_STEPS, least_steps),
-            cause=self.search.history.cause(self.steps),
-            garbage=self.search.collections.garbage,
-            steps_left=outlook.steps if outlook else math.inf,
-            steep_steps=max((climb.lasted for climb in steep), default=0),
-            set_up_bytes=limits.RECORDER_SET_UP if "collectives" in sampler.latest else 0,
-            was_straight=self.search.was_straight,
-            in_use=sampler.latest,
-            blind=sampler.meters.blind,
-            earlier_rates=self._rates,
-            is_over=is_over,
-            unit=self.unit,
-        )
-        return decide(trends, evidence)
+        """Judge the loop as it stands. A `keeper` has one more snapshot, from after the loop."""
+        traces = self._traces()
+        terms = self._terms(traces, ending)
+        terms["is_interlude"] = is_interlude
+        if clean_steps is not None:
+            terms["clean_steps"] = clean_steps
+        return judge(ledger_of(terms, self.search.books(keeper)), traces, ending)
 
-    def confirmed(self, decision: Decision) -> Decision:
-        """A leak stands until it is seen to stop, however poor the later readings are."""
-        if decision.verdict is not Verdict.INCONCLUSIVE:
-            self._leak = decision if decision.verdict is Verdict.LEAK else None
-        return self._leak or decision
+    def _terms(self, traces: Traces, ending: Ending) -> Terms:
+        options = self._options
+        sampler = self.sampler
+        terms = process_terms(self.steps, traces, options.allow)
+        is_long = ending == "running" and not options.is_check
+        terms["unit"] = self.unit
+        terms["leak_steps"] = RUNNING_LEAK_STEPS if is_long else LEAK_STEPS
+        terms["clean_steps"] = 0 if ending == "finished" and not options.is_check else CLEAN_STEPS
+        terms["least_steps"] = options.least_steps
+        terms["collections"] = self.collections.made.copy()
+        terms["garbage_at_most"] = self.collections.too_much
+        terms["garbage_is_young"] = self.collections.is_young
+        terms["blind"] = list(sampler.meters.blind)
+        gains = {meter: sampler.rise(meter) for meter in terms["limits"]}
+        for resource in by_resource(gains):
+            if (left := sampler.meters.headroom.left(resource, gains, of_late=True)) is not None:
+                terms["room"][resource.name] = left
+        return terms
 
-    def conclude(self, ending: Ending, *, lasts_the_job: bool = True) -> Result:
-        """The result after the last step. More steps may follow.
+    def conclude(self, ending: Ending) -> Result:
+        """Return the result after the last step. More steps may follow.
 
         No reading is taken now: the loop's variables may be gone, or a failed step's still alive.
-        Unless the loop `lasts_the_job`, what its function has freed by returning was given back.
         """
-        search = self.search
-        if search.traced.is_due(self.steps) and is_safe():
-            search.trace(self.steps)
-        has_holder = search.comparison and (
-            search.comparison.holders or search.comparison.covers_process
-        )
-        if ending != "running" and not has_holder and search.is_marked() and is_safe():
-            search.compare_at_end(self.steps, self._trends())
-            if search.comparison and not search.comparison.holders:
-                search.discard()  # they may be gone, which is not the same as native
-        if ending == "finished" and is_safe():
-            search.check_if_emptied(self.steps, lasts_the_job=lasts_the_job)
-        search.history.note_end_of_task(self.steps)
-        decision = self.decide(ending, is_over=ending != "running")
-        is_open = decision.verdict is Verdict.INCONCLUSIVE
-        return self.result(self._leak if is_open and self._leak else decision, ending=ending)
+        late: list[Bookkeeper] = []
+        if is_safe():
+            self._attempt(lambda: self.search.traced.resume(self.steps))
+        decision = self.decide(ending)
+        if ending != "running" and decision.findings.has_growth and is_safe():
+            with self.sampler.meters.exclude_own_memory():
+                self._attempt(lambda: late.append(self.search.keeper.after_the_loop(self.steps)))
+        if not late or self.has_failed:
+            return self.result(decision)
+        result = self.result(self.decide(ending, keeper=late[0]), keeper=late[0])
+        with self.sampler.meters.exclude_own_memory():
+            late.clear()
+        return result
 
-    def is_explained(self) -> bool:
-        """Whether the search has said all that it can."""
-        is_elsewhere = self._judged is not None and METERS[self._judged[1].meter].in_workers
-        return self.search.is_done or is_elsewhere
+    def is_explained(self, decision: Decision) -> bool:
+        """Return True once the search has said all that it can."""
+        seen = decision.findings
+        if self.has_failed or not seen.shown.can_be_held:
+            return True
+        is_searched = self.search.keeper.has_searched_process or self.search.explain(seen).is_named
+        return is_searched and not self.search.traced.is_planned
 
-    def _most_gained(self, trends: Trends) -> int:
+    def _most_gained(self, decision: Decision) -> int:
         """Pages and caches also move in a healthy loop, so they count only while they rise."""
         gains = {
             name: highest - self.sampler.baseline[name]
             for name, highest in self.sampler.highest.items()
-            if METERS[name].is_in_use or name in trends.shares
+            if METERS[name].is_in_use or name in decision.findings.shown.shares
         }
         return round(max(by_resource(gains).values(), default=0))
 
@@ -208,37 +265,40 @@ class Monitor:
         decision: Decision,
         stopped: str = "",
         notes: Sequence[str] = (),
-        ending: Ending = "running",
+        *,
+        keeper: Bookkeeper | None = None,
+        next: str = "",
     ) -> Result:
         """`stopped` says why there are no more steps, and matters only without a verdict."""
-        trends, sampler, search = decision.trends, self.sampler, self.search
+        seen = decision.findings
+        shown = seen.shown
+        sampler = self.sampler
+        keeper = keeper or self.search.keeper
+        found = self.search.explain(seen, keeper)
         is_open = decision.verdict is Verdict.INCONCLUSIVE
-        rises = decision.verdict is Verdict.LEAK or (trends.rising and not decision.is_expected)
-        found, cause = search.comparison if rises else None, search.history.cause(self.steps)
-        outlook = sampler.meters.headroom.outlook(trends.growing) if rises else None
-        step_seconds, smallest = (
-            self._step_seconds / max(self.steps - 1, 1),
-            trends.growth.smallest,
-        )
-        if decision.is_expected and cause:  # a leak could hide in what the search cannot measure
-            smallest = max(smallest or 0, unexplained_rate(trends, cause, self.unit))
-        traces = sampler.traces()
+        rises = decision.verdict is Verdict.LEAK or seen.has_growth
+        outlook = sampler.meters.headroom.outlook(shown.growing) if rises else None
+        step_seconds = self._step_seconds / max(self.steps - 1, 1)
+        smallest = seen.smallest_leak
+        traces = self._traces()
+        searched = "process" if keeper.has_searched_process else "names"
         result = Result(
             verdict=decision.verdict,
             reason=f"{stopped}; {decision.reason}" if is_open and stopped else decision.reason,
+            next=next or decision.next,
             steps=self.steps,
-            meter=trends.meter,
-            bytes_per_step=trends.growth.per_step,
-            smallest_leak=smallest,
-            holders=search.history.holders(trends.bytes_per_step) if found else [],
-            harmless=search.history.harmless(has_ended=not (rises or trends.rising)),
-            kept_at=search.observer.unheld_lines if found and cause and not cause.is_named else (),
-            collectable_bytes=search.collections.freed,
+            meter=shown.meter,
+            bytes_per_step=shown.growth.per_step,
+            smallest_leak=smallest and smallest[0],
+            holders=found.holders,
+            harmless=found.harmless,
+            kept_at=found.kept_at,
+            collectable_bytes=self.collections.freed,
             steps_left=outlook.steps if outlook else None,
             seconds_left=outlook.steps * step_seconds if outlook else None,
-            notes=[*self.notes, *sampler.meters.notes, *search.notes, *notes],
-            most_gained=self._most_gained(trends),
-            ending=ending,
+            notes=[*self.notes, *sampler.meters.notes, *self.search.notes, *notes],
+            most_gained=self._most_gained(decision),
+            ending=seen.ending,
             measured=Measured(
                 decision=decision,
                 unit=self.unit,
@@ -247,17 +307,37 @@ class Monitor:
                 baseline=dict(sampler.baseline),
                 latest=dict(sampler.latest),
                 highest=dict(sampler.highest),
-                searched="" if not found else "process" if found.covers_process else "names",
-                explained=bool(found and cause and cause.is_named),
-                is_python=bool(found and found.python_blocks > 0),
-                has_garbage=search.collections.garbage is not None,
-                garbage_class=search.collections.garbage_class,
-                touches_pages=bool(search.pages.explained),
-                is_collectable=search.collections.frees_much,
+                searched=searched if rises and seen.ledger["snapshots"][1:] else "",  # type: ignore[arg-type]
+                explained=found.is_named,
+                is_python=self._python_blocks > 0,
+                has_garbage=self.collections.has_garbage,
+                garbage_class=self.collections.garbage_class,
+                is_collectable=self.collections.frees_much,
                 collector_runs=collector_runs(),
                 runs_out=outlook.resource.value if outlook else "",
-                resident_rise=resident_rise(trends, traces),
+                resident_rise=resident_rise(shown, traces),
                 recorder_allowance=recorder_allowance(traces),
             ),
         )
         return scrubbed(result)
+
+
+@dataclass(frozen=True)
+class _Collector:
+    """Not a method of the monitor, which would then be garbage itself when its loop is over."""
+
+    sampler: Sampler
+    collections: Collections
+
+    def __call__(self, step: int, meter: str, gained: float) -> Readings:
+        self.collections.collect(step, meter, gained)
+        self.sampler.read_again()
+        return self.sampler.latest
+
+
+def log_failure() -> None:
+    """Call in an `except`. The log gets text, since a traceback would keep the job's objects."""
+    logger = logging.getLogger("leakbench")
+    if not logger.handlers:  # or Python would print it, though the report mentions it
+        logger.addHandler(logging.NullHandler())
+    logger.warning("leakbench failed:\n%s", scrub(traceback.format_exc()))

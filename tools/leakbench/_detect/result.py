@@ -11,15 +11,14 @@ from typing import Any, TypeVar
 
 from .._base.units import STEP
 from .._holders import Holder, SourceLine
+from .._judge.decision import Verdict
 from .._judge.scenario import judge_status
-from .._judge.trends import Verdict
 from .._meters.table import between_steps, collected_meter
 from .._meters.trace import Trace
 from .._records.build import (
     Observed,
     above,
     add_resident,
-    holder_record,
     holding_record,
     judged_variant,
     line_records,
@@ -28,7 +27,7 @@ from .._records.build import (
 )
 from .._records.environment import interpreter_environment, library_of, machine_environment
 from .._records.privacy import scrub_records, scrubber, without_arguments
-from .._records.record import HolderRecord, Record, VariantRecord, set_figure, unmeasured_variant
+from .._records.record import Record, VariantRecord, set_figure, unmeasured_variant
 from .._records.store import file_prefix, new_run_folder, save_record
 from .._scenario.facts import Settings
 from .._worker.frameworks import torch as torch_framework
@@ -95,6 +94,9 @@ def scrubbed(result: AResult) -> AResult:
         result,
         holders=list(map(shown, result.holders)),
         harmless=list(map(shown, result.harmless)),
+        outside=[
+            replace(each, holder=each.holder and shown(each.holder)) for each in result.outside
+        ],
         kept_at=lines(result.kept_at),
         notes=[clean(note, False) for note in result.notes],
     )
@@ -117,6 +119,10 @@ def _variant(result: ResultData) -> VariantRecord:
     measured = result.measured
     variant = _judged(result, measured) if measured else unmeasured_variant(_UNMEASURED)
     variant["verdict"], variant["reason"] = result.verdict.value, result.reason
+    if result.next:
+        variant["next"] = result.next
+    if result.outside:
+        variant["outside"] = wording.outside_records(result)
     variant["lines"] = [asdict(row) | {"file": Path(row.file).name} for row in result.lines]
     if result.holdings:
         variant["holdings"] = [
@@ -124,12 +130,6 @@ def _variant(result: ResultData) -> VariantRecord:
             for held in result.holdings
         ]
     return variant
-
-
-def _holder_records(holders: list[Holder]) -> list[HolderRecord]:
-    return [
-        holder_record(replace(holder, path=without_arguments(holder.path))) for holder in holders
-    ]
 
 
 def _judged(result: ResultData, measured: Measured) -> VariantRecord:
@@ -149,14 +149,15 @@ def _judged(result: ResultData, measured: Measured) -> VariantRecord:
     peak = observed["peaks"][meter], between_steps(meter)
     variant = judged_variant(measured.decision, observed, peak, meter, _UNMEASURED)
     add_resident(variant, observed)
-    variant["smallest_leak_bytes_per_step"] = result.smallest_leak and round(
-        result.smallest_leak, 1
-    )
+    for account in variant["ledger"]["holders"]:
+        account["path"] = without_arguments(account["path"])
+    if result.smallest_leak:  # which may be that of another process of the job
+        variant["smallest_leak_bytes_per_step"] = round(result.smallest_leak, 1)
     # An empty list says that the whole process was searched.
     if result.holders or measured.searched == "process":
-        variant["holders"] = _holder_records(result.holders)
+        variant["holders"] = list(map(wording.private_record, result.holders))
     if result.harmless:
-        variant["harmless"] = _holder_records(result.harmless)
+        variant["harmless"] = list(map(wording.private_record, result.harmless))
     if result.kept_at:
         variant["kept_at"] = line_records(result.kept_at)
     if result.collectable_bytes is None:

@@ -6,10 +6,10 @@ from typing import Any, Literal
 
 from .._base.units import Unit
 from .._holders import Holder, Holding, SourceLine
-from .._judge.decision import Decision
-from .._judge.evidence import Ending
+from .._judge.decision import Decision, Verdict
+from .._judge.ledger import Ending
 from .._judge.process import ResidentRise
-from .._judge.trends import Traces, Verdict
+from .._judge.trends import Traces
 from .._lines import LineMemory
 
 
@@ -29,12 +29,20 @@ class Measured:
     is_python: bool  # most of the growth is Python's small objects
     has_garbage: bool  # that the running collector frees
     garbage_class: str
-    touches_pages: bool  # of a preallocated buffer
     is_collectable: bool  # by a collection, whether or not the collector runs
     collector_runs: bool
     runs_out: str
     resident_rise: ResidentRise | None
     recorder_allowance: float
+
+
+@dataclass(frozen=True)
+class Outside:
+    """Growth in a part of the job whose steps are not those of the verdict."""
+
+    when: Literal["before", "between", "after"]  # those steps
+    bytes: int
+    holder: Holder | None
 
 
 @dataclass(frozen=True)
@@ -44,11 +52,13 @@ class ResultData:
     verdict: Verdict
     reason: str
     steps: int
+    next: str = ""  # what the user can do to get a verdict
     meter: str = "heap"
     bytes_per_step: float | None = None
     smallest_leak: float | None = None
     holders: list[Holder] = field(default_factory=list)
     harmless: list[Holder] = field(default_factory=list)  # they grew too, and are not the leak
+    outside: Sequence[Outside] = ()
     kept_at: tuple[SourceLine, ...] = ()  # of the memory that no holder explains
     collectable_bytes: int | None = None
     steps_left: int | None = None

@@ -6,10 +6,11 @@ import sys
 import time
 import traceback
 from array import array
+from bisect import bisect_left
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 
-from .._base.harmless import suppress
+from .._base.harmless import collector_paused, suppress
 from .._base.units import KIB
 from .._holders.raw import is_own_file
 from .._judge.limits import STEEP_PER_STEP
@@ -69,9 +70,8 @@ class JobMeters:
             self._meter_set.readers["python_blocks"] = sys.getallocatedblocks
         readings = self._meter_set.read(only)
         if "heap" in readings:
-            readings["unexplained"] = (
-                process.anonymous_bytes() - readings["heap"] - heap.free_space()
-            )
+            readings["beyond_heap"] = process.anonymous_bytes() - readings["heap"]
+            readings["unexplained"] = readings["beyond_heap"] - heap.free_space()
         return {name: value - self._own[name] for name, value in readings.items()}
 
     def read_quickly(self) -> int:
@@ -86,6 +86,12 @@ class JobMeters:
     @contextlib.contextmanager
     def exclude_own_memory(self) -> Iterator[None]:
         """Leave what is allocated or freed in this context out of all later readings."""
+        # If the collector freed the job's garbage in here, every later reading would be too high.
+        with collector_paused(), self._excluding():
+            yield
+
+    @contextlib.contextmanager
+    def _excluding(self) -> Iterator[None]:
         before = self.read_afresh()
         python_bytes = self._python_bytes
         try:
@@ -119,10 +125,8 @@ class JobMeters:
         return heap.malloc_bytes() + self._python_bytes
 
 
-Roots = Callable[[], Mapping[str, object]]  # gives the names from which a search starts
-
 _CAPACITY = 1024
-_RECENT = 25  # the readings that `climbs` reads
+_RECENT = 25  # readings are kept as they were, so that a steep climb shows at once
 _FALL = 16 * KIB  # less than this is one step's small change
 _QUICK_OVERDRAFT = 0.02  # seconds: enough for every step of the first few epochs
 
@@ -140,12 +144,18 @@ class _Track:
         for column, value in ((self._steps, step), (self._values, self._latest[self._name])):
             column[:-1], column[-1] = column[1:], value
 
-    def whole(self) -> Trace:
-        return self._recorder.traces()[self._name]
+    def amend(self) -> None:
+        """Replace the last reading with the latest."""
+        self._values[-1] = self._latest[self._name]
 
-    def recent(self) -> Trace:
+    def whole(self) -> Trace:
+        thinned = self._recorder.traces()[self._name]
         unused = self._steps.count(0)
-        return Trace(steps=self._steps[unused:].tolist(), values=self._values[unused:].tolist())
+        older = bisect_left(thinned["steps"], self._steps[unused])
+        return Trace(
+            steps=thinned["steps"][:older] + self._steps[unused:].tolist(),
+            values=thinned["values"][:older] + self._values[unused:].tolist(),
+        )
 
 
 class Sampler:
@@ -213,14 +223,15 @@ class Sampler:
             self._tracks[name].add(step)
             self.highest[name] = max(self.highest[name], value)
 
+    def read_again(self) -> None:
+        """Replace this step's readings, after a collection."""
+        for name, value in self.meters.read_afresh().items():
+            if name in self._tracks:
+                self.latest[name] = value
+                self._tracks[name].amend()
+
     def rise(self, meter: str) -> int:
         return self.latest.get(meter, 0) - self.baseline.get(meter, 0)
-
-    def recent(self, meter: str) -> Trace:
-        return self._tracks[meter].recent()
-
-    def trace(self, meter: str) -> Trace:
-        return self._tracks[meter].whole()
 
     def traces(self) -> dict[str, Trace]:
         """As read, with no baseline taken off."""

@@ -18,13 +18,14 @@ from .._base.ranks import Rank, current_rank
 from .._base.text import format_table, plain, write_to_stderr
 from .._base.units import STEP, Unit
 from .._holders import largest_holdings, roots_of, tracing
+from .._holders.bookkeeper import Roots
 from .._holders.moments import is_safe
 from .._holders.raw import is_own_file, is_user_file
 from .._holders.roots import global_variables
-from .._judge.decision import Decision
-from .._judge.evidence import Ending
+from .._holders.whole_process import user_globals
+from .._judge.decision import Decision, Verdict
+from .._judge.ledger import Ending
 from .._judge.limits import LOG_PER_STEP
-from .._judge.trends import Verdict
 from .._meters.table import label_of
 from .._meters.trace import Pace
 from .._records.privacy import scrub
@@ -33,11 +34,10 @@ from .._records.scalars import ScalarLog
 from .._records.store import HOME, RUNS, new_run_folder, save_record
 from . import endings
 from .endings import failing_frames, is_out_of_memory, release_memory, set_memory_aside
-from .monitor import Monitor
+from .monitor import LoopOptions, Monitor, log_failure
 from .options import DEFAULT_ALLOW
 from .result import Result, make_record, prepare_records
-from .sampler import JobMeters, Roots
-from .search import LoopOptions, log_failure
+from .sampler import JobMeters
 from .wording import describe
 
 # Shares of the job's time. Workers' readings and the probe for troughs each add half of the first.
@@ -64,13 +64,13 @@ class WatchedJob:
     def monitor(
         self, meters: JobMeters, roots: Roots, unit: Unit = STEP, *, is_main: bool = True
     ) -> Monitor:
-        """Unless it `is_main`, as the loops of many workers are not, it searches only growth."""
+        """Unless it `is_main`, as the loops of many workers are not, it is slower to search."""
         allow, log = (DEFAULT_ALLOW, LOG_PER_STEP) if self.allow is None else (self.allow, 0)
         return Monitor(
             meters,
             PACE,
             roots,
-            LoopOptions(allow, unit, self.ignore, log, searches_flat_traces=is_main),
+            LoopOptions(allow, unit, self.ignore, log, is_main=is_main),
         )
 
 
@@ -156,9 +156,9 @@ class Session:
         if monitor.step(count) and logs and self.scalar_log:
             self.scalar_log.log(monitor.steps, monitor.sampler.latest, may_count=is_safe())
         if monitor.is_due:
-            self._warn(monitor, monitor.judge(search=searches), warns_from)
+            self._warn(monitor, monitor.look(search=searches), warns_from)
         elif monitor.has_new_line:
-            self._warn(monitor, monitor.confirmed(monitor.decide()), warns_from)
+            self._warn(monitor, monitor.decide(), warns_from)
         monitor.has_new_line = False
         if time.monotonic() >= self._save_at:  # for a job that is killed
             self.report("running", quietly=True)
@@ -176,10 +176,10 @@ class Session:
             is_pressing = result.steps_left is not None and result.steps_left < monitor.steps
             if monitor.steps < warns_from and not is_pressing:
                 return
-            if monitor.search.awaits_line(monitor.steps):
+            has_line = bool(result.kept_at) or any(holder.kept_at for holder in result.holders)
+            if monitor.search.traced.has_just_begun(monitor.steps) and not has_line:
                 self._save_at = 0  # in case the job does not live to see it
                 return
-            has_line = bool(result.kept_at) or any(holder.kept_at for holder in result.holders)
             news = result.verdict, bool(result.holders), has_line
             as_leak = Verdict.LEAK, *news[1:]  # another monitor may be sure of it already
             is_known = any(said & {news, as_leak} for said in self._warnings.values())
@@ -285,7 +285,14 @@ def job_roots(*, at_any_moment: bool = False) -> dict[str, object]:
     # The script may have returned, and left only the frames that started it.
     if not frame or frame.f_code.co_filename == "<string>" or not roots:
         roots.update(global_variables(vars(sys.modules["__main__"])))
-    return roots
+    if not at_any_moment:
+        return roots
+    # Frames come and go between two snapshots, so the names that last are tried first.
+    lasting = user_globals()
+    for name, value in roots.items():
+        if lasting.setdefault(name, value) is not value:
+            lasting[f"{frame.f_code.co_name if frame else 'local'}:{name}"] = value
+    return lasting
 
 
 def _shortest(path: Path) -> Path:

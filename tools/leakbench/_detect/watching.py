@@ -18,9 +18,9 @@ from .._base.harmless import reraise_if_from_handler
 from .._base.text import write_to_stderr
 from .._holders import tracing
 from .._holders.moments import is_recording
-from .._judge.evidence import Ending
+from .._judge.decision import Verdict
+from .._judge.ledger import Ending
 from .._judge.limits import LEAK_STEPS
-from .._judge.trends import Verdict
 from . import endings
 from .endings import is_out_of_memory, release_memory, set_memory_aside
 from .monitor import Monitor
@@ -69,7 +69,7 @@ class _Loop:
         if is_first or steps - self._ended_at >= _LONG_PASS:
             self.monitor.search.traced.interrupt(steps)
         self._ended_at = steps
-        self.awaits_clearing = is_first and steps > 0 and bool(self.monitor.decide().trends.rising)
+        self.awaits_clearing = is_first and steps > 0 and self.monitor.decide().findings.has_growth
         if self.awaits_clearing:
             # What a first epoch has gathered may be cleared after its loop, so the verdict waits.
             self._reported_at = self.monitor.steps

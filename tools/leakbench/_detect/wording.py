@@ -1,20 +1,17 @@
 """A result in words."""
 
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from .._base.text import format_table, plain
 from .._base.units import STEP, format_bytes, format_count
-from .._judge.limits import (
-    DEFAULT_HEAP,
-    HELD_BYTES,
-    RISES,
-    WARM_UP,
-)
-from .._judge.trends import Verdict
+from .._holders import Holder
+from .._judge.decision import Verdict
+from .._judge.limits import ALIKE, DEFAULT_HEAP, HELD_BYTES, RISES, WARM_UP_PARTS
 from .._meters.table import METERS, label_of
 from .._records.build import holder_record, holding_record, line_records
 from .._records.privacy import scrubber, without_arguments
+from .._records.record import HolderRecord, OutsideRecord
 from .._report.remarks import (
     HOLDERS_SHOWN,
     NO_HOLDER,
@@ -23,10 +20,11 @@ from .._report.remarks import (
     holder_remarks,
     holding_remarks,
     line_remarks,
+    outside_remarks,
     smallest_leak_text,
 )
 from .._report.text import format_lines
-from .advice import advice_for, scenario_for
+from .advice import advice_for, generates_code, scenario_for
 from .result_data import Measured, ResultData
 
 _SEARCHED = {
@@ -34,15 +32,17 @@ _SEARCHED = {
     "process": f"{NO_HOLDER}, so it is likely native memory",
     "python": "small Python objects, such as strings, that an extension has not released",
 }
-_ONLY_OUR_WORDS = (Topic.FIX, Topic.LIKE, Topic.MEMORY, Topic.GC)
+_ONLY_OUR_WORDS = (Topic.NEXT, Topic.FIX, Topic.LIKE, Topic.MEMORY, Topic.GC)
 
 
 def describe(result: ResultData, saved_at: str = "") -> str:
     remarks = [Remark(Topic.REASON, result.reason)] if result.reason else []
+    remarks += [Remark(Topic.NEXT, result.next)] if result.next else []
     remarks += _failure_remarks(result)
     if measured := result.measured:
         remarks += _holder_remarks(result, measured)
         remarks += _harmless_remarks(result)
+        remarks += outside_remarks(outside_records(result))
         remarks += _growth_remarks(result, measured)
         remarks += _advice_remarks(result, measured)
     remarks += [Remark(Topic.NOTE, note) for note in notes(result)]
@@ -70,13 +70,13 @@ def headline(result: ResultData) -> str:
     seen += f" in {plain(result.process)}" if result.process else ""
     if measured is None or result.bytes_per_step is None:
         return seen
-    trends = measured.decision.trends
+    trends = measured.decision.findings.shown
     also = [name for name in trends.growing if name in trends.shares or METERS[name].is_count]
     main = [result.meter] if result.meter in trends.rising or not also else []
     gains = [_gain(name, measured) for name in dict.fromkeys([*main, *also])]
     if result.verdict is not Verdict.CLEAN:
         return f"{seen}: {', '.join(gains)}"
-    if measured.decision.is_expected:
+    if trends.rising:
         return f"{seen}: {label_of(result.meter)} grows, but {_why_no_leak(result)}"
     return f"{seen}: {label_of(result.meter)} {_how_flat(result, measured)}"
 
@@ -85,30 +85,29 @@ def _why_no_leak(result: ResultData) -> str:
     reasons = {
         "ignored": "in what is ignored",
         "log": "in a small log",
-        "emptied": "until it is freed at the end",
+        "capture": "in pytest's capture",
     }
     expected = [holder for holder in result.harmless if holder.is_expected]
-    whys = [
-        reasons.get(holder.exemption, "up to a limit" if holder.bound else "in pytest's capture")
-        for holder in expected
-    ]
+    whys = [reasons.get(holder.exemption, "up to a limit") for holder in expected]
     return f"only {' and '.join(dict.fromkeys(whys))}" if whys else "not without end"
 
 
 def _how_flat(result: ResultData, measured: Measured) -> str:
     """A rate below the smallest leak is scatter, unless the user has allowed that much."""
-    rate, allowed = result.bytes_per_step or 0, measured.decision.trends.limits[result.meter]
-    if DEFAULT_HEAP.per_step < rate <= allowed.per_step and METERS[result.meter].is_in_use:
-        return f"stays within the {measured.unit.rate(allowed.per_step)} that is allowed"
+    rate = result.bytes_per_step or 0
+    allowed, _ = measured.decision.findings.ledger["limits"][result.meter]
+    if DEFAULT_HEAP.per_step < rate <= allowed and METERS[result.meter].is_in_use:
+        return f"stays within the {measured.unit.rate(allowed)} that is allowed"
     return "does not keep growing"
 
 
 def _gain(meter: str, measured: Measured) -> str:
-    growth, unit = measured.decision.trends.growths[meter], measured.unit
-    rhythm = growth.rhythm if growth.trend != "flat" else None
-    amount = rhythm.jump if rhythm else (growth.per_step or 0) / unit.per_step
+    growth = measured.decision.findings.shown.growths[meter]
+    unit = measured.unit
+    period = 0 if growth.is_flat else growth.period
+    amount = (growth.per_step or 0) * (period or 1 / unit.per_step)
     size = format_count(amount) if METERS[meter].is_count else format_bytes(amount, signed=True)
-    often = f"about every {unit.about(rhythm.every)}" if rhythm else f"a {unit.name}"
+    often = f"about every {unit.about(period)}" if period else f"a {unit.name}"
     return f"{label_of(meter)} {size} {often}"
 
 
@@ -133,13 +132,29 @@ def _harmless_remarks(result: ResultData) -> Iterator[Remark]:
     return holder_remarks(others, Topic.HARMLESS)
 
 
+def outside_records(result: ResultData) -> list[OutsideRecord]:
+    return [
+        OutsideRecord(
+            when=growth.when,
+            bytes=growth.bytes,
+            holder=private_record(growth.holder) if growth.holder else None,
+        )
+        for growth in result.outside
+    ]
+
+
+def private_record(holder: Holder) -> HolderRecord:
+    """Return a holder's record, without the script's arguments in its path."""
+    return holder_record(replace(holder, path=without_arguments(holder.path)))
+
+
 def _failure_remarks(result: ResultData) -> Iterator[Remark]:
     if result.ending == "out_of_memory":
         if result.steps < RISES:
             how = "too early to tell growth from the peak of one step"
         elif result.measured and result.measured.decision.took_the_memory:
             how = "caused by steady growth"
-        elif result.measured and result.measured.decision.trends.unattributed:
+        elif result.measured and result.measured.decision.findings.totals.unattributed:
             how = "caused by GPU memory that torch does not count"
         else:
             how = "caused by the peak of one step, and not by growth"
@@ -155,7 +170,7 @@ def _holder_remarks(result: ResultData, measured: Measured) -> Iterator[Remark]:
         yield Remark(Topic.HOLDER, "it is in a child process that was measured only from outside")
     elif not measured.searched and not result.holdings:
         yield Remark(Topic.HOLDER, "not known: the search needs more steps")
-    elif measured.searched and not measured.explained and result.meter != "resident":
+    elif measured.searched and not measured.explained and result.meter != "beyond_heap":
         rest = "for the rest, " if result.holders else ""
         is_python = measured.is_python and measured.searched == "process"
         yield Remark(Topic.HOLDER, rest + _SEARCHED["python" if is_python else measured.searched])
@@ -177,7 +192,9 @@ def _holder_remarks(result: ResultData, measured: Measured) -> Iterator[Remark]:
 
 
 def _growth_remarks(result: ResultData, measured: Measured) -> Iterator[Remark]:
-    trends, unit = measured.decision.trends, measured.unit
+    seen = measured.decision.findings
+    trends = seen.shown
+    unit = measured.unit
     if result.steps_left is not None and result.seconds_left is not None:
         if METERS[result.meter].explanation and result.meter in trends.growing:
             yield Remark(Topic.MEMORY, METERS[result.meter].explanation)
@@ -188,8 +205,8 @@ def _growth_remarks(result: ResultData, measured: Measured) -> Iterator[Remark]:
                 Topic.LASTS, f"at this rate, {measured.runs_out} will run out in about {span}"
             )
     if result.verdict is Verdict.CLEAN and result.smallest_leak is not None:
-        quiet = min(growth.lasted for growth in trends.growths.values())
-        quiet = max(quiet, trends.growth.cycle.length, 1)
+        quiet = min(each.growth.lasted or result.steps for each in seen.remainders.values())
+        quiet = max(quiet, trends.growth.cycle_length, 1)
         shown = smallest_leak_text(result.smallest_leak, unit)
         yield Remark(
             Topic.LIMITS,
@@ -215,14 +232,17 @@ def notes(result: ResultData) -> list[str]:
     if measured is None:
         return list(result.notes)
     own = [holder.outcome for holder in result.harmless] + list(_resident_notes(measured))
-    if measured.decision.rule == "length_is_tested":
-        own += [
-            f"The length of {holder.path} is compared with {limit.capacity:,}, which it reaches "
-            f"after about {measured.unit.about(limit.capacity / limit.items_per_step)}. Run "
-            "for longer to see it stop or, if you trust the trimming, pass its name to `ignore`."
-            for holder in result.holders
-            if (limit := holder.limit)
-        ]
+    own += [
+        f"The length of {holder.path} is compared with {limit.capacity:,}, which it reaches "
+        f"after about {measured.unit.about(limit.capacity / limit.items_per_step)}."
+        for holder in result.holders
+        if (limit := holder.limit)
+    ]
+    if generates_code(measured):
+        own.append(
+            "A library generated code as the loop ran. oneDNN keeps a kernel for each input shape, "
+            "up to ONEDNN_PRIMITIVE_CACHE_CAPACITY, which is 1,024 unless it is set."
+        )
     if measured.garbage_class:
         own.append(f"The garbage includes instances of {measured.garbage_class}, kept by a cycle.")
     if (
@@ -240,7 +260,7 @@ def notes(result: ResultData) -> list[str]:
 def _resident_notes(measured: Measured) -> Iterator[str]:
     if not (rise := measured.resident_rise):
         return
-    if measured.touches_pages:
+    if any(snapshot["touched"] for snapshot in measured.decision.findings.ledger["snapshots"]):
         cause = "the pages of a buffer that was allocated earlier are being touched"
     elif rise.outside_heap is None:
         cause = "a mapped file is being read, or the gaps between malloc's blocks grow"
@@ -253,18 +273,24 @@ def _resident_notes(measured: Measured) -> Iterator[str]:
 
 
 def _clean_notes(result: ResultData, measured: Measured) -> Iterator[str]:
-    growths, unit = measured.decision.trends.growths, measured.unit
+    seen = measured.decision.findings
+    growths = seen.totals.growths
+    unit = measured.unit
     growth = growths[result.meter]
-    if growth.cycle.length > WARM_UP * result.steps or growth.cycle.height >= HELD_BYTES:
-        height, length = format_bytes(growth.cycle.height), unit.about(growth.cycle.length)
+    if growth.cycle_length > result.steps / WARM_UP_PARTS or growth.cycle_height >= HELD_BYTES:
+        height = format_bytes(growth.cycle_height)
+        length = unit.about(growth.cycle_length)
         yield f"Memory rises by up to {height} and falls back, within about {length}."
-    elif growth.trend == "flat" and (rise := growth.last_rise):
+    elif growth.is_flat and growth.last_rise > result.steps / WARM_UP_PARTS:
         kept = format_bytes(measured.latest[result.meter] - measured.baseline[result.meter])
-        yield f"Memory last rose after {unit.span(rise.end)}, and has gained {kept} in all."
-    outside = growths.get("cuda_driver") or measured.decision.trends.other_gpu
-    if outside and outside.smallest:
-        size = unit.rate(outside.smallest)
-        yield f"In GPU memory that torch does not count, a leak above {size} would have shown."
+        yield f"Memory last rose after {unit.span(growth.last_rise)}, and has gained {kept} in all."
+    main = seen.remainders.get(result.meter)
+    if main and main.growth.smallest and (least := seen.smallest_leak):
+        if least[0] > ALIKE * main.growth.smallest:
+            yield (
+                f"That limit is for {label_of(least[1])}. For {label_of(result.meter)}, it is "
+                f"{unit.rate(main.growth.smallest)}."
+            )
     in_workers = [growth for name, growth in growths.items() if METERS[name].in_workers]
     if smallest := max((growth.smallest or 0 for growth in in_workers), default=0):
         yield f"In workers, {smallest_leak_text(smallest, unit)}."

@@ -3,6 +3,8 @@
 import ast
 import builtins
 import functools
+import inspect
+import re
 import sys
 import textwrap
 from dataclasses import dataclass
@@ -15,7 +17,7 @@ from .._base.errors import UsageError
 from .._base.text import plain
 from .._base.units import MIB
 from .._base.versions import OLDEST_TORCH, pins_text
-from .._judge import limits
+from .._judge import limits, trend
 from .._judge.limits import RATIO
 from .._meters.table import METERS
 from .._runner.plan import Plan
@@ -150,6 +152,8 @@ _MODULES = (
     *("numpy", "torch", "torch_xla"),
 )
 _FROM = {
+    "accumulate": "itertools",
+    "pairwise": "itertools",
     "active_children": "multiprocessing",
     "current_process": "multiprocessing",
     "TorchDispatchMode": "torch.utils._python_dispatch",
@@ -214,8 +218,6 @@ def _why_not(plan: Plan, source: Source) -> str | None:
         return "it runs in several ranks, which only leakbench's worker starts and drives in step"
     if used := source.words & _STARTS_OTHER_CHILDREN:
         return f"it uses {min(used)}, and a script can read only multiprocessing's children"
-    if plan.scenario.built_in and "workload" in plan.scenario.facts.tags:
-        return "it has no leak to show, and its peak means something only beside an earlier one"
     if "still-filling" in plan.scenario.facts.tags:
         return "it grows to its last step, and only leakbench's search can tell that this will end"
     return plan.unsupported and f"it does not run on {plan.backend}, since {plan.unsupported}"
@@ -255,7 +257,20 @@ def _harness(plan: Plan, source: Source) -> str:
         compared=compared,
         reading_code=" ".join(each.code for each in (*meters.values(), compared) if each),
         ratio=RATIO,
+        trend=_trend_code(),
     )
+
+
+@functools.cache
+def _trend_code() -> str:
+    """Return the judge's own test of a trace, with its constants written in and no annotations."""
+    functions = []
+    for function in (trend.lasting_rises, trend.trend):
+        body = inspect.getsource(function).partition('    """')[2].replace(": Rises =", " =")
+        body = re.sub(r"\b[A-Z_]{4,}\b", lambda name: str(getattr(limits, name[0])), body)
+        arguments = ", ".join(inspect.signature(function).parameters)
+        functions.append(f'def {function.__name__}({arguments}):\n    """{body}')
+    return "\n\n".join(functions).rstrip()
 
 
 def _literal(value: object) -> str:

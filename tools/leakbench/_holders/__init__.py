@@ -3,7 +3,7 @@
 from .holder import Holder, Holding, SourceLine
 from .observe import Observer
 from .roots import roots_of
-from .searcher import Searcher, large_buffers, largest_holdings
+from .searcher import Searcher, largest_holdings
 from .whole_process import count_instances
 
 __all__ = [
@@ -13,7 +13,6 @@ __all__ = [
     "Searcher",
     "SourceLine",
     "count_instances",
-    "large_buffers",
     "largest_holdings",
     "roots_of",
 ]

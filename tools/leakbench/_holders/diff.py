@@ -11,15 +11,13 @@ from . import paths
 from .holder import Bound, Holder, Trait
 from .paths import UNROOTED_PREFIX
 from .roots import LAST_ERROR, THREAD_PREFIX
-from .snapshot import NOTHING, Snapshot, Usage, stride_at
+from .snapshot import NOTHING, SIGNIFICANT, Snapshot, Usage, stride_at
 from .torch_objects import shows_saved_tensors
 
 # Below this, and with no more things than before, a gain is a counter that got a digit longer.
 _FEWEST_BYTES = 1024
 # With more new names than this under one object, the names are what grows.
 _MOST_NEW_NAMES = 8
-# A change in an estimate must be this many times its standard error.
-_SIGNIFICANT = 4
 
 
 @dataclass(slots=True)
@@ -96,7 +94,7 @@ def _is_sampling_error(path: str, gain: Usage, before: Snapshot, after: Snapshot
     stride = max(stride_at(before.strides, path), stride_at(after.strides, path))
     held = before.at(path)
     sampled = max(held.objects, held.nodes, stride) / stride
-    return stride > 1 and abs(gain.size) * math.sqrt(sampled) < _SIGNIFICANT * held.size
+    return stride > 1 and abs(gain.size) * math.sqrt(sampled) < SIGNIFICANT * held.size
 
 
 def largest_part(changes: list[Change], gain: Usage) -> Change | None:
@@ -204,7 +202,7 @@ def holder_at(
             shown = shown.replace(UNROOTED_PREFIX, "<atexit callback's ", 1)
         elif evidence != "test-capture":
             evidence = "unrooted"
-    most = _most_bytes(place.gain, is_lazy=evidence == "pending-sync") / steps
+    most = most_bytes(place.gain, is_lazy=evidence == "pending-sync") / steps
     owners = after.at(place.owner)
     count = max(owners.objects, 1)
     return Holder(
@@ -245,6 +243,7 @@ def _traits(place: Place, after: Snapshot) -> tuple[Trait, ...]:
         # The path has folded back on itself.
         "linked": place.objects > 0 and len(names) > len(set(names)),
         "atexit": place.is_atexit,
+        "opaque": gain.opaque > 0,
     }
     return tuple(trait for trait, is_there in has.items() if is_there)
 
@@ -292,7 +291,8 @@ def _evidence(path: str, place: Place, before: Snapshot, after: Snapshot) -> str
     return next((name for name, matched in matches.items() if matched), "python-objects")
 
 
-def _most_bytes(gain: Usage, *, is_lazy: bool) -> int:
+def most_bytes(gain: Usage, *, is_lazy: bool) -> int:
+    """Return the bytes of a usage, with a generous guess at what Python cannot see of it."""
     node = _NODE_BYTES if shows_saved_tensors() and not is_lazy else _OPAQUE_NODE_BYTES
     unseen = (
         (gain.tensors, _TENSOR_BYTES),
@@ -300,5 +300,6 @@ def _most_bytes(gain: Usage, *, is_lazy: bool) -> int:
         (gain.threads, _THREAD_BYTES),
         (gain.descriptors, _DESCRIPTOR_BYTES),
         (max(gain.objects, gain.items), _OBJECT_BYTES),
+        (gain.rounding, 1),
     )
     return max(gain.bytes, 0) + sum(max(count, 0) * size for count, size in unseen)

@@ -1,4 +1,4 @@
-"""A holder: the path to something that grows, what it gains, and what that tells the judge."""
+"""A holder: the path to something that grows, and what it gains."""
 
 import re
 from collections.abc import Sequence
@@ -6,21 +6,12 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from .._base.units import STEP, Unit, format_bytes
-from .._judge.evidence import HolderEvidence
-from .._judge.limits import (
-    CAPTURE_COPIES,
-    EXPLAINED_SHARE,
-    FEWEST_ITEMS,
-    HOLDER_SHARE,
-    RARE_HOLDER_SHARE,
-    UNEXPLAINED_SHARE,
-)
-from .._meters.table import METERS
+from .._judge.ledger import Exemption
+from .._judge.limits import CAPTURE_COPIES
+from .paths import UNROOTED_PREFIX
 
-# Why growth is no leak, besides a capacity: the user asked, it is a small log, or it was let go of.
-Exemption = Literal["", "ignored", "log", "emptied"]
 # What the advice and the exemptions go by, besides the evidence.
-Trait = Literal["numbers", "shared", "hook", "linked", "atexit"]
+Trait = Literal["numbers", "shared", "hook", "linked", "atexit", "opaque"]
 
 
 @dataclass(frozen=True)
@@ -68,7 +59,6 @@ class Holder:
     most_bytes_per_step: float = field(default=0, repr=False)
     length: tuple[int, float] = field(default=(0, 0), repr=False)  # its container's, and the gain
     owner: str = field(default="", repr=False)  # the search's path of what the job adds to
-    size: tuple[int, float] = field(default=(0, 0), repr=False)  # of all it holds, and the gain
     bytes_without_graphs: float = field(default=0, repr=False)  # that detaching would still leave
     traits: tuple[Trait, ...] = field(default=(), repr=False)
     exemption: Exemption = field(default="", repr=False)
@@ -90,7 +80,11 @@ class Holder:
     @property
     def is_expected(self) -> bool:
         """Whether its growth is no leak."""
-        return bool(self.bound or self.exemption) or self.evidence == "test-capture"
+        return bool(self.bound or self.exemption)
+
+    @property
+    def is_unrooted(self) -> bool:
+        return self.path.startswith(UNROOTED_PREFIX)
 
     @property
     def has_graphs(self) -> bool:
@@ -111,9 +105,15 @@ class Holder:
     def scaled(self, share: float) -> "Holder":
         """Where a sample gave far too many bytes, its counts are too high as well."""
         counts = self.counts
-        if self.is_estimate and share < 0.5:
+        if share < 0.5:
             counts = tuple((max(round(count * share), 1), noun) for count, noun in counts)
         return replace(self, bytes=self.bytes * share, counts=counts)
+
+    def spread_over(self, steps: int) -> "Holder":
+        """Return the same gain over more steps."""
+        steps = max(steps, self.steps)
+        most = self.most_bytes_per_step * self.steps / steps
+        return replace(self, steps=steps, most_bytes_per_step=most)
 
     def describe(self) -> str:
         return f"{self.path}: {self.gain}"
@@ -129,94 +129,18 @@ def with_exemption(holder: Holder, ignore: Sequence[str], log_bytes: float) -> H
     # `log` stands for `log[*]` and `log.rows`, and not for `logits`.
     if any(re.match(rf"{re.escape(path)}(?!\w)", holder.path) for path in ignore):
         return replace(holder, exemption="ignored")
+    if holder.evidence == "test-capture":
+        return replace(holder, exemption="capture")
     is_log = "numbers" in holder.traits and holder.bytes < log_bytes * holder.steps
     return replace(holder, exemption="log") if is_log and not holder.bound else holder
 
 
-def shortlist(holders: Sequence[Holder], rate: float) -> list[Holder]:
-    """Those that matter beside growth of `rate` bytes a step, the unexpected ones first."""
-    expected = [holder for holder in holders if holder.is_expected]
-    others = [holder for holder in holders if not holder.is_expected]
-    least = HOLDER_SHARE * max((holder.most_bytes_per_step for holder in others), default=0)
-    # Some table or other gains a few entries between any two snapshots.
-    rare = max(least, RARE_HOLDER_SHARE * (rate - sum(map(most_gain, expected))))
-    return [
-        holder
-        for holder in others
-        if holder.most_bytes_per_step >= (least if _is_many(holder) else rare)
-    ] + [
-        holder
-        for holder in expected
-        if most_gain(holder) >= HOLDER_SHARE * rate or holder.exemption == "ignored"
-    ]
-
-
-def _is_many(holder: Holder) -> bool:
-    return holder.is_steady and max(count for count, _ in holder.counts) >= FEWEST_ITEMS
-
-
-def holder_evidence(holders: Sequence[Holder], rate: float) -> HolderEvidence:
-    """`rate` is the growth that the meters saw meanwhile, in bytes a step."""
-    expected = [holder for holder in holders if holder.is_expected]
-    others = [holder for holder in holders if not holder.is_expected]
-    bounds = [holder.bound for holder in expected if holder.bound and not holder.exemption]
-    seen = sum(holder.bytes_per_step or 0 for holder in expected)
-    at_most = sum(map(most_gain, expected))
-    beyond, unexpected = max(rate - at_most, 0), sum(map(most_gain, others))
-    # A batch that happens to be larger looks like a holder, but the meters do not bear it out.
-    is_real = rate - seen > UNEXPLAINED_SHARE * unexpected
-    counted = [holder for holder in others if is_real or holder.is_steady]
-    measured_share = rate / max(sum(holder.most_bytes_per_step for holder in holders), 1)
-    return HolderEvidence(
-        is_named=(bool(others) and unexpected >= EXPLAINED_SHARE * beyond)
-        or (bool(expected) and beyond < UNEXPLAINED_SHARE * rate),
-        unexpected=sum(map(most_gain, counted)),
-        expected=seen,
-        expected_at_most=at_most,
-        expected_counts=[
-            name
-            for name, meter in METERS.items()
-            if any(holder.evidence in meter.counts for holder in expected)
-        ],
-        steps_to_fill=max((bound.steps_to_fill for bound in bounds), default=0),
-        length_tested=sum(most_gain(holder) for holder in counted if holder.limit),
-        steps_to_limit=max(
-            (holder.limit.steps_to_fill for holder in counted if holder.limit), default=0
-        ),
-        steady=sum(
-            most_gain(holder)
-            for holder in counted
-            if holder.is_steady and "numbers" not in holder.traits
-        ),
-        notes=[_why_expected(holder, measured_share) for holder in expected],
-    )
-
-
 def most_gain(holder: Holder) -> float:
-    return holder.most_bytes_per_step * (CAPTURE_COPIES if holder.evidence == "test-capture" else 1)
-
-
-def _why_expected(holder: Holder, measured_share: float) -> str:
-    if holder.exemption == "ignored":
-        return f"{holder.path} is ignored, as asked: {holder.gain}."
-    if holder.exemption == "log":
-        return f"{holder.path} is a log of plain numbers, too small to count: {holder.gain}."
-    if holder.exemption == "emptied":
-        return f"{holder.path} grew, and had been let go of by the end."
-    if not holder.bound:
-        return f"{holder.path} is pytest's own capture, and ends with the test."
-    # The meters see all of an item and the search only a part, but they may see more besides.
-    measured = holder.most_bytes_per_step * measured_share if measured_share <= 1 else 0
-    gain = max(measured, holder.bytes_per_step or 0)
-    size = format_bytes(holder.bound.capacity * gain / holder.bound.items_per_step)
-    return f"{holder.path} stops at {holder.bound.capacity:,} items, about {size}."
+    return holder.most_bytes_per_step * (CAPTURE_COPIES if holder.exemption == "capture" else 1)
 
 
 def scaled_to(bytes_per_step: float, holders: Sequence[Holder]) -> list[Holder]:
-    """So that together they gain no more than the meters saw. Estimates can overlap.
-
-    The meters' rate may be that of what is left after a holder was emptied.
-    """
-    seen = sum(holder.bytes_per_step or 0 for holder in holders if holder.exemption != "emptied")
+    """Scale the holders that were estimated down to what the meters saw. Estimates can overlap."""
+    seen = sum(holder.bytes_per_step or 0 for holder in holders if holder.is_estimate)
     share = bytes_per_step / seen if seen > bytes_per_step > 0 else 1
-    return [holder.scaled(1 if holder.exemption == "emptied" else share) for holder in holders]
+    return [holder.scaled(share) if holder.is_estimate else holder for holder in holders]

@@ -20,7 +20,6 @@ from . import paths
 from .diff import Place
 from .objects import Layouts, Shape, attribute_tables, cache_info
 from .raw import MISSING, attribute
-from .returns import is_traced
 from .roots import homes_of, instructions_on, local_variables, operands_of, paused_state
 from .torch_objects import tensor_facts
 from .tracing import LINE, RETURN, Stack, Tracer
@@ -235,7 +234,7 @@ def _newest(container: Any) -> int:
 
 
 def _local(name: str, frame: FrameType) -> Any:
-    return MISSING if is_traced(frame) else local_variables(frame).get(name, MISSING)
+    return MISSING if frame.f_trace else local_variables(frame).get(name, MISSING)
 
 
 def _contents(cell: CellType) -> Any:

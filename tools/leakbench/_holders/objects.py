@@ -96,6 +96,7 @@ class Layout:
     role: str
     is_definition: bool
     is_plain_data: bool  # a number, or a built-in container
+    is_opaque: bool  # written in C, and no number, text, container, tensor or array
     size_of: Reader
     header_bytes: int
     length_of: Reader | None
@@ -142,13 +143,15 @@ def _layout_of(cls: type) -> Layout:
         slots += [(name, vars(BaseException)[name].__get__) for name in _EXCEPTION_FIELDS]
     dict_descriptor = _first_in_c(namespaces, "__dict__", _C_DESCRIPTORS)
     is_container = shape is Shape.SEQUENCE or shape is Shape.MAPPING
+    is_number = issubclass(cls, int | float) or derives_from(cls, "numpy", "number")
+    is_known = is_number or issubclass(cls, str | bytes | bytearray) or is_definition(cls)
+    in_c = shape in (Shape.PLAIN, Shape.NATIVE) and any(map(_is_written_in_c, mro[:-1]))
     return Layout(
         shape=shape,
         role=_role_of(cls),
         is_definition=is_definition(cls),
-        is_plain_data=is_container
-        or issubclass(cls, int | float)
-        or derives_from(cls, "numpy", "number"),
+        is_plain_data=is_container or is_number,
+        is_opaque=in_c and not is_known,
         size_of=_size_reader(cls, shape, namespaces),
         header_bytes=_GC_HEADER_BYTES if flags_of(cls) & _HAS_GC else 0,
         length_of=_first_in_c(namespaces, "__len__", (types.WrapperDescriptorType,))

@@ -216,8 +216,8 @@ class Observer:
         """`level` is the growth, which may come only `every` so many steps."""
         wanted = [holder for holder in holders[:_HOLDERS_TRACED] if self._is_wanted(holder.owner)]
         owner = holders[0].owner if holders and is_named else _NO_HOLDER
-        self.was_blocked = bool(wanted or level) and is_taken()
-        if wanted and not self.was_blocked:
+        self.was_blocked |= bool(wanted or level) and is_taken()
+        if wanted and not is_taken():
             yield from self._trace_holders(wanted, every)
         if level and self._is_wanted(owner, "level") and not is_taken():
             is_cycle = is_named and holders[0].evidence == "unrooted"

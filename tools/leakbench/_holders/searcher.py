@@ -1,12 +1,14 @@
 """The searches: for what grew between two moments of a loop, and for what is held at one."""
 
+import copy
 import sys
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from itertools import chain
 from types import FrameType
+from typing import Any
 
 from .._base.harmless import collector_paused
 from .._base.units import counted
@@ -19,9 +21,9 @@ from .roots import failure_roots
 from .snapshot import MOST_CENSUS_BLOCKS, SearchPlan, Snapshot
 from .torch_objects import address_range, missing_interfaces, torch_overrides_off
 from .walk import Walk
-from .whole_process import census_candidates, explore_process, explore_unrooted
+from .whole_process import census_candidates, explore_process, explore_unrooted, tracked_objects
 
-_MOST_PLACES, _WITH_SIZE = 256, 10
+_MOST_PLACES = 256
 _LARGE_BUFFER = 2**18
 _MOST_HOLDINGS = 10
 # Beside the largest on its device, a holding with less than this share is a distraction.
@@ -38,25 +40,43 @@ class Searcher:
         self.cut_short = ""  # what was left unsearched, as a sentence
         self.whole_process = False
         self._plan = SearchPlan()
-        self._before: Snapshot | None = None
-        self._places: dict[str, Place] = {}  # by owner
+        self.snapshot: Snapshot | None = None  # the latest
+        self._places: dict[str, Place] = {}  # by owner, as each last grew
         self._capacities: dict[str, int] = {}
+        # What a search of the whole process has found: roots, and the classes of unrooted objects.
+        self._followed: set[str] = set()
+        self._followed_classes: set[int] = set()
+        self._classes: dict[str, set[int]] = {}  # by root, in the last such search
+
+    def copy(self) -> "Searcher":
+        other = copy.copy(self)
+        other._places = self._places.copy()
+        return other
 
     def mark(self, roots: Mapping[str, object], *, whole_process: bool = False) -> None:
         """Count what the roots reach and, with `whole_process`, all else that Python can see."""
-        self._before, self._plan, self.whole_process = None, SearchPlan(), whole_process
-        with _walking(self._plan, census=whole_process) as walk:
-            self._before = self._snapshot(walk, roots)
+        self.snapshot = None
+        self._plan = SearchPlan()
+        self.whole_process = whole_process
+        with self._walking() as walk:
+            self.snapshot = self._explore(walk, roots).snapshot()
 
-    def forget(self) -> None:
-        self._before = None
+    def narrow(self, roots: Mapping[str, object], holders: Sequence[Holder]) -> None:
+        """Go back from the whole process to the roots, and to these holders' own."""
+        self._followed |= {paths.root_of(holder.owner) for holder in holders}
+        self._followed -= set(map(paths.root, roots))
+        for root in self._followed:
+            self._followed_classes |= self._classes.get(root, set())
+        self._classes = {}
+        self.mark(roots)
 
     def compare(self, roots: Mapping[str, object], steps: int) -> list[Holder]:
-        """What grew in the `steps` since the last `mark` or `compare`, largest first."""
-        assert self._before
-        before, holders = self._before, []
-        with _walking(self._plan, census=self.whole_process) as walk:
-            after = self._snapshot(walk, roots)
+        """Return what grew in the `steps` since the last `mark` or `compare`, largest first."""
+        assert self.snapshot
+        before = self.snapshot
+        holders = []
+        with self._walking() as walk:
+            after = self._explore(walk, roots).snapshot()
             places = find_places(before, after, steps)[:_MOST_PLACES]
             for place in places:
                 bound = bound_of(place, places, walk, before, after, steps)
@@ -64,53 +84,47 @@ class Searcher:
                 bound = bound if bound and bound.capacity == first else None  # or it moves
                 holder = holder_at(place, bound, before, after, steps)
                 # A name is of more use than a type, so what has none leads only if it dwarfs it.
-                weight = 0.1 if holder.path.startswith(paths.UNROOTED_PREFIX) else 1
-                holders.append((weight * place.gain.size, holder))
+                holders.append(((0.1 if holder.is_unrooted else 1) * place.gain.size, holder))
+                if (root := paths.root_of(place.owner)).startswith(paths.UNROOTED_PREFIX):
+                    self._classes[root] = {id(type(each)) for each in walk.objects.get(root, [])}
             names = [*roots, *(paths.steps(place.path)[0] for place in places)]
             lacks_census = self.whole_process and not after.instances
             self.cut_short = _what_was_cut(walk, names, lacks_census=lacks_census)
-        self._before, self._places = after, {place.owner: place for place in reversed(places)}
-        largest = [holder for _, holder in sorted(holders, key=lambda pair: -pair[0])]
-        return [
-            *(_with_size(holder, before, after) for holder in largest[:_WITH_SIZE]),
-            *largest[_WITH_SIZE:],
-        ]
-
-    def sizes(self, roots: Mapping[str, object], holders: Sequence[Holder]) -> dict[str, int]:
-        """What these holders hold now, by owner. One whose root is gone is left out."""
-        with _walking(self._plan) as walk:
-            self._reach(walk, roots, holders)
-            now = walk.snapshot()
-        owners = [holder.owner for holder in holders if paths.root_of(holder.owner) in now.rows]
-        return {owner: now.size_of(owner) for owner in owners}
-
-    def _reach(self, walk: Walk, roots: Mapping[str, object], holders: Sequence[Holder]) -> None:
-        walk.explore_names(roots)
-        owners = [
-            holder.owner for holder in holders if not holder.owner.startswith(paths.UNROOTED_PREFIX)
-        ]
-        if self.whole_process and any(owner not in walk.objects for owner in owners):
-            explore_process(walk)
+        self.snapshot = after
+        self._places |= {place.owner: place for place in reversed(places)}
+        return [holder for _, holder in sorted(holders, key=lambda pair: -pair[0])]
 
     def probe(self, roots: Mapping[str, object], holders: Sequence[Holder]) -> HolderProbe:
-        """For a tracer, to see which lines add to these holders of the last `compare`."""
+        """Return a probe with which a tracer sees which lines add to these holders."""
         places = [self._places[holder.owner] for holder in holders if holder.owner in self._places]
         with _walking(self._plan) as walk:
-            self._reach(walk, roots, holders)
+            walk.explore_names(roots)
+            owners = {holder.owner for holder in holders} - walk.objects.keys()
+            _explore_roots(walk, set(map(paths.root_of, owners)))
             return HolderProbe(walk, roots, places)
 
-    def _snapshot(self, walk: Walk, roots: Mapping[str, object]) -> Snapshot:
+    def _walking(self) -> AbstractContextManager[Walk]:
+        if self.whole_process:
+            return _walking(self._plan, census_candidates)
+        classes = frozenset(self._followed_classes)
+        return _walking(self._plan, partial(tracked_objects, classes) if classes else list)
+
+    def _explore(self, walk: Walk, roots: Mapping[str, object]) -> Walk:
         walk.explore_names(roots)
         if self.whole_process:
             explore_process(walk)
+        else:
+            _explore_roots(walk, self._followed)
+        if walk.candidates:
+            walk.skips_definitions = True
             explore_unrooted(walk)
         self._plan.is_first = False
-        return walk.snapshot()
+        return walk
 
 
-def _with_size(holder: Holder, before: Snapshot, after: Snapshot) -> Holder:
-    now = after.size_of(holder.owner)
-    return replace(holder, size=(now, (now - before.size_of(holder.owner)) / holder.steps))
+def _explore_roots(walk: Walk, wanted: Collection[str]) -> None:
+    if named := {root for root in wanted if not root.startswith(paths.UNROOTED_PREFIX)}:
+        explore_process(walk, only=named)
 
 
 def large_buffers(roots: Mapping[str, object], *, whole_process: bool) -> list[tuple[int, int]]:
@@ -125,11 +139,11 @@ def large_buffers(roots: Mapping[str, object], *, whole_process: bool) -> list[t
 
 
 @contextmanager
-def _walking(plan: SearchPlan, *, census: bool = False) -> Iterator[Walk]:
-    census = census and sys.getallocatedblocks() <= MOST_CENSUS_BLOCKS
+def _walking(plan: SearchPlan, census: Callable[[], list[Any]] = list) -> Iterator[Walk]:
+    census = census if sys.getallocatedblocks() <= MOST_CENSUS_BLOCKS else list
     with collector_paused(), torch_overrides_off():
         # Listed before the walk exists, so that none of its own tables is among them.
-        walk = Walk(plan, census_candidates() if census else [])
+        walk = Walk(plan, census())
         try:
             yield walk
         finally:

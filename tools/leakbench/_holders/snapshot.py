@@ -4,6 +4,7 @@ Work is counted in objects, so a busy machine gets the same answer as a quiet on
 """
 
 import math
+import mmap
 import zlib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, fields
@@ -11,6 +12,7 @@ from itertools import compress
 from operator import attrgetter
 from typing import Any
 
+from .._base.units import KIB
 from . import paths
 
 # Of a larger group, a sample is walked. After `BUSY` of the work below, a smaller one.
@@ -23,6 +25,8 @@ MOST_WORK = 600_000
 TENSOR_WORK, PATH_WORK = 8, 8
 # The items of one group that are listed at all, at 8 B each.
 MOST_ITEMS = 2_500_000
+# A difference in an estimate must be this many times its standard error.
+SIGNIFICANT = 4
 # With more of Python's memory blocks than this, just listing all objects takes too much.
 MOST_CENSUS_BLOCKS = 3_000_000
 
@@ -44,8 +48,8 @@ class SearchPlan:
         return self.groups.setdefault(path, (most, length if length > most else 0))
 
 
-def sample(values: list[Any], most: int, path: str) -> tuple[list[Any], int]:
-    """One object in every `stride`, and that stride.
+def sample(values: list[Any], most: int, path: str) -> tuple[list[Any], float]:
+    """Return at most about `most` of the objects, and how many each of them stands for.
 
     They are chosen by address, so each snapshot takes the same ones, however they are shuffled.
     Objects lie next to their parts, so each path divides the addresses by another number.
@@ -55,12 +59,26 @@ def sample(values: list[Any], most: int, path: str) -> tuple[list[Any], int]:
         return values, 1
     width = 64 + zlib.crc32(ascii(path).encode()) % 128
     remainders = map((width * stride + 1).__rmod__, map(id, values))
-    return list(compress(values, map(width.__gt__, remainders))), stride
+    chosen = list(compress(values, map(width.__gt__, remainders)))
+    # The true ratio takes chance out of an estimate. But one object that stands in many places,
+    # as a placeholder does, is chosen in all of them or in none.
+    ratio = len(values) / max(len(chosen), 1)
+    is_chance = abs(ratio / stride - 1) * math.sqrt(len(values) / stride) < SIGNIFICANT
+    return chosen, ratio if is_chance else stride
 
 
 # Python cannot see the size of a graph node, a thread or an open file. These stand-ins only put
 # holders in order, and never appear in a figure.
 _NODE_SIZE, _HANDLE_SIZE, _ITEM_SIZE = 512, 4096, 8
+
+
+_MAPPED_FROM = 128 * KIB
+_BLOCK_HEADER = 128
+
+
+def rounding_of(size: int) -> int:
+    """Return what malloc may add to a block. It may map a large one, which takes whole pages."""
+    return -(size + _BLOCK_HEADER) % mmap.PAGESIZE + _BLOCK_HEADER if size >= _MAPPED_FROM else 0
 
 
 @dataclass(slots=True)
@@ -72,13 +90,16 @@ class Usage:
     filled: int = 0  # the distinct objects that those entries were the first to reach
     object_bytes: int = 0
     data_bytes: int = 0  # storages and array buffers, each counted once in a snapshot
+    device_bytes: int = 0  # the part of that data which is not the host's
     visible_bytes: int = 0  # the part of that data which the tensors and arrays here show
+    rounding: int = 0  # that malloc may add to large blocks
     storages: int = 0
     tensors: int = 0
     nodes: int = 0
     descriptors: int = 0
     threads: int = 0
     others: int = 0  # objects that are neither numbers nor plain containers
+    opaque: int = 0  # objects written in C, which may own memory that Python cannot see
 
     @property
     def bytes(self) -> int:
@@ -117,12 +138,13 @@ class Snapshot:
     """Numbers and strings only, so that keeping one keeps nothing of the user's alive."""
 
     rows: Mapping[str, tuple[int, ...]]  # the columns of `Usage`, by path
+    roots: Collection[str]
     roles: Mapping[str, str]
     graphs: Mapping[str, GraphSummary]
     inner_edges: Sequence[int]
     exit_callbacks: int
     instances: Mapping[str, int]  # for each unrooted path, all that its class has
-    strides: Mapping[str, int]  # of the groups that were sampled
+    strides: Mapping[str, float]  # of the groups that were sampled
     left_out: Collection[str]
 
     def at(self, path: str) -> Usage:
@@ -133,15 +155,36 @@ class Snapshot:
         rows = [row for other, row in self.rows.items() if other.startswith(path)]
         return Usage(*map(sum, zip(*rows, strict=True)))
 
-    def size_of(self, path: str) -> int:
-        """Of all that a path holds. A chain counts though its nodes may be under another name."""
-        depths = [graph.depth for other, graph in self.graphs.items() if other.startswith(path)]
-        usage = self.under(path)
-        return usage.size + _NODE_SIZE * max(max(depths, default=0) - usage.nodes, 0)
+    def by_owner(self, owners: Collection[str]) -> dict[str, Usage]:
+        """Return what each path holds, less what is under another of them.
+
+        A path whose root is gone is left out.
+        """
+        held = {owner: Usage() for owner in owners if self._has_root_of(owner)}
+        starts = tuple(held)
+
+        def owner_of(path: str) -> Usage:
+            return next(held[outer] for outer in paths.lineage(path) if outer in held)
+
+        for path, row in self.rows.items():
+            if path.startswith(starts):
+                owner_of(path).add(Usage(*row))
+        # A chain counts though its nodes may be under another name.
+        for path, graph in self.graphs.items():
+            if path.startswith(starts):
+                usage = owner_of(path)
+                usage.nodes = max(usage.nodes, graph.depth)
+        return held
+
+    def _has_root_of(self, path: str) -> bool:
+        root = paths.root_of(path)
+        return root in self.roots or root in self.rows
 
     def depth(self, path: str) -> int:
         return self.graphs[path].depth if path in self.graphs else 0
 
 
-def stride_at(strides: Mapping[str, int], path: str) -> int:
-    return math.prod(strides.get(start, 1) for start in paths.lineage(path)) if strides else 1
+def stride_at(strides: Mapping[str, float], path: str) -> float:
+    if not path.startswith(tuple(strides)):
+        return 1
+    return math.prod(strides.get(start, 1) for start in paths.lineage(path))

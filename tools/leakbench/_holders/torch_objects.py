@@ -14,7 +14,7 @@ from .._base.harmless import suppress
 from . import relay
 from .objects import Shape
 from .raw import class_attribute, class_namespace, loaded_namespace
-from .snapshot import GraphSummary, Usage
+from .snapshot import GraphSummary, Usage, rounding_of
 
 _SPARSE_PARTS = {
     "torch.sparse_coo": ("_indices", "_values"),
@@ -172,7 +172,10 @@ class Buffers:
 
     def _add_data(self, usage: Usage, size: int, device: str) -> None:
         usage.data_bytes += size
-        if device != "cpu":
+        if device == "cpu":
+            usage.rounding += rounding_of(size)
+        else:
+            usage.device_bytes += size
             self.device_bytes[id(usage)][device] += size
 
     def count_array(self, array: Any, usage: Usage) -> list[Any]:
@@ -183,7 +186,7 @@ class Buffers:
         usage.object_bytes += 16 * ndarray.ndim.__get__(array)  # its shape and strides
         if base is None:
             usage.storages += 1
-            usage.data_bytes += size
+            self._add_data(usage, size, "cpu")
             holds_objects = ndarray.dtype.__get__(array).kind == "O"
             return list(ndarray.flat.__get__(array)) if holds_objects else []
         # The owner's data counts as this array's, so that a small view of it shows as one.
@@ -201,6 +204,7 @@ class Buffers:
             return [base]
         usage.object_bytes += hidden.object_bytes
         usage.data_bytes += hidden.data_bytes
+        usage.rounding += hidden.rounding
         usage.storages += hidden.storages
         usage.tensors += hidden.tensors
         usage.descriptors += hidden.descriptors

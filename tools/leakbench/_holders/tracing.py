@@ -14,7 +14,6 @@ from typing import Any, Protocol
 from .._base.harmless import collector_paused, reraise_if_from_handler
 from .moments import hide_from_compiler
 from .raw import is_own_file, is_user_file, loaded_namespace
-from .returns import is_traced
 from .roots import instructions_on, operands_of
 
 CALL, LINE, RETURN = 0, 2, 3
@@ -65,7 +64,7 @@ def is_taken() -> bool:
     monitoring = getattr(sys, "monitoring", None)  # new in Python 3.12
     tools = [monitoring.DEBUGGER_ID, monitoring.COVERAGE_ID] if monitoring else []
     functions = [sys.gettrace(), threading.gettrace()]
-    functions += [frame.f_trace for frame in _all_frames() if is_traced(frame)]
+    functions += [frame.f_trace for frame in _all_frames() if frame.f_trace]
     is_set = any(function is not None and type(function) is not Tracer for function in functions)
     return is_set or bool(monitoring and any(map(monitoring.get_tool, tools)))
 

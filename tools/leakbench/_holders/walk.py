@@ -41,6 +41,7 @@ from .snapshot import (
     Snapshot,
     Usage,
     as_row,
+    rounding_of,
     sample,
     stride_at,
 )
@@ -70,7 +71,7 @@ class Walk:
         self.objects: defaultdict[str, list[Any]] = defaultdict(list)
         self.own_objects: list[Any] = []  # leakbench's, which the walk does not enter
         self.instances: Counter[str] = Counter()  # of the classes that are counted by type
-        self.strides: dict[str, int] = {}
+        self.strides: dict[str, float] = {}
         self.buffers = Buffers(self.seen)
         self.skips_definitions = False  # set once the user's own names are done
         self._graphs = Graphs() if "_FunctionBase" in loaded_namespace("torch._C") else None
@@ -107,6 +108,7 @@ class Walk:
         graphs = self._graphs
         return Snapshot(
             rows={path: as_row(self.estimate(path)) for path in self.usage},
+            roots={path for path in self.objects if not paths.parent(path)},
             roles=self._roles,
             graphs=graphs.summaries() if graphs else {},
             inner_edges=graphs.inner_edges if graphs else (),
@@ -123,7 +125,7 @@ class Walk:
             return usage
         if self._graphs and self._graphs.is_chain(path):  # the sample has reached all of it
             return usage
-        whole = Usage(*(stride * count for count in as_row(usage)))
+        whole = Usage(*(round(stride * count) for count in as_row(usage)))
         if usage.storages < 0.9 * usage.objects:  # views, so the sample has met most storages
             whole.data_bytes = max(usage.data_bytes, min(whole.visible_bytes, whole.data_bytes))
         return whole
@@ -147,18 +149,20 @@ class Walk:
 
     def _sample(
         self, path: str, values: list[Any], most: int, unlisted: int = 0
-    ) -> tuple[list[Any], int]:
-        """The sample also stands for `unlisted` objects, which were too many to list."""
-        scale = 1 + unlisted / len(values) if values else 1
-        values, stride = sample(values, most, path)
-        stride = round(stride * scale)
+    ) -> tuple[list[Any], float]:
+        """Return a sample, and how many objects each of its members stands for.
+
+        It also stands for `unlisted` objects, which were too many to list.
+        """
+        chosen, stride = sample(values, most, path)
+        stride *= 1 + unlisted / len(values) if values else 1
         if stride > 1:
             self.strides[path] = stride
-        return values, stride
+        return chosen, stride
 
     def _groups(
         self, path: str, steps: Steps, entries: int
-    ) -> Iterator[tuple[str, list[Any], int]]:
+    ) -> Iterator[tuple[str, list[Any], float]]:
         """Each step with its objects, or with a sample of them and its stride."""
         # Named steps go first: the collector's list of referents repeats the attributes.
         for step in sorted(steps, key=paths.ITEM.__eq__):
@@ -204,7 +208,11 @@ class Walk:
         usage = self.usage[path]
         usage.objects += len(batch)
         usage.others += 0 if layout.is_plain_data else len(batch)
-        usage.object_bytes += sum(map(layout.size_of, batch)) + layout.header_bytes * len(batch)
+        usage.opaque += len(batch) if layout.is_opaque else 0
+        sizes = list(map(layout.size_of, batch))
+        usage.object_bytes += sum(sizes) + layout.header_bytes * len(batch)
+        if layout.shape is Shape.PLAIN and rounding_of(max(sizes)):
+            usage.rounding += sum(map(rounding_of, sizes))
         return usage
 
     def _expand_batch(self, path: str, batch: list[Any], layout: Layout) -> None:
@@ -251,7 +259,7 @@ class Walk:
                 else:
                     large.append(value)
             if step in (paths.ITEM, paths.FIRST_ITEM):
-                self.usage[path].filled += (len(seen) - known) * stride
+                self.usage[path].filled += round((len(seen) - known) * stride)
             if stride > 1:  # an estimate must have a path of its own
                 large += small
             elif small:

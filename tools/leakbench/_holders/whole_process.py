@@ -7,7 +7,7 @@ import types
 import weakref
 from array import array
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import chain, compress, filterfalse, islice, repeat, starmap
 from operator import is_
 from typing import Any
@@ -49,29 +49,44 @@ from .walk import Walk
 Roots = Iterator[tuple[str, list[Any]]]
 
 
-def explore_process(walk: Walk) -> None:
-    """Walk from the roots that a user knows best to those that a user knows least."""
+def explore_process(walk: Walk, only: Collection[str] | None = None) -> None:
+    """Walk from the roots that a user knows best to those known least, or from `only` some."""
+
+    def explore(roots: Iterable[tuple[str, list[Any]]]) -> None:
+        walk.explore(root for root in roots if only is None or paths.root(root[0]) in only)
+
     walk.allow_more_work()
-    namespaces = [
-        (name, module_namespace(module))
-        for name, module in named_items(sys.modules)
-        if issubclass(type(module), types.ModuleType)
-    ]
+    namespaces = _namespaces()
     walk.seen.update((id(namespace), namespace) for _, namespace in namespaces)
     stacks = [
         (ident == threading.get_ident(), frame, variables)
         for ident, innermost in thread_frames().items()
         for frame, variables in stack_variables(innermost)
     ]
-    walk.explore(_stack_roots(stacks, users=True))
-    walk.explore(_user_module_roots(namespaces))
-    walk.explore((f"sys.{name}", [vars(sys).get(name)]) for name in LAST_ERROR)
-    walk.explore([("threading._active", [loaded_namespace("threading").get("_active")])])
+    explore(_stack_roots(stacks, users=True))
+    explore((name, [value]) for name, value in user_globals().items())
+    explore((f"sys.{name}", [vars(sys).get(name)]) for name in LAST_ERROR)
+    explore([("threading._active", [loaded_namespace("threading").get("_active")])])
     walk.skips_definitions = True
-    walk.explore(_library_roots(walk, namespaces))
-    walk.explore(_stack_roots(stacks, users=False))
-    if sys.getallocatedblocks() <= MOST_CENSUS_BLOCKS:
-        walk.explore(_cache_roots())
+    if only is not None:
+        namespaces = [
+            (module, namespace)
+            for module, namespace in namespaces
+            if any(root.startswith(f"{module}.") for root in only)
+        ]
+    explore(_library_roots(walk, namespaces))
+    explore(_stack_roots(stacks, users=False))
+    is_missing = only is None or any(root not in walk.usage for root in only)
+    if is_missing and sys.getallocatedblocks() <= MOST_CENSUS_BLOCKS:
+        explore(_cache_roots())
+
+
+def _namespaces() -> list[tuple[str, dict[str, Any]]]:
+    return [
+        (name, module_namespace(module))
+        for name, module in named_items(sys.modules)
+        if issubclass(type(module), types.ModuleType)
+    ]
 
 
 def _cache_roots() -> Roots:
@@ -96,12 +111,14 @@ def _stack_roots(
                 yield f"{scope}{name}", [value]
 
 
-def _user_module_roots(namespaces: list[tuple[str, dict[str, Any]]]) -> Roots:
-    for module, namespace in namespaces:
-        if is_user_namespace(namespace):
-            prefix = "" if module == "__main__" else f"{module}."
-            for name, value in global_variables(namespace).items():
-                yield f"{prefix}{name}", [value]
+def user_globals() -> dict[str, Any]:
+    """Return the variables of all of the user's modules. The script's have no prefix."""
+    return {
+        name if module == "__main__" else f"{module}.{name}": value
+        for module, namespace in _namespaces()
+        if is_user_namespace(namespace)
+        for name, value in global_variables(namespace).items()
+    }
 
 
 def _library_roots(walk: Walk, namespaces: list[tuple[str, dict[str, Any]]]) -> Roots:
@@ -147,14 +164,14 @@ _SCAFFOLDING = frozenset(map(id, (tuple, dict, types.CellType)))
 _Groups = list[tuple[str, list[Any]]]
 
 
-def tracked_objects(class_ids: frozenset[int]) -> list[Any]:
+def tracked_objects(class_ids: frozenset[int], *, young: bool = False) -> list[Any]:
     """The instances of these classes that the collector tracks. `tuple` must not be one of them.
 
     Another thread may be halfway through building a tuple, and fails with SystemError if anything
     else refers to it. So all objects are listed, filtered and let go of within one call into C.
     """
     everything: list[Any] = []
-    fill = map(everything.extend, starmap(gc.get_objects, [()]))
+    fill = map(everything.extend, starmap(gc.get_objects, [(0,), (1,)] if young else [()]))
     wanted = compress(everything, map(class_ids.__contains__, map(id, map(type, everything))))
     empty = starmap(everything.clear, [()])
     found = list(chain(filter(None, fill), wanted, filter(None, empty)))
@@ -164,14 +181,14 @@ def tracked_objects(class_ids: frozenset[int]) -> list[Any]:
     return others
 
 
-def census_candidates() -> list[Any]:
+def census_candidates(*, young: bool = False) -> list[Any]:
     """All that the collector tracks, less scaffolding and definitions.
 
     No dict is among them, so a frame's copy of its locals does not look held by the user.
     """
     classes = all_classes(object)
     definitions = {key for key, cls in classes.items() if is_definition(cls)}
-    return tracked_objects(frozenset(classes) - _SCAFFOLDING - definitions)
+    return tracked_objects(frozenset(classes) - _SCAFFOLDING - definitions, young=young)
 
 
 def explore_unrooted(walk: Walk) -> None:
@@ -309,13 +326,13 @@ def count_instances(class_names: Iterable[str]) -> dict[str, int]:
     return counts
 
 
-def count_by_class() -> Counter[tuple[int, str]]:
+def count_by_class(*, young: bool) -> Counter[tuple[int, str]]:
     """By how much the name tells: 2 for the user's classes, 1 for a library's, 0 for torch's."""
     if sys.getallocatedblocks() > MOST_CENSUS_BLOCKS:
         return Counter()
     with collector_paused():
         classes, totals = all_classes(object), Counter[tuple[int, str]]()
-        for key, count in Counter(map(id, map(type, census_candidates()))).items():
+        for key, count in Counter(map(id, map(type, census_candidates(young=young)))).items():
             cls, package = classes[key], module_name(classes[key]).partition(".")[0]
             if package not in sys.stdlib_module_names:
                 totals[(package != "torch") + is_user_class(cls), class_name(cls)] += count

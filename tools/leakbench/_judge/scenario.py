@@ -4,10 +4,11 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from .._base.units import format_bytes
 from .._meters.table import DEVICE_METERS, METERS
-from .limits import EXACT_MARGIN, RATIO, RESIDENT_MARGIN, heap_limits
-from .trends import Traces, Trends, Verdict, judge_traces, limits_for
+from .decision import Verdict
+from .ledger import Terms, plain_terms
+from .limits import Limits, heap_limits, limits_of
+from .trends import Traces, Trends, limits_for
 
 Figure = tuple[int, str]  # bytes, and their meter
 
@@ -31,10 +32,11 @@ def device_meter(meters: Collection[str]) -> str | None:
     return next((name for name in meters if name in DEVICE_METERS), None)
 
 
-def judge_variant(method: Method, traces: Traces) -> Trends:
-    heap = heap_limits(
-        on_xla=method.backend == "xla", is_tuned=method.exact_heap, processes=method.processes
-    )
+def variant_terms(method: Method, steps: int, traces: Traces) -> Terms:
+    """Return the terms of a scenario's variant, as far as they follow from its meters."""
+    one = heap_limits(on_xla=method.backend == "xla", is_tuned=method.exact_heap)
+    # Each rank has caches of its own.
+    heap = one if method.backend == "xla" else Limits(one.per_step, one.noise * method.processes)
     judged = list(traces)
     if method.kind != "growth" and "resident" not in traces and "heap" in traces:
         # Ranks. Each one's heap is read, and their PSS creeps up as they write to forked pages.
@@ -44,7 +46,9 @@ def judge_variant(method: Method, traces: Traces) -> Trends:
         # thread. It is on the heap but untouched, so only resident growth counts.
         judged = [resident_meter(traces), *(name for name in traces if METERS[name].is_count)]
     limits = limits_for(judged, heap, resident=method.resident, allow=method.intended_growth)
-    return judge_traces(traces, limits, method.intended_growth)
+    terms = plain_terms(steps, limits)
+    terms["holder_limits"] = limits_of("heap", heap, method.intended_growth)
+    return terms
 
 
 def tracked_peak(method: Method, peaks: Mapping[str, int], heap_peak: int | None) -> Figure:
@@ -65,26 +69,6 @@ def tracked_peak(method: Method, peaks: Mapping[str, int], heap_peak: int | None
 
 def kept_meter(method: Method, trends: Trends, meters: Collection[str]) -> str:
     return resident_meter(meters) if method.resident else trends.meter
-
-
-def judge_against_fixed(leaky: Figure, fixed: Figure) -> tuple[Verdict, str]:
-    """The leaky variant's verdict outside the growth kind, and the reason unless it is a leak."""
-    (more, meter), (less, fixed_meter) = leaky, fixed
-    if "heap_at_steps" in (meter, fixed_meter):
-        return Verdict.INCONCLUSIVE, "the peak inside a step could not be read"
-    both_resident = {meter, fixed_meter} <= {"resident", "tree"}
-    if meter != fixed_meter and not both_resident:
-        return (
-            Verdict.INCONCLUSIVE,
-            f"the variants were read on two meters, {meter} and {fixed_meter}",
-        )
-    margin = RESIDENT_MARGIN if both_resident else EXACT_MARGIN
-    if more >= RATIO * less and more - max(less, 0) > margin:
-        return Verdict.LEAK, ""
-    return Verdict.CLEAN, (
-        f"{format_bytes(more)} against the fixed variant's {format_bytes(less)} is not "
-        f"{RATIO} times as much and {format_bytes(margin)} more"
-    )
 
 
 Status = Literal["reproduced", "clean", "unexpected_leak", "inconclusive", "skipped", "failed"]

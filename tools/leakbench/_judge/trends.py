@@ -2,37 +2,25 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
-from enum import Enum
 
-from .._meters.table import METERS, Resource, label_of, total_within
+from .._meters.table import METERS, Resource, total_within
 from .._meters.trace import Trace
 from .growth import Growth, judge_growth
-from .limits import DEVICE_WEIGHT, OWN_SHARE, Limits, limits_of
+from .limits import DEVICE_WEIGHT, FEWEST_STEPS, OUTSIDE_HEAP, OWN_SHARE, Limits, limits_of
 
 Traces = Mapping[str, Trace]
-
-
-class Verdict(str, Enum):
-    LEAK = "leak"
-    CLEAN = "clean"
-    INCONCLUSIVE = "inconclusive"
-
-    def __str__(self) -> str:
-        return self.value
 
 
 @dataclass(frozen=True)
 class Trends:
     growths: Mapping[str, Growth]  # of every judged meter, the main one first
-    limits: Mapping[str, Limits]
     other_gpu: Growth | None = None  # of memory that may be this process's or another's
-    maps_more: bool = False  # the address space grows along with what is unexplained
 
     @property
     def unattributed(self) -> float:
         """What that memory may gain a step."""
         growth = self.other_gpu
-        return max(growth.per_step or 0, 0) if growth and growth.trend != "flat" else 0
+        return max(growth.per_step or 0, 0) if growth and not growth.is_flat else 0
 
     @property
     def growing(self) -> dict[str, float]:
@@ -42,23 +30,17 @@ class Trends:
     @property
     def rising(self) -> dict[str, float]:
         """The same or, where none grows for certain, of those that may."""
-        return self.growing or self._rates("unclear")
-
-    @property
-    def creeps(self) -> bool:
-        """Whether a trace that counts as flat has of late gained more a step than is allowed."""
-        return any(
-            growth.late_rate > self.limits[name].per_step
-            for name, growth in self.growths.items()
-            if growth.trend == "flat" and METERS[name].is_in_use
-        )
+        return self.growing or self._rates("uneven", "unsure")
 
     @property
     def shares(self) -> dict[str, float]:
         """The rising bytes, each counted under the innermost meter that sees it."""
-        rates = {name: rate for name, rate in self.rising.items() if not METERS[name].is_count}
-        own = {name: rate - total_within(name, rates) for name, rate in rates.items()}
-        return {name: rate for name, rate in own.items() if rate > OWN_SHARE * rates[name]}
+        return _innermost(self.rising)
+
+    @property
+    def own_rates(self) -> dict[str, float]:
+        """The same, of every meter that is not flat."""
+        return _innermost(self._rates("growing", "uneven", "unsure"))
 
     @property
     def bytes_per_step(self) -> float:
@@ -82,45 +64,58 @@ class Trends:
         return self.growths[self.meter]
 
     @property
-    def doubt(self) -> str:
-        """Why a meter can be called neither flat nor growing, if one cannot."""
-        unclear = [name for name, growth in self.growths.items() if growth.trend == "unclear"]
-        name = self.meter if self.meter in unclear else next(iter(unclear), None)
-        return f"{label_of(name)}: {self.growths[name].reason}" if name else ""
+    def can_be_held(self) -> bool:
+        """Whether that meter reads memory which a holder in this process can have."""
+        return not METERS[self.meter].in_workers
 
-    def with_growth(self, meter: str, growth: Growth) -> "Trends":
-        return replace(self, growths={**self.growths, meter: growth})
+    def with_growths(self, growths: Mapping[str, Growth]) -> "Trends":
+        return replace(self, growths={**self.growths, **growths})
 
-    def _rates(self, trend: str) -> dict[str, float]:
+    def _rates(self, *trends: str) -> dict[str, float]:
         return {
             name: growth.per_step
             for name, growth in self.growths.items()
-            if growth.trend == trend and growth.per_step and growth.per_step > 0
+            if growth.trend in trends and growth.per_step and growth.per_step > 0
         }
+
+
+def _innermost(rising: Mapping[str, float]) -> dict[str, float]:
+    rates = {name: rate for name, rate in rising.items() if not METERS[name].is_count}
+    own = {name: rate - total_within(name, rates) for name, rate in rates.items()}
+    return {name: rate for name, rate in own.items() if rate > OWN_SHARE * rates[name]}
 
 
 def limits_for(
     meters: Collection[str], heap: Limits, *, resident: bool = False, allow: float = 0
-) -> dict[str, Limits]:
-    """The limits of those `meters` that are judged, the main one first.
+) -> dict[str, tuple[float, float]]:
+    """Return the limits of those `meters` that are judged, the main one first.
 
     Resident memory is judged when asked for, or where it stands in for a blind heap meter.
     """
     judged = [name for name, meter in METERS.items() if meter.is_judged and name in meters]
     if "resident" in meters and (resident or "heap" not in meters):
         judged.insert(sum(METERS[name].is_device for name in judged), "resident")
+    judged += ["cuda_other"] if "cuda_other" in meters else []
     return {name: limits_of(name, heap, allow) for name in judged}
 
 
-def judge_trace(trace: Trace, limits: Limits, epoch: int = 0) -> Growth:
-    return judge_growth(trace["steps"], trace["values"], limits, epoch)
+def judge_trace(trace: Trace, limits: Limits) -> Growth:
+    return judge_growth(trace["steps"], trace["values"], limits)
 
 
-def judge_traces(
-    traces: Traces, limits: Mapping[str, Limits], allow: float, epoch: int = 0
-) -> Trends:
-    growths = {name: judge_trace(traces[name], limit, epoch) for name, limit in limits.items()}
-    if "cuda_other" not in traces:
-        return Trends(growths, limits)
-    other = limits_of("cuda_other", allow=allow)
-    return Trends(growths, limits, judge_trace(traces["cuda_other"], other, epoch))
+def judge_traces(traces: Traces, limits: Mapping[str, tuple[float, float]]) -> Trends:
+    growths: dict[str, Growth] = {}
+    for name, limit in limits.items():
+        trace = traces[name]
+        # Workers, and a device that has only just started, must not hold up the others' verdict.
+        if growths and len(trace["steps"]) < FEWEST_STEPS and not METERS[name].is_in_use:
+            continue
+        growths[name] = judge_trace(trace, Limits(*limit))
+    outside = [
+        name for name in growths if METERS[name].is_outside_heap and not growths[name].is_flat
+    ]
+    # What lies beyond the heap also rises as the heap falls, while the process gains no page.
+    if outside and judge_trace(traces["resident"], OUTSIDE_HEAP).is_flat:
+        growths |= {name: replace(growths[name], trend="flat") for name in outside}
+    other_gpu = growths.pop("cuda_other", None)
+    return Trends(growths, other_gpu)

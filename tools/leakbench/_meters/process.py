@@ -11,6 +11,12 @@ from pathlib import Path
 from .._base.harmless import reraise_if_from_handler, suppress
 
 HAS_PROC = Path("/proc/self/status").exists()
+# As /proc/self/maps shows them. A file's mapping is none of these.
+_MAPPINGS = {
+    "private": re.compile(r"^(\w+)-(\w+) rw-p \w+ 00:00 0\b", re.MULTILINE),
+    "shared": re.compile(r"^(\w+)-(\w+) rw-s .* /(?:dev/zero|dev/shm/|memfd:|SYSV)", re.MULTILINE),
+    "code": re.compile(r"^(\w+)-(\w+) r.xp \w+ 00:00 0\b", re.MULTILINE),
+}
 _ANONYMOUS_PSS = re.compile(rb"^Pss_(?:Anon|Shmem): *(\d+)", re.MULTILINE)
 _PSS = re.compile(rb"^Pss: *(\d+)", re.MULTILINE)
 _SHARED_PSS = re.compile(rb"^Pss_Shmem: *(\d+)", re.MULTILINE)
@@ -55,6 +61,14 @@ def mapped_bytes() -> int:
     import psutil
 
     return int(psutil.Process().memory_info().vms)
+
+
+def anonymous_mappings(kind: str) -> list[range]:
+    """Return the address ranges that are mapped as "private", as "shared" or as "code"."""
+    maps = ""
+    with suppress(OSError):
+        maps = Path("/proc/self/maps").read_text(errors="replace")
+    return [range(int(start, 16), int(end, 16)) for start, end in _MAPPINGS[kind].findall(maps)]
 
 
 def shared_bytes() -> int:
@@ -107,6 +121,9 @@ def _running_threads() -> int:
 
 
 def descriptor_count() -> int:
+    """Count the open descriptors. From Linux 6.2 that is their folder's size, which is quick."""
+    if HAS_PROC and (count := os.stat("/proc/self/fd").st_size):  # noqa: PTH116
+        return count
     return len(os.listdir("/proc/self/fd" if HAS_PROC else "/dev/fd"))  # noqa: PTH208
 
 

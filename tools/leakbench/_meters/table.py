@@ -20,6 +20,7 @@ class Noise(Enum):
     HEAP = "an allocator's bytes in use, with its caches of small blocks"
     EXACT = "a device allocator's own count"
     SEGMENTS = "large blocks, which a cache takes now and then"
+    OUTSIDE_HEAP = "the pages that a process has outside malloc"
     PAGES = "what the kernel has committed"
     COUNT = "things, not bytes"
 
@@ -61,7 +62,9 @@ class Meter:
     is_device: bool = False  # it reads the bytes of live tensors on a device
     ignores_tuning: bool = False  # its noise is like the heap's, but tuning malloc does not help
     is_required: bool = False  # nothing is clean if it cannot be read
-    counts: Collection[str] = ()  # the evidence of the holders whose gain it counts
+    counts: str = ""  # the column of a holder's sizes that it counts
+    # It is the process's pages less the heap, and is read only in a user's process.
+    is_outside_heap: bool = False
 
     @property
     def is_count(self) -> bool:
@@ -71,6 +74,12 @@ class Meter:
     def is_in_use(self) -> bool:
         """Whether it reads bytes in use, which fall as soon as something is freed."""
         return self.noise in (Noise.HEAP, Noise.EXACT)
+
+    @property
+    def finds_leaks(self) -> bool:
+        """Whether some bytes of this process are read by this meter and by none that is finer."""
+        is_coarser = self.noise in (Noise.PAGES, Noise.SEGMENTS) and self.within is not None
+        return not (self.is_count or self.in_workers or is_coarser)
 
 
 _CUDA = partial(Meter, uses_up=Resource.GPU, when=cuda.is_counting)
@@ -129,8 +138,12 @@ METERS = {
         in_script="resident",
         is_judged=False,
     ),
-    # The process's own pages, less `heap` and malloc's free space. Read only in a user's process.
-    "unexplained": _OWN("memory outside the heap", Noise.PAGES, is_judged=False),
+    # The process's own pages, less `heap` and malloc's free space.
+    "unexplained": _HOST(
+        "memory outside the heap", Noise.OUTSIDE_HEAP, within="beyond_heap", is_outside_heap=True
+    ),
+    # The same with that free space, so that it also grows as the heap fragments.
+    "beyond_heap": _OWN("resident memory beyond the heap", Noise.PAGES, is_outside_heap=True),
     # These three stand in for `heap` where it cannot be read whole.
     "malloc": _OWN(
         "malloc in use",
@@ -239,14 +252,14 @@ METERS = {
         "threads",
         read=process.thread_count,
         in_script='lambda: len(os.listdir("/proc/self/task"))',
-        counts=["threads"],
+        counts="threads",
     ),
     "descriptors": _COUNT(
         "descriptors",
         uses_up=Resource.DESCRIPTORS,
         read=process.descriptor_count,
         in_script='lambda: len(os.listdir("/proc/self/fd"))',
-        counts=["descriptors"],
+        counts="descriptors",
     ),
     "xla_tensors": _COUNT(
         "XLA tensors",
@@ -254,7 +267,7 @@ METERS = {
         when=counters.xla_has_started,
         survives_fork=False,
         in_script='lambda: counter("CreateXlaTensor") - counter("DestroyXlaTensor")',
-        counts=["tensors", "view", "graph-list", "cache"],
+        counts="tensors",
     ),
     "xla_graphs": _COUNT(
         "compiled XLA graphs",

@@ -1,11 +1,12 @@
 """The one builder of records, for a scenario's variants and for a user's loop."""
 
+import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypedDict
 
 from .._holders.holder import Holder, Holding, SourceLine
-from .._judge.decision import Decision
+from .._judge.decision import Decision, judge
 from .._judge.growth import Growth
 from .._judge.limits import RESIDENT
 from .._judge.scenario import Figure, resident_meter
@@ -48,14 +49,17 @@ def judged_variant(
     decision: Decision, observed: Observed, peak: Figure, kept_meter: str, unmeasured: str
 ) -> VariantRecord:
     """`unmeasured` is the reason for every figure that is not set here or afterwards."""
-    trends, variant = decision.trends, unmeasured_variant(unmeasured)
-    variant["verdict"], variant["reason"] = decision.verdict.value, decision.reason
-    variant["rule"], variant["trend_rule"] = decision.rule, trends.growth.rule
+    trends = decision.findings.shown
+    variant = unmeasured_variant(unmeasured)
+    variant["verdict"] = decision.verdict.value
+    variant["reason"] = decision.reason
+    variant["rule"] = decision.rule
+    variant["ledger"] = json.loads(json.dumps(decision.findings.ledger))
     variant["steps"] = observed["steps"]
     variant["growing"] = {name: round(rate, 3) for name, rate in trends.growing.items()}
     _set_growth(variant, "growth_bytes_per_step", trends.growth, trends.meter)
-    if trends.growth.smallest is not None:
-        variant["smallest_leak_bytes_per_step"] = round(trends.growth.smallest, 1)
+    if smallest := decision.findings.smallest_leak:
+        variant["smallest_leak_bytes_per_step"] = round(smallest[0], 1)
     for name, trace in observed["traces"].items():
         # Resident figures may come from another process: see `add_resident`.
         if METERS[name].is_saved and name != "resident":
@@ -71,6 +75,19 @@ def judged_variant(
     return variant
 
 
+def replayed(record: Record, name: str) -> Decision:
+    """Judge a stored variant again, from its ledger, its traces and the record's ending."""
+    variant = record["variants"][name]
+    traces = {
+        meter: Trace(
+            steps=trace["steps"],
+            values=[value + zero_of(meter, variant["baseline"]) for value in trace["values"]],
+        )
+        for meter, trace in variant["traces"].items()
+    }
+    return judge(variant["ledger"], traces, record.get("ending", "finished"))
+
+
 def add_resident(variant: VariantRecord, observed: Observed) -> None:
     meter = resident_meter(observed["traces"])
     trace = variant["traces"][meter] = observed["traces"][meter]
@@ -82,7 +99,7 @@ def add_resident(variant: VariantRecord, observed: Observed) -> None:
 
 def _set_growth(variant: VariantRecord, figure: str, growth: Growth, meter: str) -> None:
     if growth.per_step is None:
-        variant["skipped"][figure] = growth.reason
+        variant["skipped"][figure] = "there are too few readings to judge"
     else:
         set_figure(variant, figure, growth.per_step, meter)
 

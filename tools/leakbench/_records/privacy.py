@@ -58,9 +58,9 @@ _LABELLED_SECRET = re.compile(
 # leakbench's own words and numbers, which a user named `cpu` must not change.
 _OWN_FIELDS = {
     *("origin", "created", "kind", "backend", "status", "expected", "verdict", "baseline"),
-    *("meters", "traces", "results", "evidence", "rule", "trend_rule", "size", "commit"),
+    *("meters", "traces", "results", "evidence", "rule", "exemption", "size", "commit"),
     *("device", "system", "python", "torch", "torch_xla", "cuda", "libc", "leakbench"),
-    *("ending", "project_commit", "scenario_hash", "phase"),
+    *("ending", "project_commit", "scenario_hash", "phase", "when", "meter", "unit", "compared"),
 }
 _CATALOGUE_FIELDS = {"scenario", "summary", "fix", "diff", "source"}
 _USERS = ("values", "given")

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple, TypedDict
 
 from .._base.units import format_bytes
-from .._judge.evidence import Ending
+from .._judge.ledger import Ending, Ledger
 from .._judge.scenario import Status
 from .._meters.trace import Trace
 from .._scenario.facts import Settings
@@ -50,6 +50,14 @@ class HolderRecord(_HolderExtras):
     evidence: str
 
 
+class OutsideRecord(TypedDict):
+    """Growth before, between or after the steps that were judged."""
+
+    when: str
+    bytes: int
+    holder: HolderRecord | None
+
+
 class HoldingRecord(TypedDict):
     path: str
     bytes: int
@@ -81,7 +89,9 @@ class _VariantExtras(TypedDict, total=False):
     harmless: list[HolderRecord]  # they grew too, and are no leak
     kept_at: list[LineRecord]  # of the memory that no holder explains
     rule: str  # the judge's, that gave the verdict
-    trend_rule: str  # and that read the trace of the growth's meter
+    ledger: Ledger  # from which, with the traces and the ending, that verdict follows
+    next: str  # what the user can do to get a verdict
+    outside: list[OutsideRecord]
 
 
 class _RecordExtras(TypedDict, total=False):

@@ -6,7 +6,15 @@ from typing import NamedTuple
 
 from .._base.units import STEP, Unit, format_bytes
 from .._meters.table import is_count, label_of
-from .._records.record import GROWTH, HolderRecord, HoldingRecord, LineRecord, Record, VariantRecord
+from .._records.record import (
+    GROWTH,
+    HolderRecord,
+    HoldingRecord,
+    LineRecord,
+    OutsideRecord,
+    Record,
+    VariantRecord,
+)
 from .text import ending_text, growing_counts
 
 HOLDERS_SHOWN, HOLDINGS_SHOWN, LINES_SHOWN = 3, 8, 3
@@ -17,11 +25,13 @@ class Topic(Enum):
     """Each has a label for the terminal, and one for a report."""
 
     REASON = "reason", "Reason"
+    NEXT = "next", "To get a verdict"
     ENDED = "ended", "Ended"
     HOLDS = "holds", "Held"
     COUNTS = "counts", "Counts"
     HOLDER = "holder", "Holder"
     HARMLESS = "holder", "Grew, and is no leak"
+    OUTSIDE = "outside", "Outside the counted steps"
     LINE = "line", "Kept at"
     CALLER = "from", "Called at"
     AT_PEAK = "at peak", "Alive at the peak"
@@ -68,6 +78,14 @@ def holder_remarks(
         yield from line_remarks(holder.get("kept_at", []))
 
 
+def outside_remarks(growths: Sequence[OutsideRecord]) -> Iterator[Remark]:
+    for growth in growths[:HOLDERS_SHOWN]:
+        holder = growth["holder"]
+        text = f"{format_bytes(growth['bytes'])} gained {growth['when']} the counted steps"
+        yield Remark(Topic.OUTSIDE, text, holder["path"] if holder else "")
+        yield from line_remarks(holder.get("kept_at", []) if holder else [])
+
+
 def line_remarks(lines: Sequence[LineRecord]) -> Iterator[Remark]:
     for depth, line in enumerate(lines[:LINES_SHOWN]):
         topic, place = Topic.CALLER if depth else Topic.LINE, f"{line['file']}:{line['number']}"
@@ -91,7 +109,8 @@ def record_remarks(record: Record, *, brief: bool = False) -> list[Remark]:
     found += [Remark(Topic.REASON, record["reason"])] if record["reason"] else []
     for name, variant in record["variants"].items():
         if variant["verdict"] and (name != "fixed" or variant["verdict"] != "clean"):
-            about = [*_holders(variant, brief), *_collection(variant, brief)]
+            about = [Remark(Topic.NEXT, variant["next"])] if "next" in variant else []
+            about += [*_holders(variant, brief), *_collection(variant, brief)]
             about += _rank_peaks(variant)
             about += _trend(variant, brief) if record["kind"] == "growth" else []
             found += [remark._replace(variant=name if name == "fixed" else "") for remark in about]
@@ -110,6 +129,7 @@ def _holders(variant: VariantRecord, brief: bool) -> Iterator[Remark]:
     yield from line_remarks(variant.get("kept_at", []))
     others = [holder for holder in variant.get("harmless", ()) if holder not in (holders or ())]
     yield from holder_remarks(others, Topic.HARMLESS)
+    yield from outside_remarks(variant.get("outside", ()))
     yield from holding_remarks(variant.get("holdings", ()))
 
 

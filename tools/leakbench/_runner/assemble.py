@@ -1,28 +1,27 @@
 """From what the passes brought back to a record, with its figures and its status."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from .._base.files import source_hash
 from .._base.units import format_bytes
-from .._judge.decision import Decision, decide
-from .._judge.evidence import Evidence, Garbage, HolderEvidence
-from .._judge.limits import FEWEST_STEPS, GARBAGE_SHARE
+from .._judge.decision import Decision, Verdict, judge
+from .._judge.ledger import Books, Collected, Terms, ledger_of
+from .._judge.limits import FEWEST_STEPS, TENTH
 from .._judge.scenario import (
     Figure,
     Method,
     Status,
     device_meter,
-    judge_against_fixed,
     judge_status,
-    judge_variant,
     kept_meter,
     tracked_peak,
+    variant_terms,
 )
-from .._judge.trends import Trends, Verdict
+from .._judge.trends import Trends
 from .._meters.process import memory_limit
-from .._meters.table import DEVICE_METERS, collected_meter, label_of
+from .._meters.table import DEVICE_METERS, Resource, collected_meter, label_of
 from .._records.build import add_resident, judged_variant, new_record
 from .._records.project import OtherCodeError, confirmed, shown_path
 from .._records.record import (
@@ -56,7 +55,7 @@ class Passes:
     modules: dict[str, str] = field(default_factory=dict)  # the files that were imported
     holders: list[HolderRecord] | None = None
     kept_at: list[LineRecord] = field(default_factory=list)
-    cause: HolderEvidence | None = None
+    books: Books | None = None  # the search's
     lines: list[dict[str, Any]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     error: str | None = None
@@ -77,41 +76,45 @@ def _method(plan: Plan, passes: Passes) -> Method:
     )
 
 
-def judge_pass(plan: Plan, passes: Passes) -> Trends:
+def terms_of(plan: Plan, passes: Passes) -> Terms:
+    main = passes.main
+    assert main
+    terms = variant_terms(_method(plan, passes), main["steps"], main["traces"])
+    terms["room"] = {Resource.MEMORY.name: memory_limit()}
+    terms["blind"] = main["blind"]
+    # One collection may have freed what the set-up left, so it takes two to show no growth.
+    if (run := passes.collecting) and run["collected"]:
+        for meter in terms["limits"].keys() & run["collected"].keys():
+            freed = run["kept"][meter] - run["collected"][meter]
+            terms["collections"] += [
+                Collected(
+                    step=run["steps"] // 2,
+                    meter=meter,
+                    reading=run["collected_early"][meter],
+                    freed=0,
+                ),
+                Collected(
+                    step=run["steps"], meter=meter, reading=run["collected"][meter], freed=freed
+                ),
+            ]
+    return terms
+
+
+def decide(plan: Plan, passes: Passes, compared: Sequence[Figure] = ()) -> Decision:
+    """Judge a variant. Outside the growth kind, `compared` has its figure and the fixed one's."""
     assert passes.main
-    return judge_variant(_method(plan, passes), passes.main["traces"])
-
-
-def _decide(plan: Plan, passes: Passes, main: Measurement) -> Decision:
-    trends = judge_pass(plan, passes)
-    evidence = Evidence(
-        main["steps"],
-        cause=passes.cause,
-        garbage=_garbage(trends, passes.collecting),
-        steps_left=memory_limit() / max(trends.bytes_per_step, 1),
-        blind=main["blind"],
-    )
-    return decide(trends, evidence)
+    terms = terms_of(plan, passes)
+    terms["compared"] = list(compared)
+    return judge(ledger_of(terms, passes.books), passes.main["traces"], "finished")
 
 
 def may_be_garbage(trends: Trends, main: Measurement) -> bool:
-    """Whether the trace is not flat, and the collection at the end freed a good part of it."""
-    meter, growth = trends.meter, trends.growth
+    """Return True if the trace is not flat, and the last collection freed a good part of it."""
     is_whole = bool(main["collected"]) and main["steps"] >= 2 * FEWEST_STEPS
-    if not (main["collector_on"] and is_whole) or growth.trend == "flat":
+    if not (main["collector_on"] and is_whole) or trends.growth.is_flat:
         return False
-    freed = main["kept"][meter] - main["collected"][meter]
-    return freed > max(trends.limits[meter].noise, GARBAGE_SHARE * growth.gained)
-
-
-def _garbage(trends: Trends, collecting: Measurement | None) -> Garbage | None:
-    """One collection may have freed what the set-up left, so it takes two to show no growth."""
-    meter = trends.meter
-    if not (collecting and meter in collecting["collected"]):
-        return None
-    steps, early, late = collecting["steps"], collecting["collected_early"], collecting["collected"]
-    garbage = Garbage(meter, [(steps // 2, early[meter]), (steps, late[meter])])
-    return garbage if garbage.beneath(trends).growths[meter].trend == "flat" else None
+    freed = main["kept"][trends.meter] - main["collected"][trends.meter]
+    return freed > TENTH * trends.growth.gained
 
 
 def _tracked_peak(plan: Plan, passes: Passes) -> Figure:
@@ -129,13 +132,13 @@ def exact_peaks(plan: Plan, passes: Passes) -> list[int]:
     return passes.heap_peaks if meter == "heap" else []
 
 
-def variant_record(plan: Plan, passes: Passes) -> VariantRecord:
+def variant_record(plan: Plan, passes: Passes, compared: Sequence[Figure] = ()) -> VariantRecord:
     main, method = passes.main, _method(plan, passes)
     if main is None:
         return unmeasured_variant(passes.error or "it did not run")
-    decision = _decide(plan, passes, main)
+    decision = decide(plan, passes, compared)
     peak = _tracked_peak(plan, passes)
-    meter = kept_meter(method, decision.trends, main["kept"])
+    meter = kept_meter(method, decision.findings.shown, main["kept"])
     variant = judged_variant(decision, main, peak, meter, "the variant ended before its last step")
     variant["results"], variant["lines"] = main["results"], passes.lines
     variant["holders"] = passes.holders
@@ -243,7 +246,9 @@ def measured_record(
     if any(done.main and done.main["blind"] for done in passes.values()):
         record["expected"] = None
     if record["kind"] != "growth" and "leaky" in variants:
-        _compare(variants, judged_figure(record["kind"], variants))
+        figure = judged_figure(record["kind"], variants)
+        compared = [_figure(variants[name], figure) for name in ("leaky", "fixed")]
+        variants["leaky"] = variant_record(plan, passes["leaky"], compared)
     record["status"] = judge_status(
         {name: Verdict(variant["verdict"]) for name, variant in variants.items()}
     )
@@ -266,15 +271,8 @@ def _with_confirmed_commit(plan: Plan, passes: Mapping[str, Passes]) -> Plan:
     return replace(plan, project=project)
 
 
-def _compare(variants: Mapping[str, VariantRecord], figure: str) -> None:
-    """Outside the growth kind, the leaky variant is judged against the fixed one."""
-    leaky, fixed = variants["leaky"], variants["fixed"]
-    figures = [
-        (int(get_figure(variant, figure) or 0), variant["meters"][figure])
-        for variant in (leaky, fixed)
-    ]
-    verdict, leaky["reason"] = judge_against_fixed(*figures)
-    leaky["verdict"], leaky["rule"] = verdict.value, "against_fixed"
+def _figure(variant: VariantRecord, figure: str) -> Figure:
+    return int(get_figure(variant, figure) or 0), variant["meters"][figure]
 
 
 def _reason(variants: Mapping[str, VariantRecord]) -> str | None:
@@ -283,7 +281,10 @@ def _reason(variants: Mapping[str, VariantRecord]) -> str | None:
         if variant["verdict"] == "leak" and name != "leaky":
             reasons.append(f"{name}: it grows ({', '.join(map(label_of, variant['growing']))})")
         elif variant["reason"]:
-            needs_steps = variant.get("rule") in ("trace_is_unclear", "native_cache_may_be_filling")
+            ledger = variant["ledger"]
+            needs_steps = not (
+                ledger["compared"] or ledger["blind"] or variant["verdict"] == "leak"
+            )
             advice = "; try more --steps" if needs_steps else ""
             reasons.append(f"{name}: {variant['reason']}{advice}")
     return "; ".join(reasons) or None
@@ -300,7 +301,6 @@ def _notes(plan: Plan, passes: Mapping[str, Passes]) -> list[str]:
         notes.append(f"Growth of up to {format_bytes(intended)} a step is declared as intended.")
     for name, done in passes.items():
         notes += done.notes + (done.main["notes"] if done.main else [])
-        notes += done.cause.notes if done.cause else []
         if done.main and done.main["steps"] < settings["steps"]:
             notes.append(f"{name} ended after {done.main['steps']} of {settings['steps']} steps.")
     return list(dict.fromkeys(notes))

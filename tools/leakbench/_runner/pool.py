@@ -189,8 +189,7 @@ def make_job(plan: Plan, options: Options, variant: str, name: PassName) -> Job:
         # Scenarios share a probe, so it answers for none of them.
         needs=[] if name == "probe" else plan.scenario.facts.needed_names,
         own_sync=plan.scenario.facts.own_sync,
-        growth=0,
-        meter="",
+        measured={},
         peaks=[],
         tensorboard=options.tensorboard,
         count=list(options.count),

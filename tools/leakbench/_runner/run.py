@@ -12,7 +12,6 @@ from typing import Any, cast
 
 from .._base.errors import unknown
 from .._base.text import plain, say
-from .._judge.evidence import HolderEvidence
 from .._records.environment import machine_environment
 from .._records.privacy import scrub_records
 from .._records.project import project_commit
@@ -24,10 +23,11 @@ from .._scenario.facts import declared_settings, resolve_settings
 from .._worker.protocol import Job, Outcome, PassName
 from .assemble import (
     Passes,
+    decide,
     exact_peaks,
-    judge_pass,
     may_be_garbage,
     measured_record,
+    terms_of,
     unmeasured_record,
 )
 from .plan import Options, Plan, find_python, framework_on, how_to_install, with_packages
@@ -206,7 +206,7 @@ class _Runner:
             return passes
         # A variant that ran out has dropped its locals by the end, so these stop where it did.
         plan = replace(plan, settings={**plan.settings, "steps": passes.main["steps"]})
-        trends = judge_pass(plan, passes)
+        trends = decide(plan, passes).findings.totals
         if may_be_garbage(trends, passes.main):
             name: PassName = "heap" if passes.main is tuned else "fresh"
             passes.collecting = run(name, collect_at=passes.main["steps"] // 2)
@@ -219,12 +219,13 @@ class _Runner:
         # A healthy variant's verdict may rest on its holder, which can be a queue that will fill.
         is_wanted = self._options.holders or variant != "leaky"
         if is_wanted and plan.in_one_process and trends.rising and not is_compared:
-            growth, meter = trends.bytes_per_step, trends.meter
-            if found := run("holders", optional="The holder", growth=growth, meter=meter):
-                passes.holders, passes.cause = found["holders"], HolderEvidence(**found["cause"])
+            measured = {"traces": passes.main["traces"], "terms": terms_of(plan, passes)}
+            if found := run("holders", optional="The holder", measured=measured):
+                passes.holders = found["holders"]
+                passes.books = found["books"]
                 passes.kept_at = found["kept_at"]
-                passes.notes += filter(None, [found["cut_short"]])
-                if passes.holders and not passes.cause.is_named:
+                passes.notes += found["notes"]
+                if passes.holders and not found["is_named"]:
                     passes.notes.append(f"The holders are only a small part of {variant}'s growth.")
         if self._options.lines and plan.in_one_process and plan.backend != "xla":
             passes.lines = run("lines", optional="The line table") or []

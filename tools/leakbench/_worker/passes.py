@@ -1,6 +1,5 @@
 """A worker: one pass over one variant. Each disturbs memory, so each has a process of its own."""
 
-import contextlib
 import gc
 import importlib
 import json
@@ -8,6 +7,7 @@ import os
 import pkgutil
 import runpy
 import time
+from bisect import bisect_right
 from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
@@ -17,6 +17,7 @@ from typing import Any
 from .._base.files import write_atomically
 from .._base.modules import imported_files
 from .._meters import heap
+from .._meters.trace import Trace
 from .._scenario.catalogue import import_scenario
 from .frameworks import load_framework
 from .measure import measure
@@ -59,7 +60,6 @@ def detect(job: Job, module: ModuleType, slots: Slots) -> dict[str, Any]:
 # Tracing lines is slow, and a few steps show each line's share.
 MOST_TRACED_STEPS = 100
 MOST_HOLDERS = 5
-STEPS_TO_TRACE = 12  # for the line that keeps the memory
 
 
 def _advance(variant: Variant, slots: Slots, until: int) -> int:
@@ -69,51 +69,66 @@ def _advance(variant: Variant, slots: Slots, until: int) -> int:
 
 
 def holders(job: Job, module: ModuleType, slots: Slots) -> dict[str, Any]:
-    """What gained memory in the second half of the steps, how much of the growth, and where.
+    """Run the variant again under the search, and return its books and what they show.
 
-    The variant's own names take milliseconds to search, and the whole process takes seconds.
+    The readings are those of the pass that was measured, which no search has disturbed.
     """
-    from .._holders import Observer, Searcher, roots_of, tracing
-    from .._holders.holder import holder_evidence, scaled_to, shortlist
-    from .._holders.observe import QuickMeter
+    from .._holders import roots_of, tracing
+    from .._holders.bookkeeper import Job as Loop
+    from .._holders.schedule import Schedule
+    from .._holders.search import Search
+    from .._judge.findings import Findings, find
+    from .._judge.ledger import ledger_of
     from .._records.build import holder_record, line_records
 
-    searcher, variant, steps = Searcher(), Variant(job, module), job["settings"]["steps"]
-    rate = job["growth"]
+    variant = Variant(job, module)
+    traces = job["measured"]["traces"]
+    terms = job["measured"]["terms"]
+    steps = job["settings"]["steps"]
 
-    def roots(whole_process: bool = False) -> dict[str, object]:
-        if whole_process and gc.isenabled():  # garbage that is about to be freed holds nothing
+    def until(step: int) -> dict[str, Trace]:
+        ends = {meter: bisect_right(trace["steps"], step) or 1 for meter, trace in traces.items()}
+        return {
+            meter: Trace(steps=trace["steps"][: ends[meter]], values=trace["values"][: ends[meter]])
+            for meter, trace in traces.items()
+        }
+
+    def readings(step: int) -> dict[str, int]:
+        return {meter: trace["values"][-1] for meter, trace in until(step).items()}
+
+    def collect(step: int, meter: str, gained: float) -> dict[str, int]:
+        if gc.isenabled():  # garbage that is about to be freed holds nothing
             gc.collect()
-        return roots_of(variant.generator)
+        return readings(step)
 
+    def findings() -> Findings:
+        return find(ledger_of(terms, search.books()), traces, "finished")
+
+    search = Search(Loop(lambda: roots_of(variant.generator), collect))
+    schedule = Schedule()
     variant.begin(prepare(job, module))
-    last = _advance(variant, slots, steps // 2)
-    kept_for_tracing = min(steps // 8, STEPS_TO_TRACE)
-    for whole_process, until in ((False, steps * 3 // 4), (True, steps - kept_for_tracing)):
-        searcher.mark(roots(whole_process), whole_process=whole_process)
-        first, last = last, _advance(variant, slots, until)
-        found = shortlist(searcher.compare(roots(whole_process), max(last - first, 1)), rate)
-        if is_named := holder_evidence(found, rate).is_named:
+    for step in range(1, steps + 1):
+        if _advance(variant, slots, step) < step:
             break
-    observer, traced = (
-        Observer(searcher, roots),
-        [holder for holder in found if not holder.is_expected],
-    )
-    level = QuickMeter.of(job["meter"], rate) if traced or not is_named else None
-    procedure = observer.trace(traced, level, is_named=is_named)
-    with contextlib.closing(procedure), contextlib.suppress(StopIteration):
         with tracing.paused():
-            next(procedure)
-        while _advance(variant, slots, min(last + 1, steps)) > last:
-            last += 1
-            with tracing.paused():
-                procedure.send(1)
-    found = list(map(observer.completed, [*observer.lost, *found]))
+            search.traced.resume(step)
+            now = readings(step)
+            if schedule.is_due(step, now) or step == steps:
+                schedule.advance(step, now)
+                search.keeper.take(step, until(step), terms["limits"], hurry=3 * step > steps)
+                search.seek_lines(step, findings())
+    search.traced.stop()
+    found = search.explain(findings())
+    shown = found.holders or [holder for holder in found.harmless if holder.is_expected]
     return {
-        "holders": [holder_record(holder) for holder in scaled_to(rate, found[:MOST_HOLDERS])],
-        "kept_at": line_records(observer.unheld_lines),
-        "cause": asdict(holder_evidence(found, rate)),
-        "cut_short": searcher.cut_short,
+        "holders": [holder_record(holder) for holder in shown[:MOST_HOLDERS]],
+        "kept_at": line_records(found.kept_at),
+        "books": search.books(),
+        "is_named": found.is_named or not found.holders,
+        "notes": [
+            *search.notes,
+            *(holder.outcome for holder in found.harmless if holder.is_expected),
+        ],
     }
 
 

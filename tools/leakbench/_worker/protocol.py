@@ -34,8 +34,7 @@ class Job(TypedDict):
     collect_at: int  # a step after which to collect, or 0
     needs: list[str]
     own_sync: bool
-    growth: float  # bytes a step, for the holders to explain
-    meter: str  # that saw it
+    measured: dict[str, Any]  # the traces and the terms, for the search to explain
     peaks: list[int]  # of each rank, for the pass that looks at what is alive there
     tensorboard: str
     count: list[str]

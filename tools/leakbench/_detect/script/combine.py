@@ -3,11 +3,13 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Literal
 
-from ..._base.units import BATCH, format_bytes
+from ..._base.units import BATCH
+from ..._judge.decision import Verdict
 from ..._judge.limits import FEWEST_STEPS, HELD_BYTES
-from ..._judge.trends import Verdict
 from ..result import Result
+from ..result_data import Outside
 
 _LONG = 0.25  # of the job's time: a shorter last phase counts only if it shows a leak
 _MOST_ROWS = 20
@@ -28,15 +30,25 @@ def of_phases(phases: Sequence[Phase]) -> Result:
     others = [phase for phase in phases if phase is not main and phase.last >= main.first]
     counted = [phase for phase in others if _counts(phase, main, phases)]
     worst = max([main, *counted], key=lambda phase: _severity(phase.result))
-    rest = [phase.result for phase in (main, *others) if phase is not worst]
-    notes = [  # so that what is left out does not pass for clean
-        f"Outside its loop the job gained {format_bytes(result.most_gained)}, in too short a time "
-        "to be judged."
-        for result in rest
-        if worst.result.verdict is Verdict.CLEAN and _rises(result) and not result.holders
-        if result.most_gained >= HELD_BYTES
-    ]
-    return _joined(replace(worst.result, notes=[*worst.result.notes, *notes]), rest)
+    outside = [_outside(phase, worst) for phase in phases if phase is not worst]
+    result = _joined(worst.result, [each.result for each in (main, *others) if each is not worst])
+    named = {holder.path for holder in (*result.holders, *result.harmless)}
+    rows = {each.holder and each.holder.path: each for each in reversed(outside) if each}
+    rows = {path: each for path, each in rows.items() if path not in named}
+    return replace(result, outside=sorted(rows.values(), key=lambda each: -each.bytes))
+
+
+def _outside(phase: Phase, judged: Phase) -> Outside | None:
+    """Return the growth of a phase that does not give the verdict, so that it is not passed over."""
+    result = phase.result
+    if result.most_gained < HELD_BYTES:
+        return None
+    if phase.last < judged.first:  # every job sets itself up, so only a holder is news
+        holders = [*result.holders, *(each for each in result.harmless if not each.is_expected)]
+        return Outside("before", result.most_gained, holders[0]) if holders else None
+    when: Literal["between", "after"] = "between" if phase.first < judged.last else "after"
+    holder = next(iter(result.holders), None)
+    return Outside(when, result.most_gained, holder) if _rises(result) else None
 
 
 def _counts(other: Phase, main: Phase, phases: Sequence[Phase]) -> bool:
@@ -60,11 +72,6 @@ def _was_given_back(earlier: Result, later: Result) -> bool:
 def _joined(result: Result, rest: Sequence[Result]) -> Result:
     """With all that grew in the rest too."""
     harmless = {holder.path: holder for other in (*rest, result) for holder in other.harmless}
-    for other in rest:
-        for holder in other.holders[:1]:
-            gained = format_bytes(other.most_gained)
-            outcome = f"{holder.path} grew too, in a part of the job that gained {gained}."
-            harmless.setdefault(holder.path, replace(holder, outcome=outcome))
     named = {holder.path for holder in result.holders if not holder.is_expected}
     return replace(
         result,
@@ -97,9 +104,7 @@ def of_processes(own: Result, children: Sequence[tuple[Result, int]]) -> Result:
     worst = max([main, *filter(_rises, results)], key=_severity)
     rows = [("process", "verdict", "after", "growth", "holder")]
     rows += [_row(result, count) for result, count in [(own, 1), *children[:_MOST_ROWS]]]
-    worst = _joined(
-        worst, [replace(result, holders=[]) for result in results if result is not worst]
-    )
+    worst = _joined(worst, [result for result in results if result is not worst])
     return replace(worst, processes=rows, lines=own.lines, smallest_leak=_weakest(worst, results))
 
 
@@ -134,15 +139,13 @@ def _severity(result: Result) -> tuple[bool, ...]:
 
 def _rises(result: Result) -> bool:
     """Or may, where no meter can tell."""
-    if result.verdict is Verdict.CLEAN or not result.measured:
-        return False
-    is_rising = bool(result.measured.decision.trends.rising)
-    return result.verdict is Verdict.LEAK or is_rising or _is_blind(result)
+    is_open = result.measured is not None and result.measured.decision.has_growth
+    return result.verdict is Verdict.LEAK or is_open
 
 
 def _is_blind(result: Result) -> bool:
-    rule = result.measured.decision.rule if result.measured else ""
-    return rule in ("memory_is_unseen", "gpu_memory_of_unknown_owner")
+    seen = result.measured and result.measured.decision.findings
+    return bool(seen and (seen.ledger["blind"] or seen.totals.unattributed))
 
 
 def _is_provisional(result: Result) -> bool:

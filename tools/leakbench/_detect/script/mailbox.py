@@ -12,7 +12,7 @@ from pathlib import Path
 
 from ..._base.harmless import suppress
 from ..._base.ranks import Rank
-from ..._judge.evidence import Ending
+from ..._judge.ledger import Ending
 from ..._meters import process
 from ..monitor import Monitor
 from ..result import Result, environment

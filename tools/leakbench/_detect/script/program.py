@@ -14,7 +14,7 @@ from typing import Any
 
 from ..._base.units import format_bytes
 from ..._holders.raw import is_own_file
-from ..._judge.trends import Verdict
+from ..._judge.decision import Verdict
 from ..endings import is_out_of_memory, release_memory
 from ..session import Session
 from .children import Watcher, unload_shadowed

@@ -11,17 +11,18 @@ import threading
 import time
 import traceback
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
+from types import FrameType
 
 from ..._base.harmless import collector_paused
 from ..._base.units import BATCH, FORWARD_CALL, MIB, STEP, Unit
 from ..._holders import tracing
 from ..._holders.moments import COMPILER_MODULES, MainThreadCall, is_recording, start_thread
 from ..._holders.raw import is_user_file
-from ..._judge.evidence import Ending
-from ..._judge.limits import FEWEST_STEPS
-from ..._judge.trends import Verdict
+from ..._judge.decision import Verdict
+from ..._judge.ledger import Ending
+from ..._judge.limits import HELD_BYTES
 from ..._meters.process import HAS_PROC
 from ..._meters.table import DEVICE_METERS
 from ..._records.scalars import ScalarLog
@@ -50,10 +51,8 @@ _NOTES = {
     FORWARD_CALL: "No optimizer stepped, as in validation, so forward calls are counted.",
     _TIME: "No optimizer or module was called, so growth is given by the second.",
 }
-_LOADED_OR_LEAKED = (
-    "it grew while no optimizer or module was called, and then stopped: data was loaded, or the "
-    "loop of that time leaks"
-)
+_MOST_INTERLUDES = 3
+_IN_A_STEP = ("_call_impl", "_engine_run_backward")  # torch's functions
 
 
 @dataclass
@@ -62,12 +61,8 @@ class _Clock:
     first: float  # the times of its first and its latest step
     last: float
 
-    def phase(self, ending: Ending, main: "_Clock | None" = None) -> Phase:
-        """Beside a `main` loop it is a phase of the job, unless it went on for longer after it."""
-        lasts = main in (None, self) or bool(
-            main and self.last - main.last > main.last - main.first
-        )
-        return Phase(self.monitor.conclude(ending, lasts_the_job=lasts), self.first, self.last)
+    def phase(self, ending: Ending) -> Phase:
+        return Phase(self.monitor.conclude(ending), self.first, self.last)
 
 
 class StepCounter:
@@ -90,7 +85,7 @@ class StepCounter:
         self._one_call = OneCall(lines) if lines else None
         self._clocks: dict[Unit, _Clock] = {}
         self._meters: JobMeters | None = None
-        self._unexplained: Phase | None = None  # the timer's, if it grew between two steps
+        self._interludes: list[Phase] = []  # the timer's that gained most, before steps came
         self._rounds = Rounds()
         self._stepped_at = 0.0
         self._timer_from = 0.0
@@ -139,7 +134,7 @@ class StepCounter:
             job = self.session.job
             meters = meters or job.meters(self.unsafe)
             roots = partial(job_roots, at_any_moment=unit is _TIME)
-            monitor = job.monitor(meters, roots, unit, is_main=unit in (STEP, FORWARD_CALL))
+            monitor = job.monitor(meters, roots, unit, is_main=unit is not BATCH)
             monitor.notes += filter(None, [_NOTES[unit]])
             self._clocks[unit] = _Clock(monitor, now, now)
             if self._name:
@@ -217,6 +212,8 @@ class StepCounter:
         if now < self._timer_from:  # a step came while this thread waited
             return
         timer = self._clocks.get(_TIME)
+        if now - self._stepped_at < _WARN_AFTER * _TIMER_SECONDS and _is_inside_a_step():
+            return
         if _is_setting_up():
             if timer and timer.monitor.steps < _SEARCH_AFTER:  # all of it was set-up
                 self._stop_timer()
@@ -227,20 +224,18 @@ class StepCounter:
     def _stop_timer(self) -> None:
         if timer := self._clocks.pop(_TIME, None):
             self.session.forget(timer.monitor)
-            if self._clocks and timer.monitor.steps >= _SEARCH_AFTER:
-                phase = timer.phase("running")
-                if timer.monitor.decide("finished").verdict is Verdict.LEAK:
-                    doubt = replace(
-                        phase.result, verdict=Verdict.INCONCLUSIVE, reason=_LOADED_OR_LEAKED
-                    )
-                    self._unexplained = replace(phase, result=doubt)
-            timer.monitor.search.traced.stop()
+            monitor = timer.monitor
+            monitor.search.traced.stop()
+            was_searched = bool(monitor.search.keeper.books["snapshots"])
+            if was_searched and max(map(monitor.sampler.rise, _IN_USE)) >= HELD_BYTES:
+                result = monitor.result(monitor.decide("finished", is_interlude=True))
+                self._interludes.append(Phase(result, timer.first, timer.last))
+                self._interludes.sort(key=lambda phase: -phase.result.most_gained)
+                del self._interludes[_MOST_INTERLUDES:]
 
     def _conclude(self, ending: Ending) -> Result:
         if clocks := self._in_order():
-            main = next((clock for clock in clocks if clock.monitor.steps >= FEWEST_STEPS), None)
-            phases = [clock.phase(ending, main) for clock in clocks]
-            result = of_phases([*phases, *filter(None, [self._unexplained])])
+            result = of_phases([*(clock.phase(ending) for clock in clocks), *self._interludes])
         else:
             result = Result(Verdict.INCONCLUSIVE, "the program took no step", 0)
         result = self._one_call.add_to(result) if self._one_call else result
@@ -269,10 +264,19 @@ def _named(name: str) -> str:
     return process.name if multiprocessing.parent_process() else name
 
 
-def _is_setting_up() -> bool:
-    """Importing a large library, or compiling a model, grows for seconds on end."""
+def _main_frames() -> list[FrameType]:
     top = sys._current_frames().get(threading.main_thread().ident or 0)
-    for frame, _ in traceback.walk_stack(top) if top else ():
+    return [frame for frame, _ in traceback.walk_stack(top)] if top else []
+
+
+def _is_inside_a_step() -> bool:
+    """Return True during a forward or backward pass. However slow, that is one step's memory."""
+    return any(frame.f_code.co_name in _IN_A_STEP for frame in _main_frames())
+
+
+def _is_setting_up() -> bool:
+    """Return True while a large library is imported or a model compiled, which grows for long."""
+    for frame in _main_frames():
         module, code = frame.f_globals.get("__name__"), frame.f_code
         is_imported = code.co_name == "<module>" and module != "__main__"
         if module in COMPILER_MODULES or (is_imported and not is_user_file(code.co_filename)):

@@ -1,0 +1,128 @@
+"""From what the judge found to what a report names: the holders to blame, and the harmless ones."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from .._base.units import format_bytes
+from .._judge.findings import Findings
+from .._judge.holders import HolderFinding
+from .._judge.limits import ALIKE, HELD_BYTES, QUARTER, RISES, TENTH
+from .bookkeeper import Bookkeeper
+from .holder import Holder, SourceLine, most_gain, scaled_to
+from .observe import Observer
+
+_MOST_HOLDERS = 10
+
+
+@dataclass(frozen=True)
+class Explanation:
+    holders: list[Holder] = field(default_factory=list)  # of the growth, largest first
+    harmless: list[Holder] = field(default_factory=list)  # each has its outcome
+    is_named: bool = False  # the holders account for the growth
+    kept_at: tuple[SourceLine, ...] = ()  # of the memory that no holder explains
+
+
+def explain(seen: Findings, keeper: Bookkeeper, observer: Observer) -> Explanation:
+    rate = seen.shown.bytes_per_step
+    holders = {
+        each.number: observer.completed(keeper.holders[each.number]) for each in seen.holders
+    }
+    harmless = [
+        replace(holders[each.number], outcome=outcome)
+        for each in sorted(seen.holders, key=lambda each: -each.peak)
+        if (outcome := _outcome(seen, each, holders[each.number]))
+    ]
+    if not seen.has_growth:
+        return Explanation(harmless=harmless[:_MOST_HOLDERS])
+
+    # What gained when it was last measured may be a small part of growth that has no other holder.
+    gained = [
+        each for each in seen.holders if keeper.gained_at[each.number] >= each.account["last_seen"]
+    ]
+    expected = [holders[each.number] for each in gained if each.state in ("bounded", "exempt")]
+    rising = [each for each in seen.holders if each.state in ("gaining", "tested", "unsure")]
+    others = [each for each in gained if each.state == "level"]
+    beyond = max(rate - sum(map(most_gain, expected)), 0)
+    lost = [replace(holder, unit=seen.unit) for holder in observer.lost]
+    suspects = _shortlist(
+        sure=[holders[each.number] for each in rising if each.state != "unsure"],
+        others=lost
+        + [holders[each.number] for each in rising + others if each.state in ("unsure", "level")],
+        rate=beyond,
+    )
+    if not suspects:  # a list that is cleared each epoch may keep a part of it
+        falling = [
+            each for each in seen.holders if each.state == "fell" and _floor_rises(seen, each)
+        ]
+        suspects = [holders[each.number] for each in falling]
+    is_named = explains(suspects, beyond)
+    named = {holder.owner for holder in suspects}
+    return Explanation(
+        holders=scaled_to(rate, suspects[:_MOST_HOLDERS]),
+        harmless=[holder for holder in harmless if holder.owner not in named][:_MOST_HOLDERS],
+        is_named=is_named,
+        kept_at=() if is_named else observer.unheld_lines,
+    )
+
+
+def explains(holders: Sequence[Holder], rate: float) -> bool:
+    """Return True if these could be a fifth of the growth: an object in C may own any amount."""
+    return bool(holders) and sum(map(most_gain, holders)) >= ALIKE * TENTH * rate
+
+
+def _shortlist(sure: Sequence[Holder], others: Sequence[Holder], rate: float) -> list[Holder]:
+    """Return the holders that matter beside growth of `rate` bytes a step, largest first."""
+    least = TENTH * TENTH * max(map(most_gain, (*sure, *others)), default=0)
+    # Some table or other gains a few entries between any two snapshots.
+    rare = max(least, TENTH / ALIKE * rate)
+    kept = [
+        *sure,
+        *(each for each in others if most_gain(each) >= (least if _is_many(each) else rare)),
+    ]
+    # A name is of more use than a type, so what has none leads only if it dwarfs the other.
+    return sorted(kept, key=lambda each: -most_gain(each) * (TENTH if each.is_unrooted else 1))
+
+
+def _is_many(holder: Holder) -> bool:
+    return holder.is_steady and max(count for count, _ in holder.counts) >= ALIKE * RISES
+
+
+def _floor_rises(seen: Findings, finding: HolderFinding) -> bool:
+    """Return True if a holder's later sizes all lie far above its first ones, as the meter's do."""
+    sizes = finding.account["sizes"]["least"]
+    risen = min(sizes[-RISES:]) - min(sizes)
+    total = seen.totals.growths[finding.meter]
+    return total.trend == "growing" and risen > QUARTER * total.gained and not _is_beside(seen)
+
+
+def _is_beside(seen: Findings) -> bool:
+    return any(remainder.is_beyond_holders for remainder in seen.remainders.values())
+
+
+def _outcome(seen: Findings, finding: HolderFinding, holder: Holder) -> str:
+    """Return a sentence on why a holder's growth is no leak. Empty if it is not worth a word."""
+    account = finding.account
+    if account["exemption"] == "ignored":
+        return f"{holder.path} is ignored, as asked: {holder.gain}."
+    if not finding.is_harmless or finding.peak <= seen.ledger["holder_limits"][1]:
+        return ""
+    if account["exemption"] == "log":
+        return f"{holder.path} is a log of plain numbers, too small to count: {holder.gain}."
+    if account["exemption"] == "capture":
+        return f"{holder.path} is pytest's own capture, and ends with the test."
+    total = seen.totals.growths[finding.meter]
+    if finding.state == "bounded" and holder.bound:
+        # The meters see all of an item and the search only a part, but they may see more besides.
+        measured = seen.totals.bytes_per_step
+        seen_gain = holder.bytes_per_step or 0
+        gain = measured if seen_gain < measured <= holder.most_bytes_per_step else seen_gain
+        size = format_bytes(holder.bound.capacity * gain / holder.bound.items_per_step)
+        return f"{holder.path} stops at {holder.bound.capacity:,} items, about {size}."
+    if finding.state == "fell":
+        # A snapshot seldom meets the top of a cycle, and the meter has.
+        top = min(total.cycle_height, total.cycle_length * most_gain(holder))
+        piled = max(finding.peak, top if top < RISES * finding.peak or holder.has_graphs else 0)
+        text = f"{holder.path} piled up {format_bytes(piled)}, which was given back."
+        return text if piled >= HELD_BYTES / RISES or not total.is_flat else ""
+    text = f"{holder.path} gained {format_bytes(finding.peak)}, and then no more."
+    return text if finding.peak >= HELD_BYTES / RISES else ""
