@@ -277,7 +277,9 @@ def _is_settled(monitor: Monitor, decision: Decision) -> bool:
     growth = seen.totals.growth
     if decision.verdict is not Verdict.LEAK or growth.trend != "growing" or not growth.is_straight:
         return False
-    is_alone = not any(each.is_harmless and each.peak > TENTH * growth.gained for each in seen.holders)
+    is_alone = not any(
+        each.is_harmless and each.peak > TENTH * growth.gained for each in seen.holders
+    )
     return is_alone and monitor.is_explained(decision)
 
 

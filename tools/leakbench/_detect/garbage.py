@@ -7,7 +7,7 @@ from collections import Counter
 from .._base.harmless import collect, collector_runs
 from .._holders.whole_process import count_by_class
 from .._judge.ledger import Collected
-from .._judge.limits import ALIKE, FEWEST_STEPS, LARGE_BLOCK, QUARTER, TENTH
+from .._judge.limits import ALIKE, FEWEST_STEPS, HELD_BYTES, LARGE_BLOCK, QUARTER, TENTH
 from .._meters.table import collected_meter
 from .sampler import JobMeters
 
@@ -38,22 +38,22 @@ class Collections:
         return self._at_most if self.is_young or _full_runs() == self._full_runs else 0
 
     def sample(self, meter: str) -> None:
-        """See a few times, where nothing grows, whether large young garbage awaits the collector."""
+        """See a few times, in a level loop, whether large young garbage awaits the collector."""
         if self.garbage_class or self._samples >= FEWEST_STEPS or not collector_runs():
             return
         meter = collected_meter(meter, self._meters.read())
         # The first may be from before the loop, and counting is slow.
-        instances = count_by_class(young=True) if self._sightings else Counter()
+        instances = count_by_class() if self._sightings else Counter()
         freed, _ = self._collect(meter, 1)
         is_large = freed >= QUARTER * LARGE_BLOCK
         if is_large and instances:
-            self.garbage_class = _commonest(instances)
+            self.garbage_class = _commonest(instances - count_by_class())
             self.freed = freed
         self._sightings += is_large
         self._samples += 1
 
     def ask(self, meter: str, gained: float) -> None:
-        """See what a collection frees in a job that has none. Its traces go on as if it had none."""
+        """See what a collection frees in a job that has none, and leave that out of its traces."""
         if self.freed is None:
             meter = collected_meter(meter, self._meters.read_afresh())
             with self._meters.exclude_own_memory():
@@ -68,20 +68,17 @@ class Collections:
         if not collector_runs() or self.too_much:
             return
         meter = collected_meter(meter, self._meters.read_afresh())
-        # Counting the oldest generation is slow, so it waits until that is known to have garbage.
-        is_young = not self.frees_much
+        # Counting is slow, so it waits for a sign that there may be much garbage.
+        is_likely = self.frees_much or (gained >= HELD_BYTES and not self.made)
         instances = (
-            count_by_class(young=is_young) if gained and not self.garbage_class else Counter()
+            count_by_class() if gained and is_likely and not self.garbage_class else Counter()
         )
         generations = range(3 if gained or self.frees_much else 2)
         by_generation = [self._collect(meter, generation) for generation in generations]
         freed = sum(size for size, _ in by_generation)
         is_much = bool(gained) and freed > gained / ALIKE
-        is_counted = self.frees_much or by_generation[-1][0] < freed / ALIKE
-        if is_much and instances and is_counted:
-            self.garbage_class = _commonest(
-                instances if is_young else instances - count_by_class(young=False)
-            )
+        if is_much and instances:
+            self.garbage_class = _commonest(instances - count_by_class())
         instances.clear()
         if gained and not self.frees_much:
             self.freed = freed

@@ -227,21 +227,34 @@ class Monitor:
     def conclude(self, ending: Ending) -> Result:
         """Return the result after the last step. More steps may follow.
 
-        No reading is taken now: the loop's variables may be gone, or a failed step's still alive.
+        No reading joins the traces: the loop's variables may be gone, or a failed step's still alive.
         """
         late: list[Bookkeeper] = []
         if is_safe():
             self._attempt(lambda: self.search.traced.resume(self.steps))
         decision = self.decide(ending)
         if ending != "running" and decision.findings.has_growth and is_safe():
+            keeper = self.search.keeper
+            freed = self._freed_since_the_loop()
             with self.sampler.meters.exclude_own_memory():
-                self._attempt(lambda: late.append(self.search.keeper.after_the_loop(self.steps)))
+                self._attempt(lambda: late.append(keeper.after_the_loop(self.steps, freed)))
         if not late or self.has_failed:
             return self.result(decision)
         result = self.result(self.decide(ending, keeper=late[0]), keeper=late[0])
         with self.sampler.meters.exclude_own_memory():
             late.clear()
         return result
+
+    def _freed_since_the_loop(self) -> int:
+        """Return the most that a meter has fallen since the last step, or the last snapshot."""
+        now = self.sampler.meters.read_afresh()
+        snapshots = self.search.keeper.books["snapshots"][-1:]
+        return max(
+            readings[meter] - now[meter]
+            for readings in (self.sampler.latest, *(each["readings"] for each in snapshots))
+            for meter in readings.keys() & now.keys()
+            if METERS[meter].is_judged and not METERS[meter].is_count
+        )
 
     def is_explained(self, decision: Decision) -> bool:
         """Return True once the search has said all that it can."""

@@ -145,8 +145,10 @@ class _Track:
             column[:-1], column[-1] = column[1:], value
 
     def amend(self) -> None:
-        """Replace the last reading with the latest."""
-        self._values[-1] = self._latest[self._name]
+        """Replace the last reading with the latest, if that is lower."""
+        if self._latest[self._name] < self._values[-1]:
+            self._values[-1] = self._latest[self._name]
+            self._recorder.read(self._steps[-1])
 
     def whole(self) -> Trace:
         thinned = self._recorder.traces()[self._name]

@@ -11,17 +11,14 @@ from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
-from itertools import accumulate
 
 from .._base.units import STEP, Unit
-from .._judge.ledger import Account, Books, Snapshot, accounted_for, in_the_loop
+from .._judge.ledger import Account, Books, Snapshot
 from .._judge.limits import (
     ALIKE,
     CAPTURE_COPIES,
-    HELD_BYTES,
-    LEAK_STEPS,
+    DEFAULT_HEAP,
     QUARTER,
-    RISES,
     TENTH,
     Limits,
     limits_of,
@@ -35,9 +32,9 @@ from .holder import Holder, with_exemption
 from .pages import PAGE_METERS, TouchedPages
 from .searcher import Searcher, large_buffers
 from .snapshot import Usage
+from .widening import Widening
 
 Roots = Callable[[], Mapping[str, object]]  # gives the names from which a search starts
-_WIDEN_FROM = (1 - QUARTER) * LEAK_STEPS  # the step for small growth, to be done by the verdict
 Traces = Mapping[str, Trace]
 MeterLimits = Mapping[str, tuple[float, float]]
 
@@ -66,12 +63,10 @@ class Bookkeeper:
         self._job = job
         self._pages = TouchedPages()
         self._walked_at = 0
+        self._freed = 0  # after the loop
         self._measured: dict[str, dict[str, int]] = {}  # by owner, when it was last found
         self._root_ids: dict[str, int] = {}  # at the last walk; 0 for a global of the script's
-        self._widened_at = 0
-        self._may_widen_again = False
-        self._was_garbage = False  # the last collection freed a good part of the remainder's gain
-        self._collected_at: int | None = None  # the snapshot after the last collection
+        self._widening = Widening(self.books)
 
     def take(self, step: int, traces: Traces, limits: MeterLimits, *, hurry: bool) -> None:
         """Enter a snapshot, once memory has grown. The traces end with this step's readings.
@@ -83,38 +78,53 @@ class Bookkeeper:
             return
         readings = {meter: trace["values"][-1] for meter, trace in traces.items()}
         first = {meter: trace["values"][0] for meter, trace in traces.items()}
-        own = {meter: limit for meter, limit in limits.items() if not METERS[meter].in_workers}
-        if not any(self._has_moved(step, traces[meter], Limits(*own[meter])) for meter in own):
-            if snapshots:
-                with self._job.exclude():
-                    self._repeat(step, readings)
+        own = {name: Limits(*each) for name, each in limits.items() if not METERS[name].in_workers}
+        has_moved = any(self._has_moved(step, traces[meter], own[meter]) for meter in own)
+        if not (has_moved or snapshots):
             return
-        if self.searcher.whole_process:  # or garbage would be taken for the holder
-            readings = self._job.collect(step, next(iter(limits)), 0)
+        if has_moved and self.searcher.whole_process:  # or garbage would be taken for the holder
+            readings = self._job.collect(step, next(iter(own)), 0)
+        since = snapshots[-1]["step"] if snapshots else step
         with self._job.exclude():
-            self._walk(step, readings, first)
-        self._follow_remainder(step, limits, hurry=hurry)
+            lows = {meter: min(_since(trace, since)) for meter, trace in traces.items()}
+            self._widening.lows.append(lows)
+            if has_moved:
+                self._walk(step, readings, first)
+            else:
+                self._repeat(step, readings)
+        if has_moved:
+            self._collect_and_widen(step, own, hurry=hurry)
 
     def _has_moved(self, step: int, trace: Trace, limits: Limits) -> bool:
         """Return True if a meter has moved since the last walk or, before the first, has grown."""
         if not self._walked_at:
             return trace["values"][-1] - trace["values"][0] > limits.over(step)
-        since = trace["values"][max(bisect_right(trace["steps"], self._walked_at) - 1, 0) :]
+        since = _since(trace, self._walked_at)
         return max(since) - min(since) > limits.over(step - self._walked_at)
 
-    def after_the_loop(self, step: int) -> "Bookkeeper":
-        """Return a copy with one more snapshot. This one goes on as it was, since the loop may."""
+    def after_the_loop(self, step: int, freed: int) -> "Bookkeeper":
+        """Return a copy with one more snapshot. This one goes on as it was, since the loop may.
+
+        `freed` is how far the meters have fallen since the last step, or the last snapshot.
+        """
         late = copy.copy(self)
         late.books = self.copy_of_books()
         late.searcher = self.searcher.copy()
         late.holders = self.holders.copy()
         late.gained_at = self.gained_at.copy()
+        late._freed = freed
         late._measured = self._measured.copy()
         if self._walked_at:
             late.books["snapshots"].append(self.books["snapshots"][-1] | {"step": step})
             late.books["snapshots"][-1] |= {"is_late": True, "whole_process": False}
             late._compare(self._job.roots(), step)
         return late
+
+    def has_just_gained(self, index: int) -> bool:
+        """Return True if a holder had gained when it was last measured."""
+        last_seen = self.books["snapshots"][self.books["holders"][index]["last_seen"]]
+        gained = self.books["snapshots"][self.gained_at[index]]
+        return gained["step"] >= min(last_seen["step"], self._walked_at)
 
     def copy_of_books(self) -> Books:
         """Return books that later snapshots leave as they are."""
@@ -204,6 +214,9 @@ class Bookkeeper:
             elif owner not in earlier:
                 then = self._measured.get(owner, then)
             is_seen = self._is_seen(owner, roots, is_late, owner in earlier, owner in later)
+            # Memory that has only moved to another name, or out of sight, was not given back.
+            drop = then["least"] - now["least"]
+            is_seen &= not is_late or drop <= max(ALIKE * self._freed, DEFAULT_HEAP.noise)
             _enter(account, {key: now[key] - then[key] for key in now if is_seen}, is_seen=is_seen)
             if is_seen:
                 self._measured[owner] = now
@@ -281,73 +294,28 @@ class Bookkeeper:
             if gained_at == number and holder.most_bytes_per_step * holder.steps > least
         ]
 
-    def _follow_remainder(self, step: int, limits: MeterLimits, *, hurry: bool) -> None:
+    def _collect_and_widen(self, step: int, limits: Mapping[str, Limits], *, hurry: bool) -> None:
         """Collect the garbage if the meters keep gaining more than the holders, and then widen."""
-        if self.searcher.whole_process or len(self.books["snapshots"]) < ALIKE:
+        reason = self._widening.reason_to_collect(limits, hurry=hurry)
+        if not reason:
             return
-        gains = {meter: self._new_highs(meter, Limits(*limit)) for meter, limit in limits.items()}
-        self._may_widen_again |= not any(gains.values()) and 0 < self._widened_at < step
-        for meter, highs in gains.items():
-            is_large = sum(sorted(highs)[: 1 - RISES]) >= HELD_BYTES / RISES
-            is_long = len(highs) >= RISES and step >= _WIDEN_FROM
-            if is_large or is_long or (highs and hurry):
-                self._collect_and_widen(step, meter, Limits(*limits[meter]), sum(highs))
-                return
-
-    def _remainder(self, meter: str) -> dict[int, int]:
-        """Return, by snapshot, what a meter read beyond all holders."""
-        numbers = in_the_loop(self.books, meter)
-        held = accounted_for(self.books, meter, self.books["holders"], numbers)
-        return {
-            number: self.books["snapshots"][number]["readings"][meter] - part
-            for number, part in zip(numbers, held, strict=False)
-        }
-
-    def _new_highs(self, meter: str, limits: Limits) -> list[int]:
-        """Return the remainder's recent gains to a new high. Empty unless it has just made one."""
-        if METERS[meter].in_workers:
-            return []
-        snapshots = self.books["snapshots"]
-        remainder = self._remainder(meter)
-        numbers = [n for n in remainder if snapshots[n]["step"] >= QUARTER * snapshots[-1]["step"]]
-        highest = list(accumulate((remainder[number] for number in numbers), max))
-        gains = []
-        for index in range(1, len(numbers)):
-            steps = snapshots[numbers[index]]["step"] - snapshots[numbers[index - 1]]["step"]
-            gain = highest[index] - highest[index - 1]
-            gains.append(gain if gain > limits.per_step * steps else 0)
-        return (
-            list(filter(None, gains))
-            if gains and gains[-1] and sum(gains) > RISES * limits.noise
-            else []
-        )
-
-    def _collect_and_widen(self, step: int, meter: str, limits: Limits, gained: float) -> None:
-        snapshots = self.books["snapshots"]
-        is_again = self._may_widen_again and self._widened_at < _WIDEN_FROM <= step
-        may_widen = not self._widened_at or is_again
-        is_stale = QUARTER * step > snapshots[self._collected_at or 0]["step"]
-        if not (may_widen or self._was_garbage or is_stale):
-            return
-        before = snapshots[-1]["readings"][meter]
+        meter, gained = reason
+        snapshot = self.books["snapshots"][-1]
         readings = self._job.collect(step, meter, gained)
-        earlier, self._collected_at = self._collected_at, len(snapshots) - 1
         with self._job.exclude():
-            snapshots[-1]["readings"] = dict(readings)
-            remainder = self._remainder(meter)
-            if earlier in remainder:
-                kept = remainder[len(snapshots) - 1] - remainder[earlier]
-                is_garbage = kept <= limits.over(step - snapshots[earlier]["step"])
-            else:
-                is_garbage = before - readings[meter] > gained / ALIKE
-            self._was_garbage = before - readings[meter] > TENTH * gained
-            if may_widen and not is_garbage:
-                self._widened_at = step
-                snapshots[-1]["whole_process"] = True
+            freed = snapshot["readings"][meter] - readings[meter]
+            snapshot["readings"] = dict(readings)
+            if self._widening.should_widen(meter, limits[meter], gained, freed):
+                snapshot["whole_process"] = True
                 roots = self._job.roots()
                 self.searcher.mark(roots, whole_process=True)
-                if not METERS[meter].is_in_use or meter in PAGE_METERS:
+                if meter in PAGE_METERS or METERS[meter].is_outside_heap:
                     self._pages.follow(large_buffers(roots, whole_process=True))
+
+
+def _since(trace: Trace, step: int) -> list[int]:
+    """Return a trace's readings from the one that stood at this step."""
+    return trace["values"][max(bisect_right(trace["steps"], step) - 1, 0) :]
 
 
 def _columns(usage: Usage, holder: Holder) -> dict[str, int]:

@@ -36,9 +36,7 @@ def explain(seen: Findings, keeper: Bookkeeper, observer: Observer) -> Explanati
         return Explanation(harmless=harmless[:_MOST_HOLDERS])
 
     # What gained when it was last measured may be a small part of growth that has no other holder.
-    gained = [
-        each for each in seen.holders if keeper.gained_at[each.number] >= each.account["last_seen"]
-    ]
+    gained = [each for each in seen.holders if keeper.has_just_gained(each.number)]
     expected = [holders[each.number] for each in gained if each.state in ("bounded", "exempt")]
     rising = [each for each in seen.holders if each.state in ("gaining", "tested", "unsure")]
     others = [each for each in gained if each.state == "level"]
@@ -123,6 +121,8 @@ def _outcome(seen: Findings, finding: HolderFinding, holder: Holder) -> str:
         top = min(total.cycle_height, total.cycle_length * most_gain(holder))
         piled = max(finding.peak, top if top < RISES * finding.peak or holder.has_graphs else 0)
         text = f"{holder.path} piled up {format_bytes(piled)}, which was given back."
-        return text if piled >= HELD_BYTES / RISES or not total.is_flat else ""
+        is_cause = not total.is_flat and piled > total.gained / ALIKE
+        is_pile = piled >= (HELD_BYTES / RISES if account["adds_items"] else HELD_BYTES)
+        return text if is_pile or is_cause else ""
     text = f"{holder.path} gained {format_bytes(finding.peak)}, and then no more."
     return text if finding.peak >= HELD_BYTES / RISES else ""

@@ -116,6 +116,10 @@ class HolderProbe:
                 self._update(mark, place)
             if marks:
                 self.watched.append((place, marks, LengthTests()))
+        self._has_cache = any(
+            self._layouts.of(home).role == "cache" for home in self._homes.values()
+        )
+        self._returned: Stack = ()  # at the last event, if that was a return
         if self.watched:
             gc.callbacks.append(self._on_collection)
 
@@ -183,7 +187,7 @@ class HolderProbe:
         for place, marks, length_tests in self.watched:
             for mark in marks:
                 gain, is_in_place = self._update(mark, place)
-                if gain > 0 and (stack := tracer.stack(frame, event)):
+                if gain > 0 and (stack := self._cause(mark, tracer.stack(frame, event))):
                     mark.added.append((stack, mark.newest))
                     mark.gains[stack] += gain
                     mark.sightings[stack] += _SIGHTINGS if is_alone else int(not is_in_place)
@@ -193,11 +197,18 @@ class HolderProbe:
             if event == LINE and place.items > 0:
                 length = max(mark.size for mark in marks if mark.added or mark is marks[0])
                 length_tests.read(frame, {mark.identity for mark in marks}, length)
+        self._returned = tracer.stack(frame, event) if event == RETURN and self._has_cache else ()
         if event == RETURN and not frame.f_code.co_flags & _RESUMABLE:
             self._homes.pop(id(frame), None)  # or its variables would outlive the return
         for key in list(self._homes):
             if sys.getrefcount(self._homes.get(key)) <= 2:  # only this call's, and ours
                 self._homes.pop(key, None)
+
+    def _cause(self, mark: _Mark, stack: Stack) -> Stack:
+        """Return the lines that added to a mark. A cache keeps what its function just returned."""
+        home = self._homes.get(mark.home)
+        is_cache = self._layouts.of(home).role == "cache"
+        return self._returned if is_cache and stack and self._returned[:-1] == stack else stack
 
     def _on_collection(self, phase: str, facts: dict[str, int]) -> None:
         """What the job has dropped may be in a cycle, and then its references do not show that."""

@@ -112,13 +112,17 @@ def _stack_roots(
 
 
 def user_globals() -> dict[str, Any]:
-    """Return the variables of all of the user's modules. The script's have no prefix."""
-    return {
-        name if module == "__main__" else f"{module}.{name}": value
-        for module, namespace in _namespaces()
-        if is_user_namespace(namespace)
-        for name, value in global_variables(namespace).items()
-    }
+    """Return the variables of all of the user's modules.
+
+    The script's have no prefix, also where it has been imported again, as a test runner does.
+    """
+    script = loaded_namespace("__main__").get("__file__")
+    variables: dict[str, Any] = {}
+    for module, namespace in _namespaces():
+        if is_user_namespace(namespace):
+            prefix = "" if namespace.get("__file__") == script else f"{module}."
+            variables |= {prefix + name: each for name, each in global_variables(namespace).items()}
+    return variables
 
 
 def _library_roots(walk: Walk, namespaces: list[tuple[str, dict[str, Any]]]) -> Roots:
@@ -164,14 +168,14 @@ _SCAFFOLDING = frozenset(map(id, (tuple, dict, types.CellType)))
 _Groups = list[tuple[str, list[Any]]]
 
 
-def tracked_objects(class_ids: frozenset[int], *, young: bool = False) -> list[Any]:
+def tracked_objects(class_ids: frozenset[int]) -> list[Any]:
     """The instances of these classes that the collector tracks. `tuple` must not be one of them.
 
     Another thread may be halfway through building a tuple, and fails with SystemError if anything
     else refers to it. So all objects are listed, filtered and let go of within one call into C.
     """
     everything: list[Any] = []
-    fill = map(everything.extend, starmap(gc.get_objects, [(0,), (1,)] if young else [()]))
+    fill = map(everything.extend, starmap(gc.get_objects, [()]))
     wanted = compress(everything, map(class_ids.__contains__, map(id, map(type, everything))))
     empty = starmap(everything.clear, [()])
     found = list(chain(filter(None, fill), wanted, filter(None, empty)))
@@ -181,14 +185,14 @@ def tracked_objects(class_ids: frozenset[int], *, young: bool = False) -> list[A
     return others
 
 
-def census_candidates(*, young: bool = False) -> list[Any]:
+def census_candidates() -> list[Any]:
     """All that the collector tracks, less scaffolding and definitions.
 
     No dict is among them, so a frame's copy of its locals does not look held by the user.
     """
     classes = all_classes(object)
     definitions = {key for key, cls in classes.items() if is_definition(cls)}
-    return tracked_objects(frozenset(classes) - _SCAFFOLDING - definitions, young=young)
+    return tracked_objects(frozenset(classes) - _SCAFFOLDING - definitions)
 
 
 def explore_unrooted(walk: Walk) -> None:
@@ -326,15 +330,15 @@ def count_instances(class_names: Iterable[str]) -> dict[str, int]:
     return counts
 
 
-def count_by_class(*, young: bool) -> Counter[tuple[int, str]]:
+def count_by_class() -> Counter[tuple[int, str]]:
     """By how much the name tells: 2 for the user's classes, 1 for a library's, 0 for torch's."""
     if sys.getallocatedblocks() > MOST_CENSUS_BLOCKS:
         return Counter()
     with collector_paused():
         classes, totals = all_classes(object), Counter[tuple[int, str]]()
-        for key, count in Counter(map(id, map(type, census_candidates(young=young)))).items():
+        for key, count in Counter(map(id, map(type, census_candidates()))).items():
             cls, package = classes[key], module_name(classes[key]).partition(".")[0]
-            if package not in sys.stdlib_module_names:
+            if package not in sys.stdlib_module_names and not is_own_class(cls):
                 totals[(package != "torch") + is_user_class(cls), class_name(cls)] += count
         return totals
 

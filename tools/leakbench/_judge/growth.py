@@ -40,7 +40,8 @@ def judge_growth(steps: Series, values: Series, limits: Limits) -> Growth:
         return _within_noise(steps, values, limits)
     values = _without_earlier_memory(values, limits)
     word, since = trend(steps, values, *limits)
-    every_rise, cycle, end = lasting_rises(steps, values, *limits)
+    per_step = limits.per_step / ALIKE if word == "growing" else limits.per_step
+    every_rise, cycle, end = lasting_rises(steps, values, per_step, limits.noise)
     floor = list(accumulate(reversed(values), min))[::-1]
     height = max(value - low for value, low in zip(values, floor, strict=True)) if cycle else 0
     rises = _rises_since(since, every_rise)

@@ -1,4 +1,4 @@
-"""Judge each holder by its own sizes: an epoch's list falls, a buffer stops, a leak does neither."""
+"""Judge each holder by its sizes: an epoch's list falls, a buffer stops, a leak does neither."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -78,10 +78,18 @@ def _judge(number: int, ledger: Ledger, totals: Trends) -> HolderFinding:
 
 def _by_growth(growth: Growth, total: Growth, account: Account) -> State:
     """Return the state that a holder's sizes show, where its meter's readings bear that out."""
+    is_alike = total.gained / ALIKE <= growth.gained <= total.gained * ALIKE
+    # The meter has far more readings, so it knows better how long a pause can be.
+    if (
+        is_alike
+        and growth.has_stopped
+        and not total.is_flat
+        and total.last_rise <= growth.last_rise
+    ):
+        return "unsure" if total.trend == "unsure" else "gaining"
     if growth.is_flat:
         is_level = growth.lasted > growth.last_rise  # for longer than it grew
         return "stopped" if growth.rises >= RISES and (growth.has_stopped or is_level) else "level"
-    is_alike = total.gained / ALIKE <= growth.gained <= total.gained * ALIKE
     if is_alike and total.has_stopped:  # between two snapshots, only the meter can show that
         return "stopped"
     if is_alike and total.trend == "growing" and growth.rises < RISES:  # two rises may fall in one
@@ -93,7 +101,7 @@ def _by_growth(growth: Growth, total: Growth, account: Account) -> State:
 
 
 def _last_fall(sizes: dict[int, int]) -> tuple[int, int]:
-    """Return the last snapshot after a fall by a third of all gains, and the highest size before."""
+    """Return the last snapshot after a fall by a third of all gains, and the top before it."""
     fell_at = fell_from = 0
     lowest = highest = next(iter(sizes.values()))
     for index, size in sizes.items():

@@ -49,7 +49,7 @@ class Remainder:
 def judge_remainders(
     ledger: Ledger, totals: Trends, holders: Sequence[HolderFinding]
 ) -> dict[str, Remainder]:
-    """Return each meter's remainder. An outer meter has one only if it gains more than the inner."""
+    """Return each meter's remainder. An outer meter has one if it gains more than its inner."""
     remainders = {}
     for meter, total in totals.growths.items():
         if total.is_flat or METERS[meter].is_count or meter in totals.own_rates:
@@ -111,15 +111,18 @@ def _is_set_up(growth: Growth, limits: Limits) -> bool:
 
 
 def _is_garbage(ledger: Ledger, meter: str, total: Growth, limits: Limits) -> bool:
-    """Return True if the last collection freed much, and left no more than the one before it."""
-    collections = [each for each in ledger["collections"] if each["meter"] == meter][-ALIKE:]
-    if len(collections) < ALIKE:
+    """Return True if collections free much, and the last left no more than the one before it."""
+    collections = [each for each in ledger["collections"] if each["meter"] == meter]
+    if (
+        len(collections) < ALIKE
+        or max(each["freed"] for each in collections) < TENTH * total.gained
+    ):
         return False
-    earlier, later = collections
+    *_, earlier, later = collections
     steps = later["step"] - earlier["step"]
     is_level = later["reading"] - earlier["reading"] <= limits.over(steps)
-    is_recent = ledger["steps"] - later["step"] <= ALIKE * steps
-    return is_level and is_recent and later["freed"] > TENTH * (total.per_step or 0) * steps
+    is_recent = total.since < later["step"] and ledger["steps"] - later["step"] <= ALIKE * steps
+    return is_level and is_recent
 
 
 def _since_found(ledger: Ledger, numbers: list[int], accounts: Sequence[Account]) -> list[int]:
@@ -167,11 +170,15 @@ def _doubt(
     row = METERS[meter]
     if growth.trend != "growing":
         return _PAUSED if growth.trend == "unsure" else _UNEVEN
+    numbers = in_the_loop(ledger, meter)
+    others = [holder.account for holder in holders if holder.state == "level"]
+    if accounted_for(ledger, meter, others, numbers)[-1] > growth.gained / ALIKE:
+        return None  # it is in holders that are each too small to count, and in no native cache
     if growth.is_slowing:
         return _SLOWING
     if row.in_workers or (row.is_count and not row.counts):  # no holder here can have it
         return None
-    snapshots = [ledger["snapshots"][number] for number in in_the_loop(ledger, meter)]
+    snapshots = [ledger["snapshots"][number] for number in numbers]
     during = [snapshot for snapshot in snapshots if snapshot["step"] >= growth.since]
     halfway = growth.since + growth.lasted / ALIKE
     if not row.is_count and any(_is_filling(ledger, holder, halfway) for holder in holders):

@@ -50,18 +50,21 @@ def trend(steps: Series, values: Series, per_step: float, noise: float) -> tuple
         wait = STOP_PARTS * (rises[-1][1] - since)
     if quiet > max(min(wait, length / 2), (end - since) / STOP_PARTS):
         return "flat", since
-    sizes = sorted(size for _, _, size in rises)
-    usual = sizes[-RISES:][0]  # one or two larger rises count for no more than this
     has_paused = quiet > RISES * max(pause, *pauses[len(pauses) // 2 :])
-    for first, (start, _, _) in enumerate([] if has_paused else rises[:-2]):
-        gains = [0.0, 0.0, 0.0]
-        for _, stop, size in rises[first:]:
-            gains[(stop - start - 1) * 3 // (end - start)] += min(size, usual)
-        if min(gains) > per_step * (end - start) / 3 / ALIKE:
+    # A creep counts here too, since it adds to the jumps of a table that doubles.
+    climbs = lasting_rises(steps, values, per_step / ALIKE, noise)[0]
+    climbs = [rise for rise in climbs if rise[1] > steps[0] + length / WARM_UP_PARTS]
+    usual = ALIKE * sorted(size for _, _, size in climbs or rises)[-RISES:][0]
+    for first, (start, _, _) in enumerate([] if has_paused else climbs[:-2]):
+        thirds = [0.0, 0.0, 0.0]
+        for _, stop, size in climbs[first:]:
+            thirds[(stop - start - 1) * 3 // (end - start)] += min(size, usual)
+        allowed = per_step * (end - start) / 3
+        if min(thirds) > allowed / ALIKE and sorted(thirds)[1] > allowed:
             return "growing", start
-    gained = sum(min(size, usual) for size in sizes)
-    if gained > max(per_step * (end - since) / ALIKE, UNEVEN_NOISES * noise):
-        if len(rises) >= RISES:
-            return "unsure" if has_paused else "uneven", since
-        return "unsure" if sizes[1] <= ALIKE * sizes[0] else "flat", since
-    return "flat", steps[0]
+    sizes = sorted(size for _, _, size in rises)
+    enough = max(per_step * (end - since) / ALIKE, UNEVEN_NOISES * noise)
+    if len(sizes) >= RISES and sum(min(size, usual) for size in sizes) > enough:
+        return "unsure" if has_paused else "uneven", since
+    is_repeat = max(sizes[-1], enough) < ALIKE * sizes[-2]
+    return ("unsure", since) if is_repeat else ("flat", steps[0])
