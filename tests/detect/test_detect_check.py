@@ -60,8 +60,7 @@ def test_a_leak_has_a_rate_a_holder_an_outlook_and_a_record(tmp_path):
     (record,) = load_records(result.save(tmp_path))
     assert (record["origin"], record["status"]) == ("check", "unexpected_leak")
     assert record["variants"]["observed"]["holders"][0]["path"] == "losses[*] -> grad_fn"
-    # Which of the two depends on how many steps the machine gets through.
-    assert record["variants"]["observed"]["rule"] in ("graphs_pile_up", "growth_has_lasted")
+    assert record["variants"]["observed"]["rule"] == "holder_keeps_gaining"
 
 
 def test_a_queue_of_400_is_clean_and_says_what_would_have_shown():
@@ -290,7 +289,10 @@ def trimmed(capacity, added=1):
 @pytest.mark.parametrize("step", [trimmed(100_000), trimmed(1e5), trimmed(100_000, added=4)])
 def test_a_buffer_that_is_trimmed_by_hand_is_in_doubt_while_it_fills(step):
     result = check(step)
-    assert (result.verdict, result.measured.decision.rule) == ("inconclusive", "length_is_tested")
+    assert (result.verdict, result.measured.decision.rule) == (
+        "inconclusive",
+        "buffer_may_be_trimmed",
+    )
     assert result.holders[0].kept_at[0].text == "memory.append(bytearray(1000))"
     assert "`ignore`" in str(result) and "pass max_steps=" in str(result)
 

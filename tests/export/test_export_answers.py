@@ -174,7 +174,7 @@ def test_a_scenario_on_the_cpu(on_cpu, users_files, scenario, tmp_path):
         status = records[scenario.name]["status"]
     code, output = on_cpu(scenario)
     assert code == CODES.get(status, 125), output
-    assert not any("fixed" in line and "GROWS" in line for line in output.splitlines()), output
+    assert not any("fixed" in line and "growing" in line for line in output.splitlines()), output
 
 
 @pytest.mark.xla

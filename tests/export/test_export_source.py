@@ -46,6 +46,8 @@ def added_lines(scenario, script):
     """Every line of the script, blank ones too, beyond what is left of the scenario's file."""
     ours = r"(?ms)^from leakbench [^\n]*\n\n|\n\n^if __name__.*"
     ours += r"|^SCENARIO = \{(?:[^\n]*\}\n|.*?^\}\n\n)"
+    # The judge's own test of a trace, which its reader need not read.
+    script = re.sub(r"(?ms)^def lasting_rises.*?\n\n\n(?=if __name__)", "\n" * 11, script)
     return script.count("\n") - re.sub(ours, "", scenario.path.read_text()).count("\n")
 
 
@@ -62,7 +64,7 @@ def test_every_scenario_exports_short_and_tidy_or_says_why_not(tmp_path):
         for backend in facts.backends:
             in_ranks = "ranks" in facts.sizes["small"]
             needs_two = scenario.has_workload and facts.kind != "growth"
-            has_no_answer = {"still-filling", "workload"} & set(facts.tags)
+            has_no_answer = "still-filling" in facts.tags
             if facts.framework != "torch" or in_ranks or needs_two or has_no_answer:
                 with pytest.raises(UsageError, match="cannot be exported: it "):
                     export(scenario, backend)

@@ -14,7 +14,8 @@ import torch
 from torch import nn
 
 from leakbench._holders import Searcher
-from leakbench._holders.holder import holder_evidence, scaled_to
+from leakbench._holders.explanation import explains
+from leakbench._holders.holder import scaled_to
 
 BLOCK = 64 * 1024
 needs_saved_data = pytest.mark.skipif(
@@ -213,8 +214,8 @@ def test_chain_of_nodes_claims_no_bytes(search):
     (holder,) = search(step)
     assert holder.describe() == "total -> grad_fn: +2 nodes a step"
     assert (holder.bytes_per_step, holder.evidence) == (None, "graph-chain")
-    assert holder_evidence([holder], 1200).is_named
-    assert not holder_evidence([holder], 2**26).is_named
+    assert explains([holder], 1200)
+    assert not explains([holder], 2**26)
 
 
 def test_chain_is_named_for_the_variable_that_carries_it(search):
@@ -275,9 +276,9 @@ def test_pytests_own_capture_is_marked(search):
     assert {it.evidence for it in holders} == {"test-capture"}
 
 
-def test_an_exact_count_stays_where_the_meters_see_few_of_the_bytes():
+def test_an_exact_size_stays_where_the_meters_see_few_of_the_bytes():
     kept, searcher = [], Searcher()
     searcher.mark({"kept": kept})
     kept += [bytearray(4096) for _ in range(100)]
     (holder,) = scaled_to(100, searcher.compare({"kept": kept}, 100))
-    assert holder.gain == "+1 item, +100 B a step"
+    assert holder.gain == "+1 item, +4.1 KiB a step"

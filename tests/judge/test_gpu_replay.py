@@ -11,11 +11,11 @@ from bisect import bisect_right
 from pathlib import Path
 
 import pytest
-from leakbench._judge.evidence import Evidence, HolderEvidence
 
-from leakbench._judge.decision import decide
+from leakbench._judge.decision import judge
+from leakbench._judge.ledger import ledger_of
 from leakbench._judge.limits import CLEAN_STEPS, LEAK_STEPS, RECORDER_SET_UP
-from leakbench._judge.process import climbs, judge_process
+from leakbench._judge.process import process_terms
 
 RECORDED = json.loads(gzip.decompress(Path(__file__).with_name("h200_traces.json.gz").read_bytes()))
 CASES, JOBS = RECORDED["cases"], RECORDED["jobs"]
@@ -31,23 +31,20 @@ LEAKS_ON = {
 }
 
 
-def until(traces, step, last=None):
+def decision_at(step, traces, allow=256, ending="finished", **terms):
+    """Judge the traces as if the job had ended at this step. These runs kept no ledger."""
     cut = {}
     for name, trace in traces.items():
-        stop = bisect_right(trace["steps"], step)
-        part = slice(max(stop - last, 0) if last else 0, stop)
-        cut |= {name: {key: it[part] for key, it in trace.items()}} if stop else {}
-    return cut
+        if stop := bisect_right(trace["steps"], step):
+            cut[name] = {key: column[:stop] for key, column in trace.items()}
+    terms |= {"leak_steps": LEAK_STEPS, "clean_steps": CLEAN_STEPS}
+    return judge(ledger_of(process_terms(step, cut, allow) | terms), cut, ending)
 
 
-def decisions(traces, *, is_named=False, allow=256, **evidence):
-    """As if the job had ended each time that it was judged."""
+def decisions(traces, **options):
     end = traces["heap"]["steps"][-1]
-    for step in [*(round(16 * 1.15**n) for n in range(60) if 16 * 1.15**n < end), end]:
-        known = Evidence(
-            step, "finished", LEAK_STEPS, CLEAN_STEPS, HolderEvidence(is_named), **evidence
-        )
-        yield decide(judge_process(until(traces, step), allow), known)
+    steps = [*(round(16 * 1.15**n) for n in range(60) if 16 * 1.15**n < end), end]
+    return [decision_at(step, traces, **options) for step in steps]
 
 
 @pytest.mark.parametrize(
@@ -55,7 +52,7 @@ def decisions(traces, *, is_named=False, allow=256, **evidence):
 )
 def test_a_leak_is_given_on_the_meter_that_tells_its_cure(name, meter):
     *_, last = decisions(CASES[f"{name}.leaky"])
-    assert (last.verdict, last.trends.meter) == ("leak", meter)
+    assert (last.verdict, last.findings.shown.meter) == ("leak", meter)
 
 
 @pytest.mark.parametrize("name", [name for name in CASES if not name.endswith("leaky")])
@@ -75,15 +72,16 @@ def test_a_healthy_job_never_alarms(name):
         assert decision.verdict != "leak"
         assert not decision.provisional
     if name.startswith(("hf", "generate")):  # their inputs vary in length
-        assert decision.trends.growths["heap"].is_slowing
+        assert decision.findings.totals.growths["heap"].is_slowing
 
 
 @pytest.mark.parametrize("name", [name for name in JOBS if name.endswith("_leak")])
 def test_a_planted_leak_is_found_and_stays_found(name):
-    verdicts = [it.verdict for it in decisions(JOBS[name], is_named=True)]
+    verdicts = [it.verdict for it in decisions(JOBS[name])]
     assert set(verdicts[verdicts.index("leak") :]) == {"leak"}
 
 
 @pytest.mark.parametrize("name", ["dies_slow", "dies_training"])
-def test_a_job_that_fills_its_gpu_climbs_steeply_within_ten_steps(name):
-    assert climbs(until(JOBS[name], 10, last=25))["cuda_allocated"].rule == "is_steep"
+def test_a_job_that_fills_its_gpu_is_seen_to_grow_within_ten_steps(name):
+    found = decision_at(10, JOBS[name], ending="out_of_memory")
+    assert (found.verdict, found.findings.shown.meter) == ("leak", "cuda_allocated")

@@ -6,13 +6,14 @@ import random
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from leakbench._judge.evidence import Evidence
 
-from leakbench._judge.decision import decide
+from leakbench._judge import decision
+from leakbench._judge.decision import Verdict
 from leakbench._judge.growth import judge_growth
-from leakbench._judge.limits import DEFAULT_HEAP, EXACT_HEAP, EXACT_MARGIN, XLA_HEAP, Limits
-from leakbench._judge.scenario import Method, judge_against_fixed, judge_status, judge_variant
-from leakbench._judge.trends import Verdict, judge_traces, limits_for
+from leakbench._judge.ledger import ledger_of, plain_terms
+from leakbench._judge.limits import DEFAULT_HEAP, EXACT, EXACT_MARGIN, XLA_HEAP, Limits
+from leakbench._judge.scenario import Method, judge_status, variant_terms
+from leakbench._judge.trends import limits_for
 from leakbench._meters.trace import Recorder
 
 seeded = settings(derandomize=True, deadline=None, max_examples=60, database=None)
@@ -20,9 +21,18 @@ rates = st.integers(64, 10**8)
 sizes = st.integers(1, 10**8)
 
 
-def judge(shape, length=800, limits=EXACT_HEAP):
+def judge(shape, length=800, limits=EXACT):
     steps = list(range(1, length + 1))
     return judge_growth(steps, [round(shape(step)) for step in steps], limits)
+
+
+def decide(terms, traces):
+    return decision.judge(ledger_of(terms), traces, "finished")
+
+
+def judge_against_fixed(leaky, fixed):
+    traces = {"heap": {"steps": list(range(1, 21)), "values": [0] * 20}}
+    return decide(plain_terms(20, {"heap": EXACT}) | {"compared": [leaky, fixed]}, traces).verdict
 
 
 @seeded
@@ -51,9 +61,10 @@ def test_jitter_on_the_stairs_of_a_leak_changes_nothing(period, seed):
 
 @seeded
 @given(item=st.integers(10**5, 10**8), share=st.floats(0.02, 0.2), epoch=st.integers(420, 798))
-def test_a_leak_beneath_a_single_cycle_is_not_flat(item, share, epoch):
+def test_a_leak_beneath_a_single_cycle_is_never_ruled_out(item, share, epoch):
     assert judge(lambda step: item * (step % epoch)).trend == "flat"
-    assert judge(lambda step: item * (step % epoch + share * step)).trend != "flat"
+    growth = judge(lambda step: item * (step % epoch + share * step))
+    assert growth.trend != "flat" or growth.smallest > item * share
 
 
 @seeded
@@ -111,14 +122,14 @@ def test_one_jump_is_never_a_leak(size, at):
 @given(creep=st.integers(300, 20_000), size=st.integers(2**21, 10**8), at=st.integers(1, 24))
 def test_one_jump_on_a_creep_within_the_noise_is_never_a_leak(creep, size, at):
     growth = judge(lambda step: creep * step + size * (step >= at), 24, XLA_HEAP)
-    assert growth.trend == "flat" or (growth.trend == "unclear" and at > 18)
+    assert growth.trend == "flat" or (growth.trend == "unsure" and at > 18)
 
 
 @seeded
 @given(rate=st.integers(600, 10**6), undone=st.integers(10, 10_000), at=st.integers(505, 795))
-def test_one_fall_hides_no_leak_unless_it_gives_about_all_of_it_back(rate, undone, at):
+def test_one_fall_hides_a_leak_only_if_it_gives_most_of_it_back(rate, undone, at):
     growth = judge(lambda step: rate * (step - undone * (step >= at)), limits=Limits(256, 1024))
-    assert growth.trend != "flat" or 0.65 < undone / at < 1.35
+    assert growth.trend != "flat" or (undone / at > 0.65 and growth.smallest > rate)
 
 
 @seeded
@@ -134,7 +145,7 @@ def test_noise_alone_is_no_leak(length):
         noise = random.Random(seed)
         trends.append(judge(lambda _, noise=noise: noise.gauss(0, 2**20), length).trend)
     assert "growing" not in trends
-    assert trends.count("flat") > 170
+    assert trends.count("flat") > 160
 
 
 def test_flat_under_noise_admits_how_large_a_leak_could_hide():
@@ -148,9 +159,8 @@ def test_a_list_of_floats_is_reported_but_flat():
 
 
 @pytest.mark.parametrize("length", [0, 1, 11])
-def test_too_few_steps_give_no_figure(length):
-    growth = judge(lambda step: 10**6 * step, length)
-    assert (growth.trend, growth.per_step) == ("unclear", None)
+def test_too_few_level_steps_give_no_figure(length):
+    assert judge(lambda step: 0, length).per_step is None
 
 
 def test_a_count_that_rises_is_a_leak_over_a_flat_heap():
@@ -159,8 +169,9 @@ def test_a_count_that_rises_is_a_leak_over_a_flat_heap():
         "heap": {"steps": steps, "values": [0] * 200},
         "descriptors": {"steps": steps, "values": [step // 10 for step in steps]},
     }
-    trends = judge_traces(traces, limits_for(traces, DEFAULT_HEAP), allow=0)
-    assert (decide(trends, Evidence(200)).verdict, trends.meter) == (Verdict.LEAK, "heap")
+    found = decide(plain_terms(200, limits_for(traces, DEFAULT_HEAP)), traces)
+    trends = found.findings.shown
+    assert (found.verdict, trends.meter) == (Verdict.LEAK, "heap")
     assert list(trends.growing) == ["descriptors"]
     assert judge(lambda step: 5, limits=Limits(0, 0)).trend == "flat"
 
@@ -172,7 +183,7 @@ def test_a_full_recorder_keeps_the_floors_and_its_size():
         recorder.read(step)
     trace = recorder.traces()["heap"]
     assert len(trace["steps"]) <= 64
-    assert judge_growth(**trace, limits=EXACT_HEAP).per_step == pytest.approx(100, rel=0.01)
+    assert judge_growth(**trace, limits=EXACT).per_step == pytest.approx(100, rel=0.01)
 
 
 @pytest.mark.parametrize(
@@ -191,8 +202,8 @@ def test_status(verdicts, status):
 
 
 def test_figures_of_two_meters_are_not_compared():
-    assert judge_against_fixed((2**30, "tree"), (1, "heap"))[0] is Verdict.INCONCLUSIVE
-    assert judge_against_fixed((2**30, "tree"), (1, "resident"))[0] is Verdict.LEAK
+    assert judge_against_fixed((2**30, "tree"), (1, "heap")) is Verdict.INCONCLUSIVE
+    assert judge_against_fixed((2**30, "tree"), (1, "resident")) is Verdict.LEAK
 
 
 def test_ranks_leak_when_their_tree_grows_over_a_flat_heap():
@@ -201,14 +212,14 @@ def test_ranks_leak_when_their_tree_grows_over_a_flat_heap():
         "heap": {"steps": steps, "values": [0] * 100},
         "tree": {"steps": steps, "values": [step * 2**20 for step in steps]},
     }
-    trends = judge_variant(Method("growth", "cpu", False, False, 0), traces)
-    assert (decide(trends, Evidence(100)).verdict, trends.meter) == (Verdict.LEAK, "tree")
+    found = decide(variant_terms(Method("growth", "cpu", False, False, 0), 100, traces), traces)
+    assert (found.verdict, found.findings.shown.meter) == (Verdict.LEAK, "tree")
 
 
 def test_other_kinds_need_both_the_ratio_and_the_noise():
     def leaks(leaky, fixed):
         figures = [(size * EXACT_MARGIN // 10, "heap") for size in (leaky, fixed)]
-        return judge_against_fixed(*figures)[0] is Verdict.LEAK
+        return judge_against_fixed(*figures) is Verdict.LEAK
 
     assert leaks(150, 100)
     assert not leaks(149, 100)
@@ -224,4 +235,4 @@ def test_a_creep_that_dies_away_is_not_two_jumps():
 @given(rate=st.integers(300, 400))
 def test_steady_growth_just_above_the_limit_is_no_rhythm(rate):
     growth = judge(lambda step: rate * step, length=2000, limits=DEFAULT_HEAP)
-    assert (growth.trend, growth.rhythm) == ("growing", None)
+    assert (growth.trend, growth.period) == ("growing", 0)

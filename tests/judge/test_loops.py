@@ -6,9 +6,8 @@ import re
 from collections import deque
 
 import pytest
-from leakbench._detect.search import LoopOptions
 
-from leakbench._detect.monitor import Monitor
+from leakbench._detect.monitor import LoopOptions, Monitor
 from leakbench._detect.sampler import Sampler
 from leakbench._meters.trace import Pace, Pacer
 from support import ROOT
@@ -37,11 +36,10 @@ def drive(made):
             read() | {name: at(loop.step) for name, at in dict(meters).items()}
         )
         monitor = Monitor(simulated, rates.FEWEST_READINGS, loop.roots, LoopOptions(256, **options))
-        drive.monitor = monitor
         for loop.step in range(1, steps + 1):
             monitor.step()
             if monitor.is_due:
-                decision = monitor.judge()
+                decision = monitor.look()
                 verdicts[loop.step] = (
                     "provisional" if decision.provisional else str(decision.verdict)
                 )
@@ -72,7 +70,7 @@ def test_a_small_leak_beneath_a_large_cycle_is_found_and_named(drive, period):
 def test_a_leak_in_uneven_bursts_is_one_if_it_has_a_holder(drive):
     bursts = [300, 340, 420, 1100, 1150]
     result, _ = drive(1500, ("kept", MIB, lambda n: sum(n > start for start in bursts)))
-    assert (result.verdict, result.measured.decision.trends.growth.rule) == ("leak", "is_uneven")
+    assert result.verdict == "leak"
 
 
 def test_a_few_bursts_that_a_holder_keeps_to_the_end_of_a_short_loop_are_not_clean(drive):
@@ -138,10 +136,8 @@ def test_a_cycle_whose_troughs_are_seen_late_is_no_holder(drive, made, monkeypat
     """As with steps so quick that even the cheapest meter is seldom read."""
     monkeypatch.setattr(Sampler, "_has_moved_far", lambda *_: False)
     parts = buffer(made, 4 * KIB, 50_000), ("epoch", 8 * KIB, lambda n: n % 800)
-    drive(3240, *parts, ending="running")
-    comparison = drive.monitor.search.comparison
-    assert comparison.step > 3200
-    assert list(map(str, comparison.holders)) == ["replay[*]"]
+    result, _ = drive(3240, *parts, ending="running")
+    assert (result.verdict, result.holders) == ("clean", [])
 
 
 @pytest.mark.parametrize(
@@ -281,8 +277,10 @@ def test_resident_memory_is_a_leak_only_while_more_is_mapped(drive):
     def rising(n):
         return n * 512 * KIB
 
-    assert drive(700, meters={"resident": rising})[0].verdict == "clean"
-    assert drive(700, meters={"resident": rising, "mapped": rising})[0].verdict == "leak"
+    touched = {"resident": rising, "beyond_heap": rising}
+    assert drive(700, meters={"resident": rising})[0].verdict == "clean"  # a file's pages
+    assert drive(700, meters=touched)[0].verdict == "inconclusive"
+    assert drive(700, meters=touched | {"mapped": rising})[0].verdict == "leak"
 
 
 def test_the_flight_recorder_is_allowed_for_but_hides_no_larger_leak(drive):

@@ -275,7 +275,7 @@ def _is_settled(monitor: Monitor, decision: Decision) -> bool:
     """Return True for a leak that is explained, and that is all of its meter's steady rise."""
     seen = decision.findings
     growth = seen.totals.growth
-    if decision.verdict is not Verdict.LEAK or growth.trend != "growing" or not growth.is_straight:
+    if decision.verdict is not Verdict.LEAK or growth.trend != "growing" or not growth.is_steady:
         return False
     is_alone = not any(
         each.is_harmless and each.peak > TENTH * growth.gained for each in seen.holders

@@ -128,7 +128,7 @@ class Monitor:
         return decision
 
     def _may_search(self) -> bool:
-        """Return True in a main loop, and in a worker's once a meter stays above its earlier top."""
+        """Return True in a main loop, and in a worker's once a meter stays above its old top."""
         if self._options.is_main or self.search.keeper.books["snapshots"]:
             return True
         traces = self._traces()
@@ -153,9 +153,9 @@ class Monitor:
         shown = seen.shown
         if not shown.rising and self._options.is_main and self.unit.per_step == 1:
             self.collections.sample(shown.meter)
-        if self.search.keeper.has_searched_process and self._options.is_check:
-            if not collector_runs():
-                self.collections.ask(shown.meter, shown.growth.gained)
+        may_collect = self._options.is_check and not collector_runs()
+        if may_collect and self.search.keeper.has_searched_process:
+            self.collections.ask(shown.meter, shown.growth.gained)
         now = (
             self.steps,
             self.sampler.meters.python_bytes,
@@ -227,7 +227,7 @@ class Monitor:
     def conclude(self, ending: Ending) -> Result:
         """Return the result after the last step. More steps may follow.
 
-        No reading joins the traces: the loop's variables may be gone, or a failed step's still alive.
+        No reading joins the traces: the loop's variables may be gone, or a failed step's alive.
         """
         late: list[Bookkeeper] = []
         if is_safe():

@@ -285,12 +285,12 @@ def _clean_notes(result: ResultData, measured: Measured) -> Iterator[str]:
         kept = format_bytes(measured.latest[result.meter] - measured.baseline[result.meter])
         yield f"Memory last rose after {unit.span(growth.last_rise)}, and has gained {kept} in all."
     main = seen.remainders.get(result.meter)
-    if main and main.growth.smallest and (least := seen.smallest_leak):
-        if least[0] > ALIKE * main.growth.smallest:
-            yield (
-                f"That limit is for {label_of(least[1])}. For {label_of(result.meter)}, it is "
-                f"{unit.rate(main.growth.smallest)}."
-            )
+    least = seen.smallest_leak
+    if main and least and least[0] > ALIKE * (main.growth.smallest or least[0]):
+        yield (
+            f"That limit is for {label_of(least[1])}. For {label_of(result.meter)}, it is "
+            f"{unit.rate(main.growth.smallest or 0)}."
+        )
     in_workers = [growth for name, growth in growths.items() if METERS[name].in_workers]
     if smallest := max((growth.smallest or 0 for growth in in_workers), default=0):
         yield f"In workers, {smallest_leak_text(smallest, unit)}."

@@ -1,6 +1,6 @@
 """The verdict: one pure function of the ledger, the traces and the ending.
 
-The rules are tried in order, and the first that applies decides. docs/verdicts.md has a row for each.
+The first rule that applies decides. docs/verdicts.md has a row for each.
 """
 
 from collections.abc import Callable
@@ -10,6 +10,7 @@ from enum import Enum
 from .._base.units import format_bytes
 from .._meters.table import METERS, label_of
 from .findings import Findings, find
+from .growth import Growth
 from .holders import HolderFinding
 from .ledger import Ending, Ledger
 from .limits import (
@@ -111,9 +112,9 @@ def it_will_not_fit(seen: Findings) -> Ruling | None:
     for holder in seen.holders:
         end = max(holder.account["full_at"], holder.account["trimmed_at"])
         has_an_end = holder.state in ("bounded", "tested") and not holder.fell_at
-        if has_an_end and end - ledger["steps"] > seen.steps_left_for(holder):
-            if ledger["steps"] >= FEWEST_STEPS:
-                return Ruling(Verdict.LEAK, "it has a limit, but memory runs out first")
+        is_too_far = has_an_end and end - ledger["steps"] > seen.steps_left_for(holder)
+        if is_too_far and ledger["steps"] >= FEWEST_STEPS:
+            return Ruling(Verdict.LEAK, "it has a limit, but memory runs out first")
     return None
 
 
@@ -174,7 +175,7 @@ def remainder_keeps_rising(seen: Findings) -> Ruling | None:
 
 
 def buffer_may_be_trimmed(seen: Findings) -> Ruling | None:
-    """Leave open a holder whose length the code tests. Only seeing it stop shows that this works."""
+    """Leave open a holder whose length the code tests. Only its stop shows that this works."""
     ends = [holder.account["trimmed_at"] for holder in seen.holders if holder.state == "tested"]
     if not ends:
         return None
@@ -202,7 +203,7 @@ def holder_gained_too_little(seen: Findings) -> Ruling | None:
             "emptied before its function returned",
             "If the function is meant to gather that much, pass the holder's name to `ignore`.",
         )
-    return _too_brief(seen, holder.growth.lasted, steep_steps=ALIKE * RISES)
+    return _too_brief(seen, holder.growth, steep_steps=ALIKE * RISES)
 
 
 def remainder_is_unclear(seen: Findings) -> Ruling | None:
@@ -212,7 +213,7 @@ def remainder_is_unclear(seen: Findings) -> Ruling | None:
         return None
     meter = seen.shown.meter if seen.shown.meter in rising else next(iter(rising))
     remainder = rising[meter]
-    brief = _too_brief(seen, remainder.growth.lasted, steep_steps=NATIVE_STEEP_STEPS)
+    brief = _too_brief(seen, remainder.growth, steep_steps=NATIVE_STEEP_STEPS)
     if not remainder.doubt:
         return brief
     is_large = brief.provisional and remainder.growth.trend == "growing"
@@ -223,7 +224,8 @@ def remainder_is_unclear(seen: Findings) -> Ruling | None:
     )
 
 
-def _too_brief(seen: Findings, lasted: int, steep_steps: int) -> Ruling:
+def _too_brief(seen: Findings, growth: Growth, steep_steps: int) -> Ruling:
+    lasted = growth.lasted
     unit = seen.unit
     needed = seen.leak_steps(lasted)
     rate = seen.shown.bytes_per_step
@@ -234,7 +236,7 @@ def _too_brief(seen: Findings, lasted: int, steep_steps: int) -> Ruling:
         if seen.ending != "running"
         else "Let it run: a leak goes on, and an epoch's memory is given back.",
         steps_needed=needed,
-        provisional=(lasted >= steep_steps and rate >= STEEP_PER_STEP)
+        provisional=(growth.last_rise - growth.since >= steep_steps and rate >= STEEP_PER_STEP)
         or (lasted >= LEAK_STEPS and rate >= WARNING_PER_STEP)
         or (lasted >= ALIKE * RISES and seen.steps_left < LEAK_STEPS),
     )

@@ -1,12 +1,18 @@
 """A trace's trend, with the figures that a verdict and a report need: its rate, age and shape."""
 
 from bisect import bisect_left
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from statistics import median
 
-from .limits import ALIKE, FEWEST_STEPS, RISES, SLOWED_TO, UNEVEN_NOISES, Limits
+from .limits import ALIKE, FEWEST_STEPS, RISES, SLOWED_TO, STRAIGHT, TENTH, UNEVEN_NOISES, Limits
 from .trend import Rises, Series, lasting_rises, trend
+
+# Where a run is cut, to compare its rates.
+_THIRDS = (0, 1 / 3, 2 / 3, 1)
+_QUARTERS = (0, 1 / 4, 1 / 2, 3 / 4, 1)
+_DOUBLINGS = (1 / 16, 1 / 8, 1 / 4, 1 / 2, 1)
 
 
 @dataclass(frozen=True)
@@ -22,7 +28,8 @@ class Growth:
     period: float = 0  # the steps from one jump to the next, where it rises in jumps
     cycle_length: int = 0  # the most steps for which it rose and then fell back
     cycle_height: float = 0
-    is_straight: bool = False
+    is_steady: bool = False  # it keeps to about one rate
+    is_straight: bool = False  # to the same rate, as a leak in every step does
     is_slowing: bool = False
     has_stopped: bool = False  # it is flat after three rises or more
 
@@ -33,7 +40,6 @@ class Growth:
 
 def judge_growth(steps: Series, values: Series, limits: Limits) -> Growth:
     """Apply the test of a trace to these readings, and describe what it found."""
-    length = steps[-1] - steps[0] + 1 if steps else 0
     if len(steps) < RISES:
         return Growth("flat", None)
     if max(values) - min(values) <= limits.noise:  # as most meters are, and this is quick
@@ -41,51 +47,82 @@ def judge_growth(steps: Series, values: Series, limits: Limits) -> Growth:
     values = _without_earlier_memory(values, limits)
     word, since = trend(steps, values, *limits)
     per_step = limits.per_step / ALIKE if word == "growing" else limits.per_step
-    every_rise, cycle, end = lasting_rises(steps, values, per_step, limits.noise)
-    floor = list(accumulate(reversed(values), min))[::-1]
-    height = max(value - low for value, low in zip(values, floor, strict=True)) if cycle else 0
+    every_rise, end, cycle, height = lasting_rises(steps, values, per_step, limits.noise)
     rises = _rises_since(since, every_rise)
-    last_rise = rises[-1][1] if rises else 0
+    if word in ("growing", "uneven"):  # a one-off jump is no part of that
+        usual = ALIKE * sorted(size for _, _, size in rises)[-RISES:][0]
+        rises = [(start, stop, min(size, usual)) for start, stop, size in rises]
+    length = steps[-1] - steps[0] + 1
+    # A few cycles can also hide a rise between their troughs.
+    hidden = limits.noise + RISES * height * cycle / length
     found = Growth(
         word,
         per_step=None,
-        # So few cycles may also hide a rise between their troughs.
-        smallest=max(limits.per_step, RISES * (limits.noise + height * cycle / length) / length),
+        smallest=max(limits.per_step, RISES * hidden / length),
         since=rises[0][0] if rises else since,
-        lasted=steps[-1] - max(last_rise, steps[0] - 1),
         gained=sum(size for _, _, size in rises),
         rises=len(rises),
-        last_rise=last_rise,
+        last_rise=rises[-1][1] if rises else 0,
         cycle_length=cycle,
-        cycle_height=height,
+        cycle_height=height if cycle else 0,
     )
-
-    def slopes(start: float) -> list[float]:
-        marks = [bisect_left(steps, start + (end - start) * n / RISES - 0.5) for n in range(4)]
-        return [(floor[b] - floor[a]) / max(steps[b] - steps[a], 1) for a, b in pairwise(marks)]
-
+    if found.is_flat and length < FEWEST_STEPS:
+        return Growth("flat", None)
     if found.is_flat:
-        if length < FEWEST_STEPS:
-            return Growth("flat", None)
-        creep = median(slopes(min(max(last_rise, (steps[0] + end) / 2), end)))
-        return replace(found, per_step=creep, has_stopped=since > steps[0] and len(rises) >= RISES)
-    found = replace(found, lasted=steps[-1] - found.since + 1)
-    if word != "growing":
-        return replace(found, per_step=found.gained / found.lasted, period=_period(rises, cycle))
-    period = _period(rises, cycle) if len(_jumps(rises)) >= RISES else 0
+        level_from = max(found.last_rise, steps[0] - 1)
+        return replace(
+            found,
+            per_step=_creep(steps, values, max(level_from, (steps[0] + end) / 2), end),
+            lasted=steps[-1] - level_from,
+            has_stopped=since > steps[0] and len(rises) >= RISES,
+        )
+    lasted = steps[-1] - found.since + 1
+    found = replace(found, per_step=found.gained / lasted, lasted=lasted)
+    if word == "growing":
+        found = _with_shape(found, rises)
+        has_died_away = found.is_slowing and (found.per_step or 0) <= limits.per_step
+        return replace(found, trend="flat") if has_died_away else found
+    return replace(found, period=_period(rises, cycle))
+
+
+def _creep(steps: Series, values: Series, start: float, end: int) -> float:
+    """Return what the lowest readings gain a step over this stretch, without a one-off jump."""
+    floor = list(accumulate(reversed(values), min))[::-1]
+    marks = [bisect_left(steps, min(start + (end - start) * share, end)) for share in _THIRDS]
+    return median((floor[b] - floor[a]) / max(steps[b] - steps[a], 1) for a, b in pairwise(marks))
+
+
+def _with_shape(growth: Growth, rises: Rises) -> Growth:
+    """Add the rate of steady growth, and whether it keeps to that rate."""
+    period = _period(rises, growth.cycle_length) if len(_jumps(rises)) >= RISES else 0
     rises = _jumps(rises) if period else rises
-    thirds = slopes(since)
-    rates = [size / (stop - before) for (_, before, _), (_, stop, size) in pairwise(rises)]
-    if period or cycle * ALIKE * RISES > end - since:  # a third has now more rises, and now fewer
-        parts = [rates[len(rates) * n // RISES :][: -(-len(rates) // RISES)] for n in range(RISES)]
-        thirds = list(map(median, parts))
-    first, middle, last = thirds
+    # Each rise counts over the time since the one before it, so that stairs make a line.
+    ends = [stop for _, stop, _ in rises]
+    levels = list(accumulate(size for _, _, size in rises))
+
+    def level_at(share: float) -> float:
+        step = ends[0] + (ends[-1] - ends[0]) * share
+        after = min(max(bisect_left(ends, step), 1), len(ends) - 1)
+        missing = (ends[after] - step) / (ends[after] - ends[after - 1])
+        return levels[after] - missing * rises[after][2]
+
+    def rates(shares: Sequence[float]) -> list[float]:
+        length = ends[-1] - ends[0]
+        return [(level_at(b) - level_at(a)) / ((b - a) * length) for a, b in pairwise(shares)]
+
+    first, middle, last = rates(_THIRDS)
+    *doublings, later_half = rates(_DOUBLINGS)
+    earlier = max(doublings[-1], median(doublings))
+    slowest, _, fastest, _ = sorted(rates(_QUARTERS))  # one may hold a one-off jump
+    usual = median(rates(_QUARTERS)[1:])
     return replace(
-        found,
-        per_step=_late_rate(rises),
+        growth,
+        per_step=usual if later_half > ALIKE * usual else later_half,
         period=period,
-        is_straight=min(middle, last) >= SLOWED_TO * max(middle, last) and first >= last / ALIKE,
-        is_slowing=last < SLOWED_TO * middle and middle < first,
+        is_steady=slowest >= SLOWED_TO * SLOWED_TO * fastest,
+        is_straight=fastest <= STRAIGHT * slowest and growth.gained > growth.cycle_height,
+        is_slowing=later_half < SLOWED_TO**RISES * earlier
+        or (last < SLOWED_TO * middle and middle < SLOWED_TO * first),
     )
 
 
@@ -121,14 +158,6 @@ def _rises_since(since: int, rises: Rises) -> Rises:
     return rises[first:]
 
 
-def _late_rate(rises: Rises) -> float:
-    """Return the gain a step over the later half of the rises, without a one-off jump."""
-    later = rises[(len(rises) - 1) // 2 :]
-    overall = sum(size for _, _, size in later[1:]) / (later[-1][1] - later[0][1])
-    usual = median(size / (stop - before) for (_, before, _), (_, stop, size) in pairwise(later))
-    return usual if overall > ALIKE * usual else overall
-
-
 def _jumps(rises: Rises) -> Rises:
     """Return the rises without those that noise has split off them."""
     largest = max(size for _, _, size in rises)
@@ -140,4 +169,5 @@ def _period(rises: Rises, cycle: int) -> float:
     jumps = _jumps(rises)
     period = (jumps[-1][1] - jumps[0][1]) / max(len(jumps) - 1, 1)
     is_sudden = median(stop - start for start, stop, _ in jumps) < period / RISES
-    return period if is_sudden and period > cycle else 0
+    is_all = sum(size for _, _, size in jumps) > (1 - TENTH) * sum(size for _, _, size in rises)
+    return period if is_sudden and is_all and period > cycle else 0

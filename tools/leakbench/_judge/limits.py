@@ -90,6 +90,8 @@ STOP_PARTS = 8
 UNEVEN_NOISES = 8
 # A rate below this share of the one before has slowed. A square root's is 0.77.
 SLOWED_TO = 0.85
+# Rates this close are one straight line. Recorded steady leaks agree to 1%, and caches do not.
+STRAIGHT = 1.05
 
 # How long growth must last. A trace alone cannot tell a leak from a queue or an epoch.
 

@@ -107,7 +107,7 @@ def _level(growth: Growth) -> Growth:
 
 def _is_set_up(growth: Growth, limits: Limits) -> bool:
     """Return True for a few small rises at no steady rate, as libraries and allocators make."""
-    return not growth.is_straight and growth.gained < UNEVEN_NOISES * limits.noise
+    return not growth.is_steady and growth.gained < UNEVEN_NOISES * limits.noise
 
 
 def _is_garbage(ledger: Ledger, meter: str, total: Growth, limits: Limits) -> bool:

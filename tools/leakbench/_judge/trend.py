@@ -14,8 +14,8 @@ Series = list[int]
 
 def lasting_rises(
     steps: Series, values: Series, per_step: float, noise: float
-) -> tuple[Rises, int, int]:
-    """Return the rises that were never given back, the longest cycle, and the last low step."""
+) -> tuple[Rises, int, int, int]:
+    """Return the rises that stayed, the last low step, and the cycles' length and height."""
     floor = list(accumulate(values[::-1], min))[::-1]
     lows = [n for n, value in enumerate(values) if value <= floor[n] + noise]
     cycle = max([0, *(steps[b] - steps[a] for a, b in pairwise([0, *lows]) if b > a + 1)])
@@ -31,12 +31,12 @@ def lasting_rises(
             rises.append((steps[base], steps[n], gain))
         base = base if allowed < gain <= noise else n
         last = n
-    return rises, cycle, steps[last]
+    return rises, steps[last], cycle, height
 
 
 def trend(steps: Series, values: Series, per_step: float, noise: float) -> tuple[str, int]:
     """Return "flat", "unsure", "uneven" or "growing", and the step at which that began."""
-    rises, cycle, end = lasting_rises(steps, values, per_step, noise)
+    rises, end, cycle, height = lasting_rises(steps, values, per_step, noise)
     length = steps[-1] - steps[0]
     rises = [rise for rise in rises if rise[1] > steps[0] + length / WARM_UP_PARTS]
     if len(rises) < 2:
@@ -48,7 +48,7 @@ def trend(steps: Series, values: Series, per_step: float, noise: float) -> tuple
     wait = RISES * max(pause, *pauses)
     if len(rises) < STOP_PARTS:  # so few do not show how long a pause can be
         wait = STOP_PARTS * (rises[-1][1] - since)
-    if quiet > max(min(wait, length / 2), (end - since) / STOP_PARTS):
+    if quiet > max(min(wait, length / 2), ALIKE * cycle, (end - since) / STOP_PARTS):
         return "flat", since
     has_paused = quiet > RISES * max(pause, *pauses[len(pauses) // 2 :])
     # A creep counts here too, since it adds to the jumps of a table that doubles.
@@ -60,7 +60,9 @@ def trend(steps: Series, values: Series, per_step: float, noise: float) -> tuple
         for _, stop, size in climbs[first:]:
             thirds[(stop - start - 1) * 3 // (end - start)] += min(size, usual)
         allowed = per_step * (end - start) / 3
-        if min(thirds) > allowed / ALIKE and sorted(thirds)[1] > allowed:
+        # A few troughs can be in rising order by chance.
+        is_sure = sum(thirds) > height or end - start > ALIKE * RISES * cycle
+        if is_sure and min(thirds) > allowed / ALIKE and sorted(thirds)[1] > allowed:
             return "growing", start
     sizes = sorted(size for _, _, size in rises)
     enough = max(per_step * (end - since) / ALIKE, UNEVEN_NOISES * noise)

@@ -39,7 +39,7 @@ def of_phases(phases: Sequence[Phase]) -> Result:
 
 
 def _outside(phase: Phase, judged: Phase) -> Outside | None:
-    """Return the growth of a phase that does not give the verdict, so that it is not passed over."""
+    """Return the growth of a phase that does not give the verdict, if it is worth a row."""
     result = phase.result
     if result.most_gained < HELD_BYTES:
         return None
