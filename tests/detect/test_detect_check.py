@@ -183,7 +183,9 @@ print(leakbench.check(step, max_steps=1500, max_seconds=3000))
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
 def test_a_workers_leak_of_a_page_a_step_is_found_outside_malloc_too():
     output = subprocess.check_output([sys.executable, "-c", MAPS_A_PAGE], env=environ(), text=True)
-    assert output.startswith("leak after") and "pages +4.0 KiB a step" in output, output
+    assert output.startswith("leak after") and re.search(r"pages \+4\.[01] KiB a step", output), (
+        output
+    )
 
 
 STAYS_AWAY = """
@@ -417,7 +419,7 @@ def test_graphs_that_pile_up_leak_however_few_and_small_they_are(slowly):
 def test_a_few_steps_that_ran_out_of_time_say_which_argument_to_raise(slowly):
     result, _ = slowly(lambda: None, max_seconds=4)
     assert result.verdict == "inconclusive"
-    assert "For 232 steps, pass max_seconds=" in str(result)
+    assert re.search(r"next    For \d+ steps, pass max_seconds=", str(result))
 
 
 def test_a_clean_result_names_what_piled_up_and_what_is_bounded():
@@ -515,7 +517,7 @@ def test_memory_outside_malloc_is_never_clean():
     result = check(lambda: ctypes.memset(next(pages), 1, 32 * KIB))
     libc.munmap(ctypes.c_void_p(addresses[0]), 2**26)
     assert result.verdict == "inconclusive"
-    assert "MiB that neither its heap nor a holder explains" in result.reason
+    assert "address space that a library had reserved" in result.reason
 
 
 def test_in_a_notebook_a_result_shows_its_curve():

@@ -126,8 +126,7 @@ with multiprocessing.get_context("fork").Pool(1) as pool:
     ("task", "status"),
     [
         ("pool.apply(work)", "unexpected_leak"),
-        # The worker's first reading then has none of the rows.
-        ("time.sleep(0.7); pool.apply(load, [2**12])", "clean"),
+        ("pool.apply(load, [2**16])", "inconclusive"),  # its rows were never seen to be emptied
     ],
 )
 def test_a_pools_worker_leaks_only_what_outlasts_its_task(tmp_path, task, status):
@@ -136,13 +135,13 @@ def test_a_pools_worker_leaks_only_what_outlasts_its_task(tmp_path, task, status
 
 
 def test_the_limits_of_a_clean_job_hold_for_its_workers_too(tmp_path):
-    done, record = watch(tmp_path, f"{POOL}    pool.apply(load, [2**16])")
+    done, record = watch(tmp_path, f"{POOL}    pool.map(load, [2**15] * 3)")
     assert record["status"] == "clean", done.stderr
     shown = re.search(r"limits  a leak above (.*) would have shown", done.stderr)[1]
     assert re.search(f"ForkPoolWorker-1 .* no leak above {re.escape(shown)}", done.stderr)
 
 
 def test_the_end_of_a_task_does_not_empty_a_global(tmp_path):
-    done, _ = watch(tmp_path, f"{POOL}    pool.apply(load, [2**16, 1500])")
-    assert "rows[*]" in done.stderr
-    assert "kept[*] grew, and had been let go of" not in done.stderr
+    done, record = watch(tmp_path, f"{POOL}    pool.apply(load, [2**16, 1500])")
+    assert record["status"] != "clean"
+    assert "rows[*]" in done.stderr and "given back" not in done.stderr

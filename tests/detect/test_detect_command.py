@@ -443,7 +443,7 @@ rows.clear()
 EMPTIED = f"""{TRAINING}
 import ctypes, gc
 def main(native=0, local=0, afterwards=0, varies=0, once=0, clear_at=0, set_up=0):
-    global made_later
+    global made_later, rows, kept
     rows, kept, data = [], [], bytearray(set_up)
     gc.collect()  # or the imports' garbage may be freed during the loop
     for step in range(1, 301):
@@ -459,37 +459,30 @@ def main(native=0, local=0, afterwards=0, varies=0, once=0, clear_at=0, set_up=0
     del data
     made_later = bytearray(afterwards)
 """
-sees_returns = pytest.mark.skipif(
-    sys.version_info < (3, 11), reason="Python 3.10 frees a function's variables before it returns"
-)
 
 
-@sees_returns
 @pytest.mark.parametrize(
     "leak", ["native=4000, varies=2**17", "local=2000", "native=4000, clear_at=285"]
 )
-def test_a_small_leak_is_not_clean_beside_a_functions_list_that_is_emptied(tmp_path, leak):
+def test_a_small_leak_is_not_clean_beside_a_list_that_is_emptied(tmp_path, leak):
     done, record = watch(tmp_path, f"{EMPTIED}main({leak})")
     assert record["status"] == "inconclusive", done.stderr
     sizes = re.findall(r"rows\[\*\]: \+1 tensor, \+([\d.]+) KiB", done.stderr)
     assert float(sizes[0]) >= 256, done.stderr
 
 
-@sees_returns
 def test_a_leak_that_other_freed_memory_offsets_is_not_ruled_out(tmp_path):
     done, record = watch(tmp_path, f"{EMPTIED}main(native=4000, set_up=2**22)")
     limit = re.search(r"a leak above ([\d.]+) KiB a step would have shown", done.stderr)
     assert record["status"] != "clean" or (limit and float(limit[1]) * 1024 > 4000), done.stderr
 
 
-@sees_returns
 def test_what_a_job_takes_after_its_last_step_is_not_left_over_from_the_loop(tmp_path):
     done, record = watch(tmp_path, f"{EMPTIED}main(afterwards=2**22)")
     assert record["status"] == "clean", done.stderr
 
 
-@sees_returns
 def test_one_checkpoint_beside_a_list_that_is_emptied_is_no_leak(tmp_path):
     done, record = watch(tmp_path, f"{EMPTIED}main(once=2**20)")
     assert record["status"] != "unexpected_leak", done.stderr
-    assert "rows[*] grew, and had been let go of" in done.stderr
+    assert "rows[*] piled up" in done.stderr

@@ -187,11 +187,18 @@ main()
 """
 
 
-@pytest.mark.parametrize("scope", ["global outputs", "pass"])
-@pytest.mark.parametrize(("end", "verdict"), [("outputs.clear()", "clean"), ("pass", "leak")])
-def test_a_short_job_leaks_unless_it_lets_go_after_its_last_step(tmp_path, scope, end, verdict):
-    if sys.version_info < (3, 11) and (scope, verdict) == ("pass", "clean"):
-        pytest.skip("Python 3.10 frees a function's variables before its return can be seen")
+@pytest.mark.parametrize(
+    ("scope", "end", "verdict"),
+    [
+        ("global outputs", "outputs.clear()", "clean"),
+        ("global outputs", "del outputs", "clean"),
+        ("global outputs", "pass", "leak"),
+        ("global outputs, moved", "moved, outputs = outputs, []", "leak"),
+        ("pass", "pass", "leak"),
+        ("pass", "globals()['outputs'] = len(outputs)", "leak"),
+    ],
+)
+def test_a_short_job_leaks_unless_a_last_snapshot_finds_it_empty(tmp_path, scope, end, verdict):
     (tmp_path / "job.py").write_text(GATHERS.format(scope=scope, end=end))
     done = run_python("job.py", cwd=tmp_path)
     assert done.stderr.startswith(f"leakbench: {verdict} after 40 steps"), done.stderr

@@ -301,10 +301,11 @@ def _is_enough(monitor: Monitor, decision: Decision, budget: StepBudget) -> bool
 
 
 def _creeps(decision: Decision) -> bool:
-    """Return True if a trace that counts as flat gains more a step than is allowed."""
+    """Return True if a trace that counts as flat has risen of late, or by more than is allowed."""
     seen = decision.findings
     return any(
         (growth.per_step or 0) > seen.ledger["limits"][meter][0]
+        or growth.last_rise > seen.ledger["steps"] / 2
         for meter, growth in seen.totals.growths.items()
         if growth.is_flat and METERS[meter].is_in_use
     )
@@ -321,11 +322,15 @@ def _cannot_be_decided(monitor: Monitor, decision: Decision, budget: StepBudget)
 
 def _advice(monitor: Monitor, decision: Decision, budget: StepBudget) -> str:
     """Return the judge's advice, with the arguments that give it the steps."""
-    if not (decision.steps_needed or decision.findings.has_growth):
+    if not decision.next or not (decision.steps_needed or decision.findings.has_growth):
         return ""
     steps = monitor.steps
     needed = decision.steps_needed if steps < decision.steps_needed else 2 * steps
-    return f"{decision.next} {budget.advice(steps, needed)}".strip() if decision.next else ""
+    arguments = budget.advice(steps, needed)
+    is_only_steps = decision.steps_needed and not any(
+        each.state == "tested" for each in decision.findings.holders
+    )
+    return arguments if is_only_steps else f"{decision.next} {arguments}".strip()
 
 
 @contextlib.contextmanager

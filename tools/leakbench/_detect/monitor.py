@@ -56,7 +56,9 @@ class Monitor:
         self.unit = options.unit
         self.notes: list[str] = []
         self.has_new_line = False  # from tracing
-        self.has_failed = False  # the search has, and the verdict rests on the meters alone
+        self._failure = ""
+        self._has_no_books = False  # a snapshot failed, so the verdict rests on the meters alone
+        self._job = job
         self._options = options
         self._schedule = Schedule()
         self._is_due = False
@@ -116,13 +118,14 @@ class Monitor:
         if self._is_due:
             self._is_due = False
             self._schedule.advance(self.steps, self.sampler.latest)
-        search = search and not self.has_failed and self._may_search()
+        search = search and not self._has_no_books and self._may_search()
         self._search_is_waiting = search and not is_safe()
         search = search and not self._search_is_waiting
-        if search:
-            self._attempt(lambda: self._take_snapshot(hurry))
+        if search and not self._attempt(lambda: self._take_snapshot(hurry)):
+            self.search = Search(self._job)  # its books may be half written
+            self._has_no_books = True
         decision = self.decide()
-        if search and not self.has_failed:
+        if search and not self._failure:
             self._attempt(lambda: self._follow_up(decision))
         self._resumed_at = time.perf_counter()
         return decision
@@ -168,19 +171,17 @@ class Monitor:
             self._small_objects = now
         self.search.seek_lines(self.steps, seen, self._python_blocks)
 
-    def _attempt(self, action: Callable[[], object]) -> None:
+    def _attempt(self, action: Callable[[], object]) -> bool:
+        """Return False if it failed. Nothing is traced after that, and the verdict stands."""
         try:
             action()
         except Exception as error:
             reraise_if_from_handler(error)
-            self.has_failed = True
             self.search.traced.stop()
-            # Its books may be half written.
-            self.search.keeper.books.update({"snapshots": [], "holders": []})
-            self.notes.append(
-                f"The search failed with {type(error).__name__}; the logger has more."
-            )
+            self._failure = f"The search failed with {type(error).__name__}; the logger has more."
             log_failure()
+            return False
+        return True
 
     def _traces(self) -> Traces:
         traces = self.sampler.traces()
@@ -238,7 +239,7 @@ class Monitor:
             freed = self._freed_since_the_loop()
             with self.sampler.meters.exclude_own_memory():
                 self._attempt(lambda: late.append(keeper.after_the_loop(self.steps, freed)))
-        if not late or self.has_failed:
+        if not late:
             return self.result(decision)
         result = self.result(self.decide(ending, keeper=late[0]), keeper=late[0])
         with self.sampler.meters.exclude_own_memory():
@@ -259,7 +260,7 @@ class Monitor:
     def is_explained(self, decision: Decision) -> bool:
         """Return True once the search has said all that it can."""
         seen = decision.findings
-        if self.has_failed or not seen.shown.can_be_held:
+        if self._failure or not seen.shown.can_be_held:
             return True
         is_searched = self.search.keeper.has_searched_process or self.search.explain(seen).is_named
         return is_searched and not self.search.traced.is_planned
@@ -294,6 +295,7 @@ class Monitor:
         step_seconds = self._step_seconds / max(self.steps - 1, 1)
         smallest = seen.smallest_leak
         traces = self._traces()
+        search_notes = filter(None, [self._failure, *self.search.notes])
         searched = "process" if keeper.has_searched_process else "names"
         result = Result(
             verdict=decision.verdict,
@@ -309,7 +311,7 @@ class Monitor:
             collectable_bytes=self.collections.freed,
             steps_left=outlook.steps if outlook else None,
             seconds_left=outlook.steps * step_seconds if outlook else None,
-            notes=[*self.notes, *sampler.meters.notes, *self.search.notes, *notes],
+            notes=[*self.notes, *sampler.meters.notes, *search_notes, *notes],
             most_gained=self._most_gained(decision),
             ending=seen.ending,
             measured=Measured(

@@ -238,6 +238,15 @@ def notes(result: ResultData) -> list[str]:
         for holder in result.holders
         if (limit := holder.limit)
     ]
+    seen = measured.decision.findings
+    last = len(seen.ledger["snapshots"]) - 1
+    if result.verdict is Verdict.LEAK and any(
+        each.state == "gaining" and each.account["last_seen"] < last for each in seen.holders
+    ):
+        own.append(
+            "The holder was out of reach at the end, as a function's variable is once that has "
+            "returned. If it was emptied just before, that was not seen."
+        )
     if generates_code(measured):
         own.append(
             "A library generated code as the loop ran. oneDNN keeps a kernel for each input shape, "

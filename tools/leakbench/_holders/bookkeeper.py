@@ -186,48 +186,50 @@ class Bookkeeper:
     def _compare(self, roots: Mapping[str, object], step: int) -> None:
         """Open an account for each holder that is new, and enter every holder's size."""
         assert self.searcher.snapshot
-        job = self._job
+        *_, previous, snapshot = self.books["snapshots"]
         number = len(self.books["snapshots"]) - 1
-        is_late = self.books["snapshots"][number]["is_late"]
         before = self.searcher.snapshot
         self.has_searched_process |= self.searcher.whole_process
-        found: dict[str, Holder] = {}
-        for holder in self.searcher.compare(
-            roots, max(step - self.books["snapshots"][-2]["step"], 1)
-        ):
-            holder = with_exemption(replace(holder, unit=job.unit), job.ignore, job.log_bytes)
-            found.setdefault(holder.owner, holder)
+        found = self._gainers(roots, max(step - previous["step"], 1))
         known = {holder.owner for holder in self.holders}
-        for holder in found.values():
-            if holder.owner not in known:
-                self._open_account(holder, number)
+        for owner in [owner for owner in found if owner not in known]:
+            self._open_account(found[owner], number)
         owners = [holder.owner for holder in self.holders]
         earlier = before.by_owner(owners)
         later = self.searcher.snapshot.by_owner(owners)
+        moved = sum(holder.bytes for holder in found.values())
         for index, owner in enumerate(owners):
             account = self.books["holders"][index]
             then = _columns(earlier.get(owner, Usage()), self.holders[index])
             now = _columns(later.get(owner, Usage()), self.holders[index])
             if not account["sizes"]:
-                account["sizes"] = {column: [size] for column, size in then.items() if size}
-                account["sizes"].setdefault("least", [0])
+                account["sizes"] = {"least": [0]} | {key: [n] for key, n in then.items() if n}
             elif owner not in earlier:
                 then = self._measured.get(owner, then)
-            is_seen = self._is_seen(owner, roots, is_late, owner in earlier, owner in later)
-            # Memory that has only moved to another name, or out of sight, was not given back.
+            is_seen = self._is_seen(owner, roots, owner in earlier, owner in later)
             drop = then["least"] - now["least"]
-            is_seen &= not is_late or drop <= max(ALIKE * self._freed, DEFAULT_HEAP.noise)
+            if snapshot["is_late"] and drop > DEFAULT_HEAP.noise:
+                # Memory that has only moved to another name, or out of sight, was not given back.
+                is_seen &= moved < drop / ALIKE <= self._freed
             _enter(account, {key: now[key] - then[key] for key in now if is_seen}, is_seen=is_seen)
             if is_seen:
                 self._measured[owner] = now
-            if is_seen and owner in found and not (is_late and owner in known):
+            if is_seen and owner in found and not (snapshot["is_late"] and owner in known):
                 self._note_gain(index, found[owner], number)
+
+    def _gainers(self, roots: Mapping[str, object], steps: int) -> dict[str, Holder]:
+        """Take a snapshot, and return the holders that have gained since the last, by owner."""
+        job = self._job
+        found: dict[str, Holder] = {}
+        for holder in self.searcher.compare(roots, steps):
+            holder = with_exemption(replace(holder, unit=job.unit), job.ignore, job.log_bytes)
+            found.setdefault(holder.owner, holder)
+        return found
 
     def _is_seen(
         self,
         owner: str,
         roots: Mapping[str, object],
-        is_late: bool,
         was_there: bool,
         is_there: bool,
     ) -> bool:
@@ -236,6 +238,7 @@ class Bookkeeper:
         A frame that has ended is no sign that its memory was given back. So a holder whose name is
         gone counts as empty only if real steps have gone on without it.
         """
+        is_late = self.books["snapshots"][-1]["is_late"]
         root = paths.root_of(owner)
         if is_late and root in self._root_ids:  # the name may be another variable's by now
             was = self._root_ids[root]

@@ -39,15 +39,15 @@ def explain(seen: Findings, keeper: Bookkeeper, observer: Observer) -> Explanati
     gained = [each for each in seen.holders if keeper.has_just_gained(each.number)]
     expected = [holders[each.number] for each in gained if each.state in ("bounded", "exempt")]
     rising = [each for each in seen.holders if each.state in ("gaining", "tested", "unsure")]
-    others = [each for each in gained if each.state == "level"]
+    sure = [holders[each.number] for each in rising if each.state != "unsure"]
+    others = [each for each in rising if each.state == "unsure"]
+    # What the job made after its last step is not the loop's, if the loop's own holder is known.
+    others += [
+        each for each in gained if each.state == "level" and not (sure and _is_late(seen, each))
+    ]
     beyond = max(rate - sum(map(most_gain, expected)), 0)
-    lost = [replace(holder, unit=seen.unit) for holder in observer.lost]
-    suspects = _shortlist(
-        sure=[holders[each.number] for each in rising if each.state != "unsure"],
-        others=lost
-        + [holders[each.number] for each in rising + others if each.state in ("unsure", "level")],
-        rate=beyond,
-    )
+    lost = [observer.completed(replace(holder, unit=seen.unit)) for holder in observer.lost]
+    suspects = _shortlist(sure, lost + [holders[each.number] for each in others], beyond)
     if not suspects:  # a list that is cleared each epoch may keep a part of it
         falling = [
             each for each in seen.holders if each.state == "fell" and _floor_rises(seen, each)
@@ -73,12 +73,18 @@ def _shortlist(sure: Sequence[Holder], others: Sequence[Holder], rate: float) ->
     least = TENTH * TENTH * max(map(most_gain, (*sure, *others)), default=0)
     # Some table or other gains a few entries between any two snapshots.
     rare = max(least, TENTH / ALIKE * rate)
-    kept = [
-        *sure,
-        *(each for each in others if most_gain(each) >= (least if _is_many(each) else rare)),
-    ]
-    # A name is of more use than a type, so what has none leads only if it dwarfs the other.
-    return sorted(kept, key=lambda each: -most_gain(each) * (TENTH if each.is_unrooted else 1))
+    others = [each for each in others if most_gain(each) >= (least if _is_many(each) else rare)]
+
+    def weight(holder: Holder) -> float:
+        """A name is of more use than a type, so what has none leads only if it dwarfs the other."""
+        return most_gain(holder) * (TENTH if holder.is_unrooted else 1)
+
+    return [*sorted(sure, key=weight, reverse=True), *sorted(others, key=weight, reverse=True)]
+
+
+def _is_late(seen: Findings, finding: HolderFinding) -> bool:
+    """Return True if a holder was first seen to gain after the last step."""
+    return seen.ledger["snapshots"][finding.account["first"] + 1]["is_late"]
 
 
 def _is_many(holder: Holder) -> bool:

@@ -31,6 +31,8 @@ from .limits import (
 from .remainder import RUN_LONGER
 from .trends import Traces
 
+_NAMED_STEEP_STEPS = ALIKE * RISES  # before steep growth with a holder draws a warning
+
 
 class Verdict(str, Enum):
     LEAK = "leak"
@@ -104,7 +106,8 @@ def it_will_not_fit(seen: Findings) -> Ruling | None:
     """Find a leak where growth has an end, but memory runs out before it."""
     ledger = seen.ledger
     if ledger["garbage_at_most"]:
-        if ledger["garbage_is_young"] or seen.ending == "out_of_memory":
+        is_urgent = bool(seen.totals.growing) and seen.is_urgent(seen.totals.growth.lasted)
+        if ledger["garbage_is_young"] or is_urgent or seen.ending == "out_of_memory":
             reason = "it is garbage, but memory runs out before the collector runs"
             return Ruling(Verdict.LEAK, reason, took_the_memory=True)
         reason = "it is garbage, and memory may run out before the collector runs"
@@ -176,15 +179,17 @@ def remainder_keeps_rising(seen: Findings) -> Ruling | None:
 
 def buffer_may_be_trimmed(seen: Findings) -> Ruling | None:
     """Leave open a holder whose length the code tests. Only its stop shows that this works."""
-    ends = [holder.account["trimmed_at"] for holder in seen.holders if holder.state == "tested"]
-    if not ends:
+    tested = [holder for holder in seen.holders if holder.state == "tested"]
+    if not tested:
         return None
+    ends = [holder.account["trimmed_at"] for holder in tested]
     needed = round(max(*ends, seen.ledger["steps"]) * (1 + ALIKE * QUARTER))
     return _open(
         "the code tests the holder's length, so it may stop growing; it has not yet",
         f"Run for about {seen.unit.about(needed)} to see it stop or, if you trust the trimming, "
         "pass its name to `ignore`.",
         steps_needed=needed,
+        provisional=_too_brief(seen, tested[0].growth, _NAMED_STEEP_STEPS).provisional,
     )
 
 
@@ -203,7 +208,7 @@ def holder_gained_too_little(seen: Findings) -> Ruling | None:
             "emptied before its function returned",
             "If the function is meant to gather that much, pass the holder's name to `ignore`.",
         )
-    return _too_brief(seen, holder.growth, steep_steps=ALIKE * RISES)
+    return _too_brief(seen, holder.growth, _NAMED_STEEP_STEPS)
 
 
 def remainder_is_unclear(seen: Findings) -> Ruling | None:
@@ -238,7 +243,7 @@ def _too_brief(seen: Findings, growth: Growth, steep_steps: int) -> Ruling:
         steps_needed=needed,
         provisional=(growth.last_rise - growth.since >= steep_steps and rate >= STEEP_PER_STEP)
         or (lasted >= LEAK_STEPS and rate >= WARNING_PER_STEP)
-        or (lasted >= ALIKE * RISES and seen.steps_left < LEAK_STEPS),
+        or (lasted >= _NAMED_STEEP_STEPS and seen.steps_left < LEAK_STEPS),
     )
 
 

@@ -43,6 +43,9 @@ class Findings:
             is_harmless = not total.is_flat and remainder.growth.is_flat
             if total.is_flat or (is_harmless and not self._is_filling(meter)):
                 growths[meter] = remainder.growth
+        for meter, total in self.totals.growths.items():
+            if meter not in self.remainders and METERS[meter].is_outside_heap:
+                growths[meter] = replace(total, trend="flat")  # it only follows the one within it
         rising = [each for each in self.holders if each.state in ("gaining", "unsure", "tested")]
         for holder in sorted(rising, key=lambda each: each.growth.gained):
             total = growths.get(holder.meter, self.totals.growths[holder.meter])
@@ -84,9 +87,13 @@ class Findings:
         taken = by_resource(rates).items()
         return min((room.get(name.name, math.inf) / rate for name, rate in taken), default=math.inf)
 
+    def is_urgent(self, lasted: int) -> bool:
+        """Return True if growth over these steps has taken a quarter of the free memory."""
+        return lasted > QUARTER * (lasted + self.steps_left)
+
     def leak_steps(self, lasted: int) -> int:
         """Return the steps that a leak must last. Urgent growth cannot wait for an epoch to end."""
-        is_urgent = lasted > QUARTER * (lasted + self.steps_left)
+        is_urgent = self.is_urgent(lasted)
         needed = self.ledger["leak_steps"]
         return max(min(needed, LEAK_STEPS) if is_urgent else needed, self.ledger["least_steps"])
 

@@ -130,8 +130,8 @@ def _within_noise(steps: Series, values: Series, limits: Limits) -> Growth:
     length = steps[-1] - steps[0] + 1
     if length < FEWEST_STEPS:
         return Growth("flat", None)
-    half = len(values) // 2
-    creep = (values[-1] - min(values[half:])) / max(steps[-1] - steps[half], 1)
+    is_constant = max(values) == min(values)
+    creep = 0 if is_constant else _creep(steps, values, (steps[0] + steps[-1]) / 2, steps[-1])
     smallest = max(limits.per_step, RISES * limits.noise / length)
     return Growth("flat", creep, smallest, since=steps[0], lasted=length)
 

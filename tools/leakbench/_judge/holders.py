@@ -1,13 +1,14 @@
 """Judge each holder by its sizes: an epoch's list falls, a buffer stops, a leak does neither."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Literal
 
 from .._meters.table import DEVICE_METERS
 from .growth import Growth, judge_growth
 from .ledger import Account, Ledger, size_at
-from .limits import ALIKE, RISES, Limits
+from .limits import ALIKE, EXACT, RISES, SNAPSHOTS_APART, Limits
 from .trends import Trends
 
 State = Literal[
@@ -39,8 +40,12 @@ class HolderFinding:
 
     @property
     def has_graphs(self) -> bool:
-        nodes = self.account["sizes"].get("nodes", [0])
-        return nodes[-1] - min(nodes) >= max(self.growth.rises, 1)
+        return _gains_graphs(self.account)
+
+
+def _gains_graphs(account: Account) -> bool:
+    """Return True if a holder had more autograd nodes in three snapshots than in the one before."""
+    return sum(b > a for a, b in pairwise(account["sizes"].get("nodes", ()))) >= RISES
 
 
 def judge_holders(ledger: Ledger, totals: Trends) -> list[HolderFinding]:
@@ -58,8 +63,14 @@ def _judge(number: int, ledger: Ledger, totals: Trends) -> HolderFinding:
     # A late snapshot may have the step of the one before it. The warm-up is the loop's, from 0.
     steps = [0, *(snapshot["step"] + snapshot["is_late"] for snapshot in snapshots)]
     values = [sizes[judged[0]], *(sizes[index] for index in judged)]
-    growth = judge_growth(steps, values, Limits(*ledger["holder_limits"]))
+    per_step, noise = ledger["holder_limits"]
+    # No cache or library keeps graphs by the way, so even a few count.
+    noise = min(noise, EXACT.noise) if "nodes" in account["sizes"] else noise
+    growth = judge_growth(steps, values, Limits(per_step, noise))
     meter = _meter_of(account, totals)
+    total = totals.growths[meter]
+    if _is_the_meters(growth, total):  # which saw it from before the first snapshot
+        growth = replace(total, gained=min(total.gained, values[-1]))
 
     state: State
     if account["exemption"]:
@@ -67,13 +78,21 @@ def _judge(number: int, ledger: Ledger, totals: Trends) -> HolderFinding:
     elif fell_at and values[-1] - lowest <= RISES * (fell_from - lowest):
         state = "fell"
     else:
-        state = _by_growth(growth, totals.growths[meter], account)
+        state = _by_growth(growth, total, account)
     if account["bounded_until"] and state in ("fell", "stopped", "level"):
         state = "bounded"
     if account["trimmed_at"] and state in ("gaining", "unsure"):
         state = "tested"
     peak = max(sizes.values()) - lowest
     return HolderFinding(number, account, state, growth, meter, peak, fell_at)
+
+
+def _is_the_meters(growth: Growth, total: Growth) -> bool:
+    """Return True if a holder has risen twice or more, at the rate at which its meter grows."""
+    if growth.is_flat or total.trend != "growing" or total.since >= growth.since:
+        return False
+    rates = growth.per_step or 0, total.per_step or 0
+    return max(rates) <= ALIKE * min(rates) and growth.last_rise * SNAPSHOTS_APART > total.last_rise
 
 
 def _by_growth(growth: Growth, total: Growth, account: Account) -> State:
@@ -94,7 +113,7 @@ def _by_growth(growth: Growth, total: Growth, account: Account) -> State:
         return "stopped"
     if is_alike and total.trend == "growing" and growth.rises < RISES:  # two rises may fall in one
         return "gaining"
-    if total.is_flat and growth.rises < ALIKE * RISES:
+    if total.is_flat and growth.rises < ALIKE * RISES and not _gains_graphs(account):
         # A batch of any size is larger three times running by chance.
         return "unsure" if account["adds_items"] else "level"
     return "unsure" if growth.trend == "unsure" else "gaining"

@@ -130,7 +130,7 @@ def accounted_for(
 ) -> list[int]:
     """Return how much of a meter's gain these holders can account for, at each of the snapshots.
 
-    It errs upwards, so that what is left of the meter's gain is certainly not theirs.
+    Their sizes err upwards, so while they grow, the rest of the meter's gain is not theirs.
     """
     gains = [
         _share(books, meter, accounts, numbers[index - 1], numbers[index])
@@ -154,8 +154,8 @@ def _share(books: Books, meter: str, accounts: Collection[Account], before: int,
     # XLA's CPU runtime has no meter of its own, and keeps its tensors on the heap.
     on_device = sum(gains("device")) if later["readings"].keys() & DEVICE_METERS else 0
     if row.is_device or row.uses_up is not Resource.MEMORY:
-        return round(on_device + TENTH * max(on_device, 0))
-    on_host = sum(map(max, gains("least"), gains("most"))) - on_device
+        return round((1 + TENTH) * on_device)
+    on_host = sum(gains("most")) - on_device
     if meter == "heap" or "heap" not in later["readings"] or "heap" not in earlier["readings"]:
         return on_host
     in_heap = later["readings"]["heap"] - earlier["readings"]["heap"]

@@ -84,15 +84,20 @@ def _remainder(
     rest = judge_growth(steps, values, limits)
     if len(numbers) <= RISES and values[-1] - values[0] > limits.over(steps[-1] - steps[0]):
         rest = Growth("unsure", (values[-1] - values[0]) / max(steps[-1] - steps[0], 1))
+    slack = _slack(accounts, numbers)
+    smallest = (rest.smallest or 0) + slack / max(steps[-1] - steps[0], 1)
     if total.is_flat:
-        is_hidden = rest.trend == "growing" and METERS[meter].is_in_use
-        return (rest, True) if is_hidden else (total, False)
+        # As a holder shrinks, the remainder rises by what its size was overstated.
+        is_hidden = rest.trend == "growing" and (held[-1] >= held[0] or rest.gained > slack)
+        if is_hidden and METERS[meter].is_in_use:
+            return rest, True
+        is_finer = rest.is_flat and rest.smallest is not None and smallest < (total.smallest or 0)
+        return (replace(total, smallest=smallest) if is_finer else total), False
     is_swing = total.trend != "growing" and max(held) - min(held) >= total.gained / ALIKE
     if not (is_swing or _lasting_rate(ledger, meter, total, harmless, numbers) >= _half(total)):
         return total, False
     if rest.is_flat or _is_set_up(rest, limits):
-        unsure = _unmeasured_rate(ledger, accounts, numbers)
-        smallest = max(rest.smallest or 0, total.smallest or 0) + unsure
+        smallest = max(smallest, limits.per_step)
         return replace(_level(rest), smallest=smallest, lasted=total.lasted), False
     return rest, True
 
@@ -149,19 +154,18 @@ def _lasting_rate(
     )
 
 
-def _unmeasured_rate(ledger: Ledger, accounts: Sequence[Account], numbers: list[int]) -> float:
-    """Return how far the holders' gain a step may have been overstated. A leak can hide in that."""
-    first, last = numbers[0], numbers[-1]
-    steps = ledger["snapshots"][last]["step"] - ledger["snapshots"][first]["step"]
-
-    def gain(account: Account, column: str) -> int:
-        return size_at(account, column, last) - size_at(account, column, first)
-
-    unsure = sum(
-        max(gain(each, "most") - gain(each, "least"), 0) + TENTH * max(gain(each, "device"), 0)
-        for each in accounts
-    )
-    return unsure / max(steps, 1)
+def _slack(accounts: Sequence[Account], numbers: list[int]) -> float:
+    """Return how far the holders' growth may be overstated. A leak can hide in that."""
+    slacks = [
+        sum(
+            size_at(each, "most", number)
+            - size_at(each, "least", number)
+            + TENTH * size_at(each, "device", number)
+            for each in accounts
+        )
+        for number in numbers
+    ]
+    return max(slacks) - min(slacks)
 
 
 def _doubt(

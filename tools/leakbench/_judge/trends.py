@@ -3,10 +3,18 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
-from .._meters.table import METERS, Resource, total_within
+from .._meters.table import METERS, Noise, Resource, total_within
 from .._meters.trace import Trace
 from .growth import Growth, judge_growth
-from .limits import DEVICE_WEIGHT, FEWEST_STEPS, OUTSIDE_HEAP, OWN_SHARE, Limits, limits_of
+from .limits import (
+    CLEAN_STEPS,
+    DEVICE_WEIGHT,
+    FEWEST_STEPS,
+    OUTSIDE_HEAP,
+    OWN_SHARE,
+    Limits,
+    limits_of,
+)
 
 Traces = Mapping[str, Trace]
 
@@ -111,11 +119,19 @@ def judge_traces(traces: Traces, limits: Mapping[str, tuple[float, float]]) -> T
         if growths and len(trace["steps"]) < FEWEST_STEPS and not METERS[name].is_in_use:
             continue
         growths[name] = judge_trace(trace, Limits(*limit))
-    outside = [
-        name for name in growths if METERS[name].is_outside_heap and not growths[name].is_flat
-    ]
-    # What lies beyond the heap also rises as the heap falls, while the process gains no page.
-    if outside and judge_trace(traces["resident"], OUTSIDE_HEAP).is_flat:
-        growths |= {name: replace(growths[name], trend="flat") for name in outside}
+    for name in [name for name in growths if METERS[name].is_outside_heap]:
+        if not _gains_pages(growths[name], METERS[name].noise, traces):
+            growths[name] = replace(growths[name], trend="flat", has_stopped=False)
     other_gpu = growths.pop("cuda_other", None)
     return Trends(growths, other_gpu)
+
+
+def _gains_pages(growth: Growth, noise: Noise, traces: Traces) -> bool:
+    """Return True if growth beyond the heap is more than malloc's own comings and goings.
+
+    It jumps as freed blocks stay resident, rises as the heap falls, and takes a while to settle.
+    """
+    is_settling = noise is Noise.PAGES and growth.lasted < CLEAN_STEPS
+    if growth.trend != "growing" or is_settling:
+        return False
+    return not judge_trace(traces["resident"], OUTSIDE_HEAP).is_flat

@@ -115,7 +115,8 @@ def holders(job: Job, module: ModuleType, slots: Slots) -> dict[str, Any]:
             now = readings(step)
             if schedule.is_due(step, now) or step == steps:
                 schedule.advance(step, now)
-                search.keeper.take(step, until(step), terms["limits"], hurry=3 * step > steps)
+                so_far = until(step)  # in a variable of ours, so that the search passes over it
+                search.keeper.take(step, so_far, terms["limits"], hurry=3 * step > steps)
                 search.seek_lines(step, findings())
     search.traced.stop()
     found = search.explain(findings())

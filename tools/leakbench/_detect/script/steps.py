@@ -38,7 +38,7 @@ from .mailbox import POLL_SECONDS, ChildSession, Mailbox
 _TIMER_SECONDS = 0.02
 _SILENCE_SECONDS = 0.5  # without a step, before the timer takes over; more if steps are slow
 # Loading a data set grows steadily too, so the timer is slow to search and slower to warn.
-_SEARCH_AFTER = round(2 / _TIMER_SECONDS)
+_SEARCH_AFTER = round(1.5 / _TIMER_SECONDS)
 _SEARCH_BYTES, _IN_USE = 32 * MIB, ("heap", *DEVICE_METERS)
 _IDLE_BYTES = 1024
 _WARN_AFTER = round(120 / _TIMER_SECONDS)
