@@ -330,7 +330,7 @@ class Monitor:
                 is_collectable=self.collections.frees_much,
                 collector_runs=collector_runs(),
                 runs_out=outlook.resource.value if outlook else "",
-                resident_rise=resident_rise(shown, traces),
+                resident_rise=resident_rise(seen, traces),
                 recorder_allowance=recorder_allowance(traces),
             ),
         )

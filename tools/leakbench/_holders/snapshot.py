@@ -76,9 +76,14 @@ _MAPPED_FROM = 128 * KIB
 _BLOCK_HEADER = 128
 
 
-def rounding_of(size: int) -> int:
-    """Return what malloc may add to a block. It may map a large one, which takes whole pages."""
-    return -(size + _BLOCK_HEADER) % mmap.PAGESIZE + _BLOCK_HEADER if size >= _MAPPED_FROM else 0
+def rounding_of(size: int, address: int = 0) -> int:
+    """Return what malloc may add to a block. It may map a large one, which takes whole pages.
+
+    A mapped block begins at the start of a page, so an `address` further in rules that out.
+    """
+    if size < _MAPPED_FROM or address % mmap.PAGESIZE > _BLOCK_HEADER:
+        return 0
+    return -(size + _BLOCK_HEADER) % mmap.PAGESIZE + _BLOCK_HEADER
 
 
 @dataclass(slots=True)

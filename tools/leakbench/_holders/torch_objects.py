@@ -135,10 +135,10 @@ class Buffers:
             elif tensor_field(tensor, "is_xla") or layout == "torch._mkldnn":
                 self._count_opaque(tensor, usage)
             else:
-                self.count_storage(tensor_field(tensor, "untyped_storage")(), usage)
+                self.count_storage(tensor_field(tensor, "untyped_storage")(), usage, tensor)
                 usage.visible_bytes += _dense_bytes(tensor)
 
-    def count_storage(self, storage: Any, usage: Usage) -> None:
+    def count_storage(self, storage: Any, usage: Usage, tensor: Any = None) -> None:
         base = sys.modules["torch"]._C.StorageBase
         if id(storage) in self._counted:
             return
@@ -148,7 +148,9 @@ class Buffers:
         if device == "meta" or not _has_memory(storage):
             return
         usage.storages += 1
-        self._add_data(usage, base.nbytes(storage), device)
+        # Unlike data_ptr(), this does not copy a copy-on-write storage.
+        address = 0 if tensor is None else sys.modules["torch"]._C._data_address(tensor)
+        self._add_data(usage, base.nbytes(storage), device, address)
         if device == "cpu" and base.is_shared(storage):
             with suppress(RuntimeError):  # shared by file name, which keeps no descriptor
                 base._get_shared_fd(storage)
@@ -170,10 +172,10 @@ class Buffers:
         self._add_data(usage, size, str(tensor_field(tensor, "device")))
         usage.visible_bytes += size
 
-    def _add_data(self, usage: Usage, size: int, device: str) -> None:
+    def _add_data(self, usage: Usage, size: int, device: str, address: int = 0) -> None:
         usage.data_bytes += size
         if device == "cpu":
-            usage.rounding += rounding_of(size)
+            usage.rounding += rounding_of(size, address)
         else:
             usage.device_bytes += size
             self.device_bytes[id(usage)][device] += size

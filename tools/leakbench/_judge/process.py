@@ -5,8 +5,10 @@ from dataclasses import dataclass
 
 from .._meters.table import METERS, Noise
 from .._meters.trace import Trace
+from .findings import Findings
 from .ledger import Terms, plain_terms
 from .limits import (
+    ALIKE,
     OUTSIDE_HEAP,
     QUARTER,
     RECORDER_ENTRY,
@@ -16,7 +18,7 @@ from .limits import (
     heap_limits,
     limits_of,
 )
-from .trends import Traces, Trends, judge_trace, limits_for
+from .trends import Traces, judge_trace, limits_for
 
 
 def process_terms(steps: int, traces: Traces, allow: float) -> Terms:
@@ -60,14 +62,18 @@ class ResidentRise:
     outside_heap: float | None  # gained there; None if that is flat
 
 
-def resident_rise(shown: Trends, traces: Traces) -> ResidentRise | None:
+def resident_rise(seen: Findings, traces: Traces) -> ResidentRise | None:
     """Return resident growth that is far more than what is in use, and that no verdict is about."""
+    shown = seen.shown
     resident = judge_trace(traces["resident"], OUTSIDE_HEAP)
     rate = resident.per_step or 0
     of_pages = [
         name for name in shown.shares if METERS[name].noise in (Noise.PAGES, Noise.OUTSIDE_HEAP)
     ]
     if resident.trend != "growing" or QUARTER * rate <= shown.bytes_per_step or of_pages:
+        return None
+    # malloc keeps the pages that a cycle has freed.
+    if resident.gained <= ALIKE * seen.totals.growth.cycle_height:
         return None
     outside = judge_trace(traces.get("unexplained", traces["resident"]), OUTSIDE_HEAP)
     return ResidentRise(rate, None if outside.is_flat else outside.gained)
