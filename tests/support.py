@@ -13,6 +13,7 @@ from unittest import mock
 import pytest
 
 from leakbench._cli.app import main
+from leakbench._records.build import replayed
 from leakbench._records.reader import RecordReader
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -105,3 +106,13 @@ def load_records(*paths):
     if reader.problems:
         raise reader.first_problem("")
     return records
+
+
+def assert_replays(record):
+    """The stored ledger, traces and ending must give the stored verdict, by the stored rule."""
+    for name, variant in record["variants"].items():
+        if "rule" in variant:
+            again = replayed(record, name)
+            assert (again.verdict, again.rule) == (variant["verdict"], variant["rule"])
+        else:
+            assert variant["verdict"] in (None, "inconclusive")  # no step was taken

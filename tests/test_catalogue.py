@@ -8,7 +8,7 @@ import pytest
 from leakbench._scenario.catalogue import catalogue
 from leakbench._scenario.expected import expected_status
 from leakbench._scenario.facts import BACKENDS
-from support import NOT_COMPARABLE, run_records
+from support import NOT_COMPARABLE, assert_replays, run_records
 
 SCENARIOS = catalogue()
 RELEASED = [it for it in SCENARIOS if "released" in it.facts.tags]
@@ -54,6 +54,12 @@ def test_the_status_is_the_expected_one(scenario, record):
         pytest.skip(f"nothing is expected in this environment, and it is {status}")
     else:
         assert status == expected, record["reason"]
+
+
+@each(ON_CPU)
+@pytest.mark.slow
+def test_the_record_replays_to_its_verdicts(scenario, record):
+    assert_replays(record)
 
 
 @each([it for it in PAIRS if it.facts.kind == "growth"])

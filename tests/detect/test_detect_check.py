@@ -27,7 +27,7 @@ from leakbench._detect import checking, headroom
 from leakbench._detect.sampler import JobMeters
 from leakbench._holders import Searcher
 from leakbench._holders.walk import Walk
-from support import environ, load_records, run_python
+from support import assert_replays, environ, load_records, run_python
 
 KIB = 1024
 PATIENT = {"max_seconds": 3000, "max_steps": 1000}
@@ -58,6 +58,7 @@ def test_a_leak_has_a_rate_a_holder_an_outlook_and_a_record(tmp_path):
     assert "gc.collect() cannot free it" in str(result)
 
     (record,) = load_records(result.save(tmp_path))
+    assert_replays(record)
     assert (record["origin"], record["status"]) == ("check", "unexpected_leak")
     assert record["variants"]["observed"]["holders"][0]["path"] == "losses[*] -> grad_fn"
     assert record["variants"]["observed"]["rule"] == "holder_keeps_gaining"

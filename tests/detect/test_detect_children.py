@@ -7,7 +7,7 @@ import tempfile
 
 import pytest
 
-from support import leakbench, load_records
+from support import assert_replays, leakbench, load_records
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs fork and /proc")
 
@@ -28,6 +28,7 @@ def watch(folder, source, *options):
         done = leakbench("watch", *options, "job.py", cwd=folder, TMPDIR=temporary)
         assert not [name for name in os.listdir(temporary) if "leakbench" in name]  # noqa: PTH208
     (record,) = load_records(folder / ".leakbench" / "runs")
+    assert_replays(record)
     return done, record
 
 

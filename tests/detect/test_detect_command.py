@@ -8,7 +8,7 @@ import textwrap
 
 import pytest
 
-from support import COMMAND, environ, leakbench, load_records, run_python
+from support import COMMAND, assert_replays, environ, leakbench, load_records, run_python
 
 TRAINING = """
 import sys
@@ -28,6 +28,7 @@ def watch(folder, source, *options, arguments=()):
     (folder / "my job.py").write_text(textwrap.dedent(source), encoding="utf-8")
     done = leakbench("watch", *options, "my job.py", *arguments, cwd=folder)
     (record,) = load_records(folder / ".leakbench" / "runs")
+    assert_replays(record)
     return done, record
 
 

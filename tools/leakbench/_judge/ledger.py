@@ -1,6 +1,6 @@
 """The ledger: all that a verdict rests on besides the traces and the ending.
 
-It is plain JSON, so that a record can store it and be judged again. docs/records.md has its fields.
+It is plain JSON, so that a record can store it and be judged again.
 """
 
 from collections.abc import Collection, Sequence
@@ -71,9 +71,8 @@ class Terms(TypedDict):
     set_up_bytes: float  # that libraries may take once
     room: dict[str, float]  # what is left of each resource that the loop has taken from
     collections: list[Collected]
-    garbage_at_most: (
-        float  # that could wait for the collector, where that is more than there is room for
-    )
+    # The bytes that could wait for the collector, where that is more than there is room for.
+    garbage_at_most: float
     garbage_is_young: bool  # then the collector comes after a known number of objects
     blind: list[str]  # a sentence on each kind of memory that no meter sees
     is_interlude: bool  # a timer's stretch, after which the job took steps

@@ -31,7 +31,7 @@ class Topic(Enum):
     COUNTS = "counts", "Counts"
     HOLDER = "holder", "Holder"
     HARMLESS = "holder", "Grew, and is no leak"
-    OUTSIDE = "outside", "Outside the counted steps"
+    OUTSIDE = "also", "Outside the counted steps"
     LINE = "line", "Kept at"
     CALLER = "from", "Called at"
     AT_PEAK = "at peak", "Alive at the peak"
