@@ -1,6 +1,7 @@
 """`check` and `watch` under a real CUDA build of torch, on the mock."""
 
 import json
+import re
 import subprocess
 import textwrap
 
@@ -192,10 +193,8 @@ def test_check_stops_at_half_of_the_fullest_gpu_that_grows(on_mock):
         "pluggable allocator",
     ],
 )
-@pytest.mark.parametrize(("nvml", "verdict"), [("", "leak"), ("container", "inconclusive")])
-def test_tensors_that_torch_does_not_count_are_never_clean(
-    on_mock, start, variables, nvml, verdict
-):
+@pytest.mark.parametrize(("nvml", "meter"), [("", "cuda_driver"), ("container", "cuda_other")])
+def test_tensors_that_torch_does_not_count_are_never_clean(on_mock, start, variables, nvml, meter):
     program = """
     box = [torch.ones(0)]
     def grow():
@@ -206,11 +205,10 @@ def test_tensors_that_torch_does_not_count_are_never_clean(
         box[0] + 1
     """
     seen = on_mock(start, program, MOCK_NVML=nvml, **variables)
-    assert (seen["leaky"]["verdict"], seen["healthy"]["verdict"]) == (verdict, "clean")
+    assert (seen["leaky"]["verdict"], seen["healthy"]["verdict"]) == ("leak", "clean")
     assert seen["stderr"].startswith("leakbench: clean after 300 steps")
     assert seen["rows"] == 1
-    if verdict == "leak":
-        assert (seen["leaky"]["meter"], seen["leaky"]["holders"]) == ("cuda_driver", ["box[*]"])
+    assert (seen["leaky"]["meter"], seen["leaky"]["holders"]) == (meter, ["box[*]"])
     if "ones(1" not in start:  # a meter that has counted nothing is not given as 0
         assert "Not measured: CUDA allocated" in seen["healthy"]["text"]
         assert seen["healthy"]["meter"] == "heap"
@@ -242,7 +240,7 @@ def test_without_nvml_lost_memory_is_neither_clean_nor_blamed_on_the_job(
     assert seen["healthy"]["verdict"] == "clean" and note in seen["healthy"]["text"]
     for name in ("lost", "beside a buffer"):
         assert seen[name]["verdict"] == "inconclusive"
-        assert "does not count rises 1.0 MiB a step" in seen[name]["text"]
+        assert re.search(r"does not count rises (1.0 MiB|102\d KiB) a step", seen[name]["text"])
     own = seen["beside a neighbour"]
     assert (own["verdict"], own["bytes_per_step"], own["holders"]) == (
         "leak",

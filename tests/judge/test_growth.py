@@ -236,3 +236,11 @@ def test_a_creep_that_dies_away_is_not_two_jumps():
 def test_steady_growth_just_above_the_limit_is_no_rhythm(rate):
     growth = judge(lambda step: rate * step, length=2000, limits=DEFAULT_HEAP)
     assert (growth.trend, growth.period) == ("growing", 0)
+
+
+def test_one_jump_within_slow_steady_growth_neither_pauses_nor_slows_it():
+    for length in range(6500, 12_000, 100):
+        steps = list(range(1, length, 60))
+        values = [2048 * step + 4 * 2**20 * (step > 5300) for step in steps]
+        growth = judge_growth(steps, values, Limits(256, 2 * 2**20))
+        assert (growth.trend, growth.is_slowing) == ("growing", False), length

@@ -58,7 +58,7 @@ def example(drive, made):
             "inconclusive",
         ),
         "holder_gained_too_little": lambda: (
-            loop(100, ("kept", 8 * KIB, every_step)),
+            loop(250, ("kept", 2 * KIB, every_step), ("epoch", MIB, lambda step: step % 100)),
             "inconclusive",
         ),
         "remainder_is_unclear": lambda: (loop(100, ("", MIB, every_step)), "inconclusive"),

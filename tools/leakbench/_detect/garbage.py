@@ -43,12 +43,12 @@ class Collections:
             return
         meter = collected_meter(meter, self._meters.read())
         # The first may be from before the loop, and counting is slow.
-        instances = count_by_class() if self._sightings else Counter()
+        instances = self._count() if self._sightings else Counter()
         freed, _ = self._collect(meter, 1)
         is_large = freed >= QUARTER * LARGE_BLOCK
         if is_large and instances:
-            self.garbage_class = _commonest(instances - count_by_class())
             self.freed = freed
+        self._name_the_garbage(instances, was_freed=is_large)
         self._sightings += is_large
         self._samples += 1
 
@@ -70,16 +70,12 @@ class Collections:
         meter = collected_meter(meter, self._meters.read_afresh())
         # Counting is slow, so it waits for a sign that there may be much garbage.
         is_likely = self.frees_much or (gained >= HELD_BYTES and not self.made)
-        instances = (
-            count_by_class() if gained and is_likely and not self.garbage_class else Counter()
-        )
+        instances = self._count() if gained and is_likely and not self.garbage_class else Counter()
         generations = range(3 if gained or self.frees_much else 2)
         by_generation = [self._collect(meter, generation) for generation in generations]
         freed = sum(size for size, _ in by_generation)
         is_much = bool(gained) and freed > gained / ALIKE
-        if is_much and instances:
-            self.garbage_class = _commonest(instances - count_by_class())
-        instances.clear()
+        self._name_the_garbage(instances, was_freed=is_much)
         if gained and not self.frees_much:
             self.freed = freed
             self.frees_much = is_much
@@ -90,6 +86,19 @@ class Collections:
             self._full_runs = _full_runs()
         reading = self._meters.read_afresh()[meter]
         self.made.append(Collected(step=step, meter=meter, reading=reading, freed=freed))
+
+    def _count(self) -> Counter[tuple[int, str]]:
+        """Count the instances by class. That takes megabytes, whose pages stay with the process."""
+        with self._meters.exclude_own_memory():
+            return count_by_class()
+
+    def _name_the_garbage(self, before: Counter[tuple[int, str]], *, was_freed: bool) -> None:
+        """Find the class that a collection has freed most of, and let go of the earlier count."""
+        if before:
+            with self._meters.exclude_own_memory():
+                if was_freed:
+                    self.garbage_class = _commonest(before - count_by_class())
+                before.clear()
 
     def _collect(self, meter: str, generation: int) -> tuple[int, int]:
         """The bytes and the objects that it frees."""

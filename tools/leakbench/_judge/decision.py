@@ -158,7 +158,8 @@ def _keeps_enough(seen: Findings, holder: HolderFinding) -> bool:
     ledger = seen.ledger
     growth = holder.growth
     last_seen = ledger["snapshots"][holder.account["last_seen"]]
-    is_there = last_seen is ledger["snapshots"][-1]
+    later = ledger["snapshots"][holder.account["last_seen"] + 1 :]
+    is_there = all(snapshot["is_late"] for snapshot in later)  # until the loop's last one
     if seen.has_lasted(growth) and (is_there or last_seen["step"] > ledger["steps"] / ALIKE):
         return True
     # A timer cannot tell a loop's variables from those of one long call, which loads something.

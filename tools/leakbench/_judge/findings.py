@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from .._base.units import Unit
-from .._meters.table import METERS, by_resource
+from .._meters.table import METERS, Resource, by_resource
 from .growth import Growth
 from .holders import HolderFinding, judge_holders
 from .ledger import Ending, Ledger, size_at
@@ -48,11 +48,19 @@ class Findings:
                 growths[meter] = replace(total, trend="flat")  # it only follows the one within it
         rising = [each for each in self.holders if each.state in ("gaining", "unsure", "tested")]
         for holder in sorted(rising, key=lambda each: each.growth.gained):
-            total = growths.get(holder.meter, self.totals.growths[holder.meter])
+            meter = self._meter_that_sees(holder)
+            total = growths.get(meter) or self.totals.growths.get(meter) or holder.growth
             growth = holder.growth if total.is_flat else total
             is_sure = holder.state != "unsure"
-            growths[holder.meter] = replace(growth, trend="growing") if is_sure else growth
+            growths[meter] = replace(growth, trend="growing") if is_sure else growth
         return self.totals.with_growths(growths)
+
+    def _meter_that_sees(self, holder: HolderFinding) -> str:
+        """Return a holder's meter or, for tensors that torch does not count, the GPU's own."""
+        if not holder.is_on_device or not self.totals.growths[holder.meter].is_flat:
+            return holder.meter
+        rising = [name for name in self.totals.own_rates if METERS[name].uses_up is Resource.GPU]
+        return next(iter(rising), "cuda_other" if self.totals.unattributed else holder.meter)
 
     def _is_filling(self, meter: str) -> bool:
         """Return True if the meter may be rising with a holder that is expected to grow."""

@@ -115,14 +115,16 @@ def _with_shape(growth: Growth, rises: Rises) -> Growth:
     earlier = max(doublings[-1], median(doublings))
     slowest, _, fastest, _ = sorted(rates(_QUARTERS))  # one may hold a one-off jump
     usual = median(rates(_QUARTERS)[1:])
+    is_straight = fastest <= STRAIGHT * slowest and growth.gained > growth.cycle_height
+    has_slowed = later_half < SLOWED_TO**RISES * earlier
+    keeps_slowing = last < SLOWED_TO * middle and middle < SLOWED_TO * first
     return replace(
         growth,
         per_step=usual if later_half > ALIKE * usual else later_half,
         period=period,
         is_steady=slowest >= SLOWED_TO * SLOWED_TO * fastest,
-        is_straight=fastest <= STRAIGHT * slowest and growth.gained > growth.cycle_height,
-        is_slowing=later_half < SLOWED_TO**RISES * earlier
-        or (last < SLOWED_TO * middle and middle < SLOWED_TO * first),
+        is_straight=is_straight,
+        is_slowing=(has_slowed or keeps_slowing) and not is_straight,
     )
 
 

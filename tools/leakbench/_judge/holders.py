@@ -42,6 +42,10 @@ class HolderFinding:
     def has_graphs(self) -> bool:
         return _gains_graphs(self.account)
 
+    @property
+    def is_on_device(self) -> bool:
+        return _is_on_device(self.account)
+
 
 def _gains_graphs(account: Account) -> bool:
     """Return True if a holder had more autograd nodes in three snapshots than in the one before."""
@@ -133,11 +137,16 @@ def _last_fall(sizes: dict[int, int]) -> tuple[int, int]:
     return fell_at, fell_from
 
 
-def _meter_of(account: Account, totals: Trends) -> str:
-    """Return the meter that reads most of what a holder gains."""
+def _is_on_device(account: Account) -> bool:
+    """Return True if most of what a holder gains is on a device."""
     least = account["sizes"]["least"]
     on_device: Sequence[int] = account["sizes"].get("device", [0])
-    is_on_device = max(on_device) - min(on_device) > (max(least) - min(least)) / ALIKE
+    return max(on_device) - min(on_device) > (max(least) - min(least)) / ALIKE
+
+
+def _meter_of(account: Account, totals: Trends) -> str:
+    """Return the meter that reads most of what a holder gains."""
+    is_on_device = _is_on_device(account)
     choices = [name for name in totals.growths if (name in DEVICE_METERS) == is_on_device]
     if not choices:
         return totals.meter

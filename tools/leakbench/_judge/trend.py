@@ -44,7 +44,7 @@ def trend(steps: Series, values: Series, per_step: float, noise: float) -> tuple
     since = rises[0][0]
     quiet = end - rises[-1][1]
     pauses = [later[0] - earlier[1] for earlier, later in pairwise(rises)]
-    pause = max(cycle, min(stop - start for start, stop, _ in rises))
+    pause = max(cycle, sorted(stop - start for start, stop, _ in rises)[(len(rises) - 1) // 2])
     wait = RISES * max(pause, *pauses)
     if len(rises) < STOP_PARTS:  # so few do not show how long a pause can be
         wait = STOP_PARTS * (rises[-1][1] - since)
