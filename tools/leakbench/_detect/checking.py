@@ -52,6 +52,7 @@ from .sampler import JobMeters, Sampler
 # each must fit into the usual limit of 1,024.
 _SHARES = {Resource.DESCRIPTORS: (0.75, "three quarters")}
 _HALF = (0.5, "half")
+_UNWATCHED_SECONDS = 0.002  # of steps in a row, between two looks at the budget
 
 
 class StepBudget:
@@ -63,12 +64,23 @@ class StepBudget:
         self._gained = 0.0
         self._cpu_seconds = self._wall_seconds = 0.0  # of the user's steps
 
-    def time(self, step: Callable[[], object]) -> None:
-        started, cpu_started = time.perf_counter(), time.process_time()
+    def time(self, step: Callable[[], object], spare_steps: int, skip: Callable[[], bool]) -> None:
+        """Run a step, and up to `spare_steps` more for as long as `skip` counts the last one."""
+        started = time.perf_counter()
+        cpu_started = time.process_time()
+        deadline = min(started + _UNWATCHED_SECONDS, self._started + self._max_seconds)
         step()
+        while spare_steps and time.perf_counter() < deadline and skip():
+            spare_steps -= 1
+            step()
         seconds = time.perf_counter() - started
         self._wall_seconds += seconds
         self._cpu_seconds += min(time.process_time() - cpu_started, seconds)  # on any cores
+
+    def steps_to_a_mark(self, steps: int, least: int) -> int:
+        """Return how many steps lie between this one and the next at which the check may end."""
+        marks = CLEAN_STEPS, LEAK_STEPS, PATIENCE_STEPS, 2 * PATIENCE_STEPS, least, self._max_steps
+        return min((mark - steps - 1 for mark in marks if mark > steps), default=0)
 
     def update(self, sampler: Sampler) -> None:
         """Call after each reading."""
@@ -261,8 +273,10 @@ def _run(
                     decision = decide(is_over=True)
                     advice = _advice(monitor, decision, budget)
                     return monitor.result(decision, stopped if used >= 1 else "", next=advice)
+        # Most of a check's steps are too quick to be read one by one.
+        spare_steps = 0 if slow or budget.is_tight else budget.steps_to_a_mark(monitor.steps, least)
         try:
-            budget.time(step)
+            budget.time(step, spare_steps, monitor.skip)
         except Exception as error:
             # Data and schedules run out. Steps beyond a verdict were our wish, not the user's.
             if not has_had_verdict or is_out_of_memory(error):

@@ -78,7 +78,7 @@ def explore_process(walk: Walk, only: Collection[str] | None = None) -> None:
     explore(_stack_roots(stacks, users=False))
     is_missing = only is None or any(root not in walk.usage for root in only)
     if is_missing and sys.getallocatedblocks() <= MOST_CENSUS_BLOCKS:
-        explore(_cache_roots())
+        explore(_cache_roots(walk.candidates if only is None else []))
 
 
 def _namespaces() -> list[tuple[str, dict[str, Any]]]:
@@ -89,11 +89,11 @@ def _namespaces() -> list[tuple[str, dict[str, Any]]]:
     ]
 
 
-def _cache_roots() -> Roots:
-    """A decorator may keep its `lru_cache` in a closure, where no name leads."""
-    for cache in tracked_objects(
-        frozenset([id(loaded_namespace("functools")["_lru_cache_wrapper"])])
-    ):
+def _cache_roots(census: list[Any]) -> Roots:
+    """Yield each `lru_cache`. A decorator may keep one in a closure, where no name leads."""
+    cls = loaded_namespace("functools")["_lru_cache_wrapper"]
+    objects = census or tracked_objects(frozenset([id(cls)]))
+    for cache in compress(objects, map(is_, map(type, objects), repeat(cls))):
         module, name = attribute(cache, "__module__"), attribute(cache, "__qualname__")
         if type(module) is str and type(name) is str and not module.startswith("leakbench."):
             yield f"{module}.{name}", [cache]

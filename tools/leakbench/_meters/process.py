@@ -271,12 +271,16 @@ def _machine(field: str, psutil_name: str) -> int:
 def _cgroups() -> Iterator[tuple[int, int]]:
     """The limit and the use of each cgroup that has a limit. File cache can be dropped: no use."""
     for folder in _cgroup_folders():
-        for names in _CGROUP_FILES:
-            with suppress(OSError, ValueError):  # v2 writes "max" for no limit
-                limit, used = (int((folder / name).read_text()) for name in names)
+        for limit_file, use_file in _CGROUP_FILES:
+            with suppress(OSError):
+                path = folder / limit_file
+                # v2 writes "max" for no limit.
+                if not path.exists() or not (limit := path.read_text().strip()).isdigit():
+                    continue
+                used = int((folder / use_file).read_text())
                 cached = _FILE_CACHE.findall((folder / "memory.stat").read_text())
                 with_children = [entry for entry in cached if entry[0]] or cached  # v1 lists both
-                yield limit, used - sum(int(size) for _, size in with_children)
+                yield int(limit), used - sum(int(size) for _, size in with_children)
 
 
 def _cgroup_folders() -> Iterator[Path]:
