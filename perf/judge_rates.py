@@ -95,7 +95,7 @@ def judge(loop: Loop, noise: list[int]) -> str:
         monitor.step()
         if monitor.is_due and monitor.look().verdict == "leak" and not loop.leaks:
             return "leak"
-    return str(monitor.conclude("finished").verdict)
+    return str(monitor.conclude("finished", is_over=True).verdict)
 
 
 def main() -> None:

@@ -43,7 +43,14 @@ class Clone:
         ignore = shutil.ignore_patterns("__pycache__", "*.egg-info")
         for name in ("tools", "benchmarks"):
             shutil.copytree(ROOT / name, self.root / name, ignore=ignore)
-        for name in ("asv.conf.json", "pyproject.toml", "README.md", "LICENSE", ".gitignore"):
+        for name in (
+            "asv.conf.json",
+            "pyproject.toml",
+            "setup.py",
+            "README.md",
+            "LICENSE",
+            ".gitignore",
+        ):
             shutil.copy(ROOT / name, self.root)
         (self.root / "scenarios").mkdir()
         (self.root / "scenarios" / "tiny.py").write_text(TINY)

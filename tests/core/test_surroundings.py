@@ -18,20 +18,20 @@ from leakbench._scenario.catalogue import select_scenarios
 from support import environ
 
 MIB = 2**20
-SRUN = "SLURM_PROCID=9 SLURM_STEP_NUM_TASKS=11 SLURM_STEP_TASKS_PER_NODE=4(x2),3 SLURM_NODEID=2"
+SRUN = "SLURM_PROCID=9 SLURM_STEP_NUM_TASKS=11"
 
 
 @pytest.mark.parametrize(
     ("variables", "expected"),
     [
-        ("RANK=5 WORLD_SIZE=8 LOCAL_WORLD_SIZE=4", (5, 4)),
-        ("RANK=1 WORLD_SIZE=2", (1, 2)),
-        (SRUN, (9, 3)),
-        (f"{SRUN} RANK=9 WORLD_SIZE=11", (9, 3)),
-        ("OMPI_COMM_WORLD_RANK=3 OMPI_COMM_WORLD_SIZE=4 OMPI_COMM_WORLD_LOCAL_SIZE=2", (3, 2)),
-        ("RANK=5 WORLD_SIZE=8 LOCAL_SIZE=4", (5, 4)),  # DeepSpeed
-        ("PMI_RANK=3 PMI_SIZE=4 MPI_LOCALNRANKS=2", (3, 2)),  # MPICH
-        ("LOCAL_RANK=1 NODE_RANK=0 WORLD_SIZE=2", (1, 2)),  # Lightning
+        ("RANK=5 WORLD_SIZE=8 LOCAL_WORLD_SIZE=4", 5),
+        ("RANK=1 WORLD_SIZE=2", 1),
+        (SRUN, 9),
+        (f"{SRUN} RANK=9 WORLD_SIZE=11", 9),
+        ("OMPI_COMM_WORLD_RANK=3 OMPI_COMM_WORLD_SIZE=4 OMPI_COMM_WORLD_LOCAL_SIZE=2", 3),
+        ("RANK=5 WORLD_SIZE=8 LOCAL_SIZE=4", 5),  # DeepSpeed
+        ("PMI_RANK=3 PMI_SIZE=4 MPI_LOCALNRANKS=2", 3),  # MPICH
+        ("LOCAL_RANK=1 NODE_RANK=0 WORLD_SIZE=2", 1),  # Lightning
         ("LOCAL_RANK=0 NODE_RANK=0 WORLD_SIZE=1", None),
         ("SLURM_PROCID=0 SLURM_NTASKS=8", None),  # a batch script
         ("RANK=0 WORLD_SIZE=1", None),
@@ -41,7 +41,7 @@ SRUN = "SLURM_PROCID=9 SLURM_STEP_NUM_TASKS=11 SLURM_STEP_TASKS_PER_NODE=4(x2),3
 def test_ranks_are_found_under_each_launcher(monkeypatch, variables, expected):
     monkeypatch.setattr(os, "environ", dict(it.split("=") for it in variables.split()))
     rank = current_rank()
-    assert (rank and (rank.number, rank.on_this_machine)) == expected
+    assert (rank and rank.number) == expected
 
 
 def test_on_a_later_machine_lightnings_rank_is_torchs(monkeypatch):
@@ -49,11 +49,11 @@ def test_on_a_later_machine_lightnings_rank_is_torchs(monkeypatch):
     joined = SimpleNamespace(is_initialized=lambda: True, get_rank=lambda: 9)
     monkeypatch.setitem(sys.modules, "torch.distributed", joined)
     rank = current_rank()
-    assert (rank.number, rank.on_this_machine) == (9, 4)
+    assert rank.number == 9
 
 
 def test_lightnings_first_rank_and_those_that_it_starts_share_a_folder():
-    name_it = "from leakbench._base.ranks import current_rank; print(current_rank().launch)"
+    name_it = "from leakbench._base.ranks import current_rank; print(current_rank().launch())"
     first = f"""import os, subprocess, sys
 os.environ.update(LOCAL_RANK="0", NODE_RANK="0", WORLD_SIZE="2")
 subprocess.run([sys.executable, "-c", {name_it!r}], env=os.environ | {{"LOCAL_RANK": "1"}})

@@ -5,7 +5,7 @@ import random
 import pytest
 import torch
 
-from leakbench._holders import Searcher, objects, walk
+from leakbench._holders import Searcher, walk
 from leakbench._holders.snapshot import LARGE
 
 BLOCK = 64 * 1024
@@ -49,17 +49,14 @@ def test_a_long_list_is_estimated_from_a_sample_and_says_so(rows_a_storage):
 
 
 @pytest.mark.parametrize("kind", [list, dict.fromkeys])
-def test_items_that_are_too_many_to_list_are_still_counted(monkeypatch, kind):
-    def gain():
-        searcher, kept = Searcher(), []
+def test_items_that_are_too_many_to_list_are_still_counted(kind):
+    def gain(*most_items):
+        searcher, kept = Searcher(*most_items), []
         searcher.mark({"kept": kept})
         kept += [kind(random.randbytes(200) for _ in range(500)) for _ in range(200)]
         return searcher.compare({"kept": kept}, len(kept))[0].bytes_per_step
 
-    all_listed = gain()
-    for module in (walk, objects):
-        monkeypatch.setattr(module, "MOST_ITEMS", 30_000)
-    assert gain() == pytest.approx(all_listed, rel=0.25)
+    assert gain(30_000) == pytest.approx(gain(), rel=0.25)
 
 
 def test_what_is_left_out_is_said(monkeypatch):

@@ -34,6 +34,6 @@ def drive(made):
                 verdicts[loop.step] = (
                     "provisional" if decision.provisional else str(decision.verdict)
                 )
-        return monitor.conclude(ending), verdicts
+        return monitor.conclude(ending, is_over=ending != "running"), verdicts
 
     return drive

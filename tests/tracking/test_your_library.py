@@ -131,7 +131,7 @@ def test_the_manuals_asv_recipe_works_as_it_is_written(tmp_path):
     ignore = shutil.ignore_patterns("__pycache__", "*.egg-info")
     for name in ("tools", "scenarios"):
         shutil.copytree(ROOT / name, tmp_path / "leakbench" / name, ignore=ignore)
-    for name in ("pyproject.toml", "README.md", "LICENSE"):
+    for name in ("pyproject.toml", "setup.py", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, tmp_path / "leakbench")
     project.write("asv.conf.json", documented("json", "install_command"))
     project.write("benchmarks/__init__.py", "")

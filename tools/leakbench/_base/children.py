@@ -92,8 +92,12 @@ def with_python_path(environ: Mapping[str, str], folders: Sequence[str]) -> dict
 def describe_exit(code: int) -> str:
     if code >= 0:
         return f"exited with code {code}"
+    return f"crashed with {signal_name(-code)}"
+
+
+def signal_name(number: int) -> str:
     names = {int(member): member.name for member in signal.Signals}
-    return f"crashed with {names.get(-code, f'signal {-code}')}"
+    return names.get(number, f"signal {number}")
 
 
 def die_with_parent() -> None:

@@ -4,6 +4,7 @@ import sys
 import traceback
 from pathlib import PurePath
 from types import ModuleType
+from typing import Any
 
 
 def path_in_package(module: str, file: str) -> str:
@@ -11,6 +12,16 @@ def path_in_package(module: str, file: str) -> str:
     parts = PurePath(file).parts
     depth = module.count(".") + (2 if PurePath(file).stem == "__init__" else 1)
     return "/".join(parts[-depth:])
+
+
+def imported_whole(name: str) -> Any:
+    """Return a module if its import has ended, or else None.
+
+    Another thread may be importing it. A call into torch then waits for that import, while the
+    import waits for the same call.
+    """
+    module = sys.modules.get(name)
+    return None if getattr(getattr(module, "__spec__", None), "_initializing", False) else module
 
 
 def imported_files(error: BaseException | None = None) -> dict[str, str]:

@@ -31,6 +31,7 @@ class Unit(NamedTuple):
 STEP = Unit()
 
 BATCH, FORWARD_CALL = Unit("batch", "batches"), Unit("forward call", "forward calls")
+TICK = Unit("second", "seconds", 0.02)  # a timer's step
 
 
 def format_bytes(n: float, signed: bool = False) -> str:

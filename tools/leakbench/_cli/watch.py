@@ -1,5 +1,6 @@
 """`leakbench watch`"""
 
+import sys
 from typing import Annotated
 
 from typer import Argument, Option
@@ -9,15 +10,27 @@ from .._base.files import check_writable
 from .._base.units import parse_bytes
 from . import flags
 
+_ATTACHED_SECONDS = 150  # from outside, growth is a leak once it has lasted for two minutes
+
 Program = Annotated[
-    list[str],
+    list[str] | None,
     Argument(
-        metavar="SCRIPT [ARGS]...",
-        help="A Python script and its arguments, or the python, torchrun or accelerate command.",
+        metavar="COMMAND [ARGS]...",
+        help="A Python script, or any other command, and its arguments.",
         show_default=False,
     ),
 ]
-IsModule = Annotated[bool, Option("-m", help="SCRIPT is a module, as for python -m.")]
+Pid = Annotated[
+    int | None,
+    Option(
+        "--pid", metavar="PID", help="Watch a job that is already running, without stopping it."
+    ),
+]
+Seconds = Annotated[
+    float | None,
+    Option("--seconds", metavar="N", help="How long to watch with --pid. By default 150."),
+]
+IsModule = Annotated[bool, Option("-m", help="COMMAND is a module, as for python -m.")]
 Allow = Annotated[
     str | None,
     Option(
@@ -31,7 +44,7 @@ Ignore = Annotated[
     Option("--ignore", metavar="PATH", help="A holder whose growth is intended. Repeatable."),
 ]
 FailOnLeak = Annotated[
-    bool, Option("--fail-on-leak", help="Exit with 1 if the script succeeds but leaks.")
+    bool, Option("--fail-on-leak", help="Exit with 1 if the job succeeds but leaks.")
 ]
 MaxGrowth = Annotated[
     str | None,
@@ -52,8 +65,10 @@ Lines = Annotated[
 
 
 def watch_command(
-    program: Program,
+    program: Program = None,
     is_module: IsModule = False,
+    pid: Pid = None,
+    seconds: Seconds = None,
     allow: Allow = None,
     ignore: Ignore = None,
     fail_on_leak: FailOnLeak = False,
@@ -63,15 +78,21 @@ def watch_command(
     count: flags.Count = None,
     output: flags.RecordFolder = None,
 ) -> None:
-    """Say whether a script leaks, and what holds the memory.
+    """Say whether a job leaks, and what holds the memory.
 
-    The script runs unchanged, and keeps its arguments, output and exit code.
+    The job runs unchanged, and keeps its arguments, output and exit code.
 
     Example: leakbench watch train.py --epochs 3
     """
     from .._detect.options import check_tensorboard, class_names, holder_paths
-    from .._detect.script.launch import WatchOptions, launch
+    from .._detect.outside.command import watch_new
+    from .._detect.outside.options import WatchOptions
+    from .._detect.outside.program import command_for, module_command
 
+    if bool(program) == (pid is not None):
+        raise UsageError("give a command to run, such as train.py, or else --pid")
+    if seconds is not None and not (pid is not None and seconds > 0):
+        raise UsageError("--seconds needs a number above 0, and goes with --pid")
     if lines is not None and not all(part.isidentifier() for part in lines.split(".")):
         raise UsageError(f"--lines needs a function's name, such as Net.forward, not {lines!r}")
     classes = class_names(count or ())
@@ -83,10 +104,13 @@ def watch_command(
         ignore=list(holder_paths(ignore or ())),
         fail_on_leak=fail_on_leak,
         max_growth=None if max_growth is None else parse_bytes(max_growth, "--max-growth"),
-        output=str(output) if output else None,
-        tensorboard=str(tensorboard) if tensorboard else None,
+        output=output,
+        tensorboard=str(tensorboard.absolute()) if tensorboard else None,
         count=classes,
         lines=lines,
-        mailbox="",
     )
-    launch(["-m", *program] if is_module else program, options)
+    if program:
+        watch_new(module_command(program) if is_module else command_for(program), options)
+    from .._detect.outside.attach import watch_running
+
+    sys.exit(int(watch_running(pid or 0, seconds or _ATTACHED_SECONDS, options)))

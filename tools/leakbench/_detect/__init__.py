@@ -3,5 +3,6 @@
     steps -> sampler (meters, pacing) -> decision (the judge) -> search -> result -> record
 
 A `monitor` ties these together for one loop. `checking` drives one by calling a function,
-`watching` from inside a loop, and `script` from hooks in an unchanged program.
+`watching` from inside a loop, and `inside` from hooks in each Python process of an unchanged job.
+`outside` is the command, which runs that job and accounts for all of its processes.
 """

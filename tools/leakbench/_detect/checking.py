@@ -9,13 +9,13 @@ import math
 import numbers
 import random
 import sys
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from .._base.errors import UsageError
 from .._base.harmless import collect, collector_runs
+from .._base.unpatched import time
 from .._holders import roots_of, tracing
 from .._judge.decision import Decision, Verdict
 from .._judge.limits import (
@@ -230,7 +230,7 @@ def _run(
         decision = monitor.decide("finished")
         # A creep may be a small leak, and only more steps can show that.
         if budget.is_short_of_time(monitor.steps) and not _creeps(decision):
-            return monitor.decide("finished", clean_steps=FEWEST_CLEAN_STEPS)
+            return monitor.decide("finished", level_steps=FEWEST_CLEAN_STEPS)
         return decision
 
     _refuse_lazy(step())

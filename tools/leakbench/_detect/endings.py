@@ -10,12 +10,12 @@ import re
 import signal
 import sys
 import threading
-import time
 import traceback
 from collections.abc import Callable, Iterator
 from types import FrameType
 
 from .._base.units import MIB
+from .._base.unpatched import time
 from .._holders.moments import start_thread
 from .._holders.tracing import is_paused
 
@@ -25,6 +25,7 @@ RESERVE_BYTES = 64 * MIB  # what the search for a holder may take
 _MESSAGES = re.compile(
     r"DefaultCPUAllocator: (can't allocate|not enough) memory|std::bad_alloc|Cannot allocate memory"
     r"|out of memory|_ALLOC(ATION)?_FAILED"  # CUDA, MPS and XPU; cuBLAS, cuDNN and cuFFT
+    r"|out of shared memory|(shared memory\(shm\)|file </torch_).*No space left"  # in /dev/shm
 )
 _XLA_STATUS = "RESOURCE_EXHAUSTED"
 

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from .._meters import counters, cuda, process
+from .._meters import counters, cuda, process, shm
 from .._meters.errors import READ_ERRORS
 from .._meters.process import free_memory
 from .._meters.table import METERS, Resource, by_resource
@@ -28,6 +28,7 @@ class Headroom:
     def __init__(self) -> None:
         self._gpus: dict[int, Recorder] = {}
         self._latest = cuda.GpuUse()
+        self._first_shared = _shared_bytes()
 
     def follow_gpus(self, step: int) -> None:
         """Call with each reading of the meters."""
@@ -55,7 +56,7 @@ class Headroom:
         `gains` is what they gained since the first step or, with `of_late`, in recent steps.
         """
         gpu_meter = max(_GPU_METERS, key=lambda meter: gains.get(meter, 0))
-        readers: dict[Resource, Callable[[], float]] = {
+        readers: dict[Resource, Callable[[], float | None]] = {
             Resource.MEMORY: free_memory,
             Resource.GPU: lambda: self._left_on_gpus(gpu_meter, of_late),
             Resource.XPU: counters.free_xpu_bytes,
@@ -63,11 +64,18 @@ class Headroom:
                 counters.xla_bytes("bytes_limit") - counters.xla_bytes("bytes_used")
             ),
             Resource.DESCRIPTORS: _free_descriptors,
+            Resource.SHM: self._left_in_shm,
         }
         try:
-            return max(readers[name](), 0)
+            left = readers[name]()
+            return None if left is None else max(left, 0)
         except READ_ERRORS:  # a device that has failed answers no more questions
             return None
+
+    def _left_in_shm(self) -> float | None:
+        """Return None unless /dev/shm fills. Pinned memory, for one, is shared and not in there."""
+        in_shm, mapped = (a - b for a, b in zip(_shared_bytes(), self._first_shared, strict=True))
+        return shm.free_bytes() * max(mapped / in_shm, 1) if in_shm > 0 else None
 
     def _left_on_gpus(self, meter: str, of_late: bool) -> float:
         """On all of them together, until the first is full."""
@@ -92,6 +100,11 @@ class Headroom:
             if (left := self.left(name, rates, of_late=True)) is not None
         ]
         return min(outlooks, key=lambda outlook: outlook.steps, default=None)
+
+
+def _shared_bytes() -> tuple[int, int]:
+    """Return what is in /dev/shm, and the shared memory that this process maps."""
+    return shm.used_bytes(), process.shared_bytes() if process.HAS_PROC else 0
 
 
 def _free_descriptors() -> int:

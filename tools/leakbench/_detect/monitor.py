@@ -1,21 +1,27 @@
 """One loop, from its steps to a result."""
 
-import logging
-import time
 import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from .._base.harmless import collector_runs, reraise_if_from_handler
 from .._base.units import STEP, Unit
+from .._base.unpatched import time
 from .._holders.bookkeeper import Bookkeeper, Job, Roots
 from .._holders.moments import is_safe
 from .._holders.schedule import Schedule
 from .._holders.search import Search
 from .._judge.decision import Decision, Verdict, judge
 from .._judge.ledger import Ending, Terms, ledger_of
-from .._judge.limits import ALIKE, CLEAN_STEPS, LEAK_STEPS, RUNNING_LEAK_STEPS, Limits
-from .._judge.process import before_exit, process_terms, recorder_allowance, resident_rise
+from .._judge.limits import ALIKE, CLEAN_STEPS, LEAK_STEPS, Limits
+from .._judge.process import (
+    before_exit,
+    clean_steps,
+    leak_steps,
+    process_terms,
+    recorder_allowance,
+    resident_rise,
+)
 from .._judge.trends import Traces
 from .._meters.table import METERS, Readings, by_resource
 from .._meters.trace import Pace
@@ -37,6 +43,7 @@ class LoopOptions:
     least_steps: int = 0  # before any verdict
     # False for the loops of many workers. A search there copies the pages that they inherited.
     is_main: bool = True
+    shared_bytes: int = 0  # Python's objects of a forked process, which its search must not copy
     is_check: bool = False  # we run the steps, so may collect even where the collector is off
 
 
@@ -51,6 +58,7 @@ class Monitor:
             unit=options.unit,
             ignore=options.ignore,
             log_bytes=options.log_bytes,
+            shared_bytes=options.shared_bytes,
         )
         self.search = Search(job)
         self.unit = options.unit
@@ -141,7 +149,7 @@ class Monitor:
             values = traces[meter]["values"]
             half = max(len(values) // ALIKE, 1)
             rise = min(values[half + half // ALIKE :] or values) - max(values[:half])
-            if rise > Limits(*limit).noise and not METERS[meter].in_workers:
+            if rise > Limits(*limit).noise and METERS[meter].can_be_held:
                 return True
         return False
 
@@ -194,7 +202,7 @@ class Monitor:
         self,
         ending: Ending = "running",
         *,
-        clean_steps: int | None = None,
+        level_steps: int | None = None,
         keeper: Bookkeeper | None = None,
         is_interlude: bool = False,
     ) -> Decision:
@@ -202,18 +210,19 @@ class Monitor:
         traces = self._traces()
         terms = self._terms(traces, ending)
         terms["is_interlude"] = is_interlude
-        if clean_steps is not None:
-            terms["clean_steps"] = clean_steps
+        if level_steps is not None:
+            terms["clean_steps"] = level_steps
         return judge(ledger_of(terms, self.search.books(keeper)), traces, ending)
 
     def _terms(self, traces: Traces, ending: Ending) -> Terms:
         options = self._options
         sampler = self.sampler
         terms = process_terms(self.steps, traces, options.allow)
-        is_long = ending == "running" and not options.is_check
         terms["unit"] = self.unit
-        terms["leak_steps"] = RUNNING_LEAK_STEPS if is_long else LEAK_STEPS
-        terms["clean_steps"] = 0 if ending == "finished" and not options.is_check else CLEAN_STEPS
+        terms["leak_steps"] = LEAK_STEPS if options.is_check else leak_steps(ending)
+        terms["clean_steps"] = CLEAN_STEPS if options.is_check else clean_steps(ending)
+        # Less than this is not searched for in libraries, so it may be a cache of theirs.
+        terms["set_up_bytes"] = max(terms["set_up_bytes"], options.shared_bytes)
         terms["least_steps"] = options.least_steps
         terms["collections"] = self.collections.made.copy()
         terms["garbage_at_most"] = self.collections.too_much
@@ -225,8 +234,8 @@ class Monitor:
                 terms["room"][resource.name] = left
         return terms
 
-    def conclude(self, ending: Ending) -> Result:
-        """Return the result after the last step. More steps may follow.
+    def conclude(self, ending: Ending, *, is_over: bool) -> Result:
+        """Return the result so far. If the loop `is_over`, it rests on one more snapshot.
 
         No reading joins the traces: the loop's variables may be gone, or a failed step's alive.
         """
@@ -234,7 +243,7 @@ class Monitor:
         if is_safe():
             self._attempt(lambda: self.search.traced.resume(self.steps))
         decision = self.decide(ending)
-        if ending != "running" and decision.findings.has_growth and is_safe():
+        if is_over and decision.findings.has_growth and is_safe():
             keeper = self.search.keeper
             freed = self._freed_since_the_loop()
             with self.sampler.meters.exclude_own_memory():
@@ -352,6 +361,8 @@ class _Collector:
 
 def log_failure() -> None:
     """Call in an `except`. The log gets text, since a traceback would keep the job's objects."""
+    import logging  # which adds an exit handler, so it must not come before the job's own imports
+
     logger = logging.getLogger("leakbench")
     if not logger.handlers:  # or Python would print it, though the report mentions it
         logger.addHandler(logging.NullHandler())

@@ -3,12 +3,13 @@
 import functools
 import html
 import os
-import sys
 import urllib.parse
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+from .._base.modules import imported_whole
 from .._base.units import STEP
 from .._holders import Holder, SourceLine
 from .._judge.decision import Verdict
@@ -25,7 +26,12 @@ from .._records.build import (
     new_record,
     zero_of,
 )
-from .._records.environment import interpreter_environment, library_of, machine_environment
+from .._records.environment import (
+    allocator_settings,
+    interpreter_environment,
+    library_of,
+    machine_environment,
+)
 from .._records.privacy import scrub_records, scrubber, without_arguments
 from .._records.record import Record, VariantRecord, set_figure, unmeasured_variant
 from .._records.store import file_prefix, new_run_folder, save_record
@@ -33,6 +39,7 @@ from .._scenario.facts import Settings
 from .._worker.frameworks import torch as torch_framework
 from . import wording
 from .advice import advice_for
+from .report import headline
 from .result_data import Measured, ResultData
 from .wording import describe
 
@@ -42,10 +49,29 @@ _UNMEASURED = "it is not measured in a process of the user's"
 _machine = functools.cache(machine_environment)
 
 
-def make_record(result: ResultData, file: str | None = None, **values: Any) -> Record:
-    """`values` go into the settings. They are leakbench's own, never a script's arguments."""
+def process_environment(backend: str) -> dict[str, Any]:
+    """Return the part of a record's environment that only the measured process knows."""
+    facts = interpreter_environment() | {"allocator": allocator_settings()}
+    # A script that never imported torch, or is still importing it, is not made to.
+    if hasattr(imported_whole("torch"), "compile"):
+        facts |= torch_framework.describe(backend)
+    return facts
+
+
+def _environment(backend: str) -> dict[str, Any]:
+    return _machine() | process_environment(backend)
+
+
+def make_record(
+    result: ResultData,
+    file: str | None = None,
+    *,
+    environment: Callable[[str], dict[str, Any]] = _environment,
+    rank: int | None = None,
+) -> Record:
+    """Return a result's record. `file` is the script's name, and `environment` takes a backend."""
     backend = result.measured.backend if result.measured else "cpu"
-    values["step"] = _step_name(result)
+    values: dict[str, Any] = {"step": _step_name(result)} | ({} if rank is None else {"rank": rank})
     record = new_record(
         origin=result.origin,
         scenario=result.name,
@@ -53,12 +79,12 @@ def make_record(result: ResultData, file: str | None = None, **values: Any) -> R
         backend=backend,
         status=judge_status({"observed": result.verdict}),
         reason=result.reason or None,
-        summary=wording.headline(result),
+        summary=headline(wording.bare_report(result)),
         fix=advice_for(result).text,
         settings=Settings(size="", steps=result.steps, seed=0, values=values, given={}, capped={}),
-        environment=environment("cpu" if result.process else backend) | dict(result.devices),
+        environment=environment(backend),
         baseline="the process after the first step",
-        notes=list(map(without_arguments, [*wording.notes(result), *_processes(result)])),
+        notes=list(map(without_arguments, wording.notes(result))),
         variants={"observed": _variant(result)},
         ending=result.ending,
     )
@@ -68,10 +94,6 @@ def make_record(result: ResultData, file: str | None = None, **values: Any) -> R
     }:
         record["packages"] = {"observed": libraries}
     return scrub_records([record])[0]
-
-
-def _processes(result: ResultData) -> list[str]:
-    return [f"{name}: {', '.join(filter(None, rest))}" for name, *rest in result.processes[1:]]
 
 
 def _step_name(result: ResultData) -> str:
@@ -107,14 +129,6 @@ def prepare_records() -> None:
     file_prefix(make_record(ResultData(Verdict.INCONCLUSIVE, "", 0))["scenario"])
 
 
-def environment(backend: str) -> dict[str, Any]:
-    facts = _machine() | interpreter_environment()
-    # A script that never imported torch, or is still importing it, is not made to.
-    if hasattr(sys.modules.get("torch"), "compile"):
-        facts |= torch_framework.describe(backend)
-    return facts
-
-
 def _variant(result: ResultData) -> VariantRecord:
     measured = result.measured
     variant = _judged(result, measured) if measured else unmeasured_variant(_UNMEASURED)
@@ -148,7 +162,8 @@ def _judged(result: ResultData, measured: Measured) -> VariantRecord:
     )
     peak = observed["peaks"][meter], between_steps(meter)
     variant = judged_variant(measured.decision, observed, peak, meter, _UNMEASURED)
-    add_resident(variant, observed)
+    if "resident" in measured.traces:
+        add_resident(variant, observed)
     for account in variant["ledger"]["holders"]:
         account["path"] = without_arguments(account["path"])
     if result.smallest_leak:  # which may be that of another process of the job

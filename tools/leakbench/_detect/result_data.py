@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 from .._base.units import Unit
 from .._holders import Holder, Holding, SourceLine
@@ -24,16 +24,16 @@ class Measured:
     baseline: Mapping[str, int]
     latest: Mapping[str, int]
     highest: Mapping[str, int]
-    searched: Literal["", "names", "process"]
-    explained: bool  # the holders account for the growth
-    is_python: bool  # most of the growth is Python's small objects
-    has_garbage: bool  # that the running collector frees
-    garbage_class: str
-    is_collectable: bool  # by a collection, whether or not the collector runs
-    collector_runs: bool
     runs_out: str
-    resident_rise: ResidentRise | None
-    recorder_allowance: float
+    searched: Literal["", "names", "process"] = ""
+    explained: bool = False  # the holders account for the growth
+    is_python: bool = False  # most of the growth is Python's small objects
+    has_garbage: bool = False  # that the running collector frees
+    garbage_class: str = ""
+    is_collectable: bool = False  # by a collection, whether or not the collector runs
+    collector_runs: bool = True
+    resident_rise: ResidentRise | None = None
+    recorder_allowance: float = 0
 
 
 @dataclass(frozen=True)
@@ -71,6 +71,7 @@ class ResultData:
     ending: Ending = field(default="finished", repr=False)
     holdings: Sequence[Holding] = field(default=(), repr=False)  # when memory ran out
     most_gained: int = field(default=0, repr=False)  # at any reading, over the first
-    process: str = field(default="", repr=False)  # the child that this is about, if it is one
-    processes: Sequence[Sequence[str]] = field(default=(), repr=False)  # a table of them all
-    devices: Mapping[str, Any] = field(default_factory=dict, repr=False)  # as a child saw them
+
+    @property
+    def decision(self) -> Decision | None:
+        return self.measured.decision if self.measured else None

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import sys
-import time
 import traceback
 from array import array
 from bisect import bisect_left
@@ -12,9 +11,10 @@ from collections.abc import Collection, Iterator
 
 from .._base.harmless import collector_paused, suppress
 from .._base.units import KIB
+from .._base.unpatched import time
 from .._holders.raw import is_own_file
 from .._judge.limits import STEEP_PER_STEP
-from .._meters import cuda, heap, process, workers
+from .._meters import cuda, heap, process, shm, workers
 from .._meters.table import DEVICE_METERS, METERS, MeterSet, Readings, is_count
 from .._meters.trace import Pace, Pacer, Recorder, Trace
 from .._meters.workers import SECONDS_TO_ANSWER
@@ -25,7 +25,7 @@ _BLOCKS_MOVED = 24
 # A healthy loop moves it by dozens. With this, a reading can lag until the next one that is afresh.
 _BLOCKS_MOVED_FAR = 384
 _QUICK_METERS = [name for name, meter in METERS.items() if not meter.is_slow]
-_OWN_METERS = [name for name, meter in METERS.items() if not meter.in_workers]
+_OWN_METERS = [name for name, meter in METERS.items() if meter.can_be_held]
 
 
 class JobMeters:
@@ -34,7 +34,8 @@ class JobMeters:
     def __init__(
         self, *, exact: bool = False, thrifty: bool = False, without: Collection[str] = ()
     ) -> None:
-        workers.follow_forks(self)
+        if "workers" not in without:
+            workers.follow_forks(self)
         self.headroom = Headroom()
         self._meter_set = MeterSet(without)
         self.exact = exact
@@ -44,6 +45,8 @@ class JobMeters:
         if "heap" in self._meter_set.readers:
             self._meter_set.readers["heap"] = self._heap_bytes
             self._meter_set.readers["python_blocks"] = lambda: self._blocks
+        if "shm_files" not in without and process.HAS_PROC:
+            self._meter_set.readers["shm_files"] = lambda: shm.unmapped_bytes() or None
 
     @property
     def backend(self) -> str:
@@ -131,7 +134,7 @@ _FALL = 16 * KIB  # less than this is one step's small change
 _QUICK_OVERDRAFT = 0.02  # seconds: enough for every step of the first few epochs
 
 
-class _Track:
+class Track:
     """One meter's whole trace, thinned, and its last readings as they were."""
 
     def __init__(self, name: str, latest: Readings) -> None:
@@ -167,7 +170,7 @@ class Sampler:
         self.baseline: Readings = {}  # each meter's first reading
         self.latest: Readings = {}
         self.highest: Readings = {}
-        self._tracks: dict[str, _Track] = {}
+        self._tracks: dict[str, Track] = {}
         self._pacer = Pacer(pace, gap=12)
         self._worker_pacer = Pacer(Pace(pace.share / 2, 3 * pace.overdraft), gap=18)
         self._quick_share = pace.share / 2
@@ -193,7 +196,7 @@ class Sampler:
         readings = read(METERS) if workers else read()
         self._store(step, readings)
         seconds = time.thread_time() - cpu_started
-        has_workers = any(METERS[name].in_workers for name in readings)
+        has_workers = not all(METERS[name].can_be_held for name in readings)
         if workers:
             # The job also waits while workers answer.
             waited = min(time.perf_counter() - started, seconds + SECONDS_TO_ANSWER)
@@ -219,7 +222,7 @@ class Sampler:
         if new := [name for name in readings if name not in self._tracks]:
             with self.meters.exclude_own_memory():
                 for name in new:
-                    self._tracks[name] = _Track(name, self.latest)
+                    self._tracks[name] = Track(name, self.latest)
                     self.baseline[name] = self.highest[name] = readings[name]
         for name, value in readings.items():
             self._tracks[name].add(step)

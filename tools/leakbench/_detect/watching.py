@@ -7,7 +7,7 @@ import os
 import sys
 import traceback
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any, Generic, TypeVar
@@ -16,14 +16,11 @@ from .._base.errors import UsageError
 from .._base.files import check_writable
 from .._base.harmless import reraise_if_from_handler
 from .._base.text import write_to_stderr
-from .._holders import tracing
-from .._holders.moments import is_recording
 from .._judge.decision import Verdict
-from .._judge.ledger import Ending
 from .._judge.limits import LEAK_STEPS
 from . import endings
 from .endings import is_out_of_memory, release_memory, set_memory_aside
-from .monitor import Monitor
+from .loop import NO_STEP, Loop, open_loops
 from .options import (
     Classes,
     Folder,
@@ -35,84 +32,12 @@ from .options import (
     open_scalar_log,
 )
 from .result import Result
-from .session import TENSORBOARD_SHARE, Session, WatchedJob, job_roots
+from .session import STEP_WAIT_SECONDS, TENSORBOARD_SHARE, WatchedJob
 
 Item = TypeVar("Item")
-_NO_STEP = "no step of the loop was seen"
-_LONG_PASS = 8  # steps; tracing goes on from one shorter pass to the next
-
-
-class _Loop:
-    """The passes that add up to one result. It never keeps the iterable alive.
-
-    Nothing refers back to it: as garbage, it would be freed in the middle of the next loop's trace.
-    """
-
-    def __init__(self, job: WatchedJob, tensorboard: Folder | None, count: Classes) -> None:
-        unnamed: dict[str, object] = {}
-        monitor = job.monitor(job.meters(), lambda: _roots(unnamed))
-        scalar_log = open_scalar_log(tensorboard, count, TENSORBOARD_SHARE)
-        self.session = Session(job, scalar_log, functools.partial(_conclude, monitor))
-        self.monitor, self.unnamed = monitor, unnamed
-        self.is_closed = self.awaits_clearing = False
-        self._reported_at = self._ended_at = 0
-        self._printed: list[Verdict | None] = []
-        _open_loops.append(self)
-
-    def step(self) -> None:
-        if not is_recording():
-            self.session.step(self.monitor)
-
-    def end_pass(self) -> None:
-        """Short epochs must not each cost a record, nor repeat a verdict."""
-        is_first, steps = not self._reported_at, self.monitor.steps
-        if is_first or steps - self._ended_at >= _LONG_PASS:
-            self.monitor.search.traced.interrupt(steps)
-        self._ended_at = steps
-        self.awaits_clearing = is_first and steps > 0 and self.monitor.decide().findings.has_growth
-        if self.awaits_clearing:
-            # What a first epoch has gathered may be cleared after its loop, so the verdict waits.
-            self._reported_at = self.monitor.steps
-            self.session.report("running", quietly=True)
-        elif self.monitor.steps > 1.25 * self._reported_at:
-            self.report_so_far()
-
-    def report_so_far(self) -> None:
-        self._report("finished", unless=self._printed)
-
-    def _report(self, ending: Ending, unless: list[Verdict | None]) -> None:
-        self._reported_at = self.monitor.steps
-        self.session.report(ending, quietly=True)
-        if self.session.verdict not in unless:
-            self._printed.append(self.session.verdict)
-            self.session.report(ending)
-
-    def close(self, ending: Ending = "finished") -> None:
-        if not self.is_closed:
-            self.is_closed = True
-            _open_loops.remove(self)
-            self.session.guarded(lambda: self._close(ending))
-
-    def _close(self, ending: Ending) -> None:
-        if self.monitor.steps:
-            self._report(ending, unless=self._printed[-1:])
-        self.monitor.search.traced.stop()
-        self.session.close(self.monitor if self.monitor.steps else None)
-
-
-def _roots(unnamed: Mapping[str, object]) -> Mapping[str, object]:
-    roots = job_roots()
-    roots.update(unnamed)
-    return roots
-
-
-def _conclude(monitor: Monitor, ending: Ending) -> Result:
-    return monitor.conclude(ending) if monitor.steps else Result(Verdict.INCONCLUSIVE, _NO_STEP, 0)
-
 
 _say_once = functools.cache(write_to_stderr)
-_open_loops: list[_Loop] = []
-_latest: _Loop | None = None  # the one that reports when the job dies
+_latest: Loop | None = None  # the one that reports when the job dies
 
 
 class _History:
@@ -122,12 +47,12 @@ class _History:
     begins another run, and so does a notebook's cell that is run again.
     """
 
-    def __init__(self, new_loop: Callable[[], _Loop]) -> None:
-        self.latest: _Loop | None = None
+    def __init__(self, new_loop: Callable[[], Loop]) -> None:
+        self.latest: Loop | None = None
         self._new_loop = new_loop
-        self._loops: dict[object, _Loop] = {}
+        self._loops: dict[object, Loop] = {}
 
-    def loop_at(self, place: object) -> _Loop:
+    def loop_at(self, place: object) -> Loop:
         self._loops = {key: loop for key, loop in self._loops.items() if not loop.is_closed}
         if place not in self._loops:
             self._loops[place] = self._new_loop()
@@ -154,7 +79,7 @@ class Watch(Generic[Item]):
 
     def __init__(self, iterable: Iterable[Item], history: _History, place: object) -> None:
         self.__iterable, self.__history, self.__place = iterable, history, place
-        self.__loop: _Loop | None = None
+        self.__loop: Loop | None = None
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith(("__", "_Watch__")):  # as copy and pickle ask
@@ -171,11 +96,10 @@ class Watch(Generic[Item]):
     def result(self) -> Result:
         """The verdict on the steps so far; before any, on the latest loop over this iterable."""
         if loop := self.__loop or self.__history.latest:
-            with tracing.paused():
-                return loop.session.result("finished")
-        return Result(Verdict.INCONCLUSIVE, _NO_STEP, 0, origin="watch")
+            return loop.session.locked(functools.partial(loop.result, "finished"))
+        return Result(Verdict.INCONCLUSIVE, NO_STEP, 0, origin="watch")
 
-    def __start(self) -> _Loop | None:
+    def __start(self) -> Loop | None:
         try:
             self.__loop = self.__history.loop_at(self.__place)
         except OSError as error:  # as when no descriptor is free to read a meter with
@@ -200,7 +124,7 @@ class Watch(Generic[Item]):
                     return
                 yield handed_over.pop()  # so that `del batch` in the loop's body frees it
                 if not loop.monitor.skip():
-                    loop.session.guarded(loop.step)
+                    loop.session.guarded(loop.step, STEP_WAIT_SECONDS)
         except BaseException:
             release_memory()  # a generator is not told which error ends the loop around it
             raise
@@ -244,14 +168,16 @@ def watch(
         file=file.name if is_script else None,
         allow=None if allow is None else allowed_bytes(allow),
         ignore=holder_paths(ignore),
-        output=None if output is None else Path(output),
     )
-    if job.output:
-        check_writable(job.output)
+    folder = None if output is None else Path(output)
+    if folder:
+        check_writable(folder)
     classes = class_names(count)
     check_tensorboard(tensorboard, classes)
-    key = (os.getpid(), id(iterable), job.allow, job.ignore, job.output, tensorboard, *classes)
-    history = _histories.get(key) or _History(functools.partial(_Loop, job, tensorboard, classes))
+    key = (os.getpid(), id(iterable), job.allow, job.ignore, folder, tensorboard, *classes)
+    history = _histories.get(key) or _History(
+        lambda: Loop(job, folder, open_scalar_log(tensorboard, classes, TENSORBOARD_SHARE))
+    )
     kind = _SizedWatch if hasattr(type(iterable), "__len__") else Watch
     watched: Watch[Item] = kind(iterable, history, _place(sys._getframe(1)))
     if key not in _histories:
@@ -285,12 +211,12 @@ def _on_end(error: BaseException | None) -> None:
     global _latest
     release_memory()
     loop, _latest = _latest, None
-    for open_loop in _open_loops.copy():
+    for open_loop in open_loops.copy():
         open_loop.close("error" if error and open_loop is loop else "finished")
     if loop and error and is_out_of_memory(error):
-        loop.session.report_out_of_memory(error)
+        loop.report_out_of_memory(error)
 
 
 def _on_sigterm() -> None:
     if loop := _latest:
-        loop.session.guarded(lambda: loop.session.report("signal"))
+        loop.session.guarded(lambda: loop.report("signal"))

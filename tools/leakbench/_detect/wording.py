@@ -1,12 +1,12 @@
 """A result in words."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, replace
 
-from .._base.text import format_table, plain
 from .._base.units import STEP, format_bytes, format_count
 from .._holders import Holder
-from .._judge.decision import Verdict
+from .._judge.decision import Decision, Verdict
+from .._judge.findings import Findings
 from .._judge.limits import ALIKE, DEFAULT_HEAP, HELD_BYTES, RISES, WARM_UP_PARTS
 from .._meters.table import METERS, label_of
 from .._records.build import holder_record, holding_record, line_records
@@ -24,7 +24,8 @@ from .._report.remarks import (
     smallest_leak_text,
 )
 from .._report.text import format_lines
-from .advice import advice_for, generates_code, scenario_for
+from .advice import advice_for, generates_code
+from .report import Report, Row, format_report
 from .result_data import Measured, ResultData
 
 _SEARCHED = {
@@ -32,53 +33,78 @@ _SEARCHED = {
     "process": f"{NO_HOLDER}, so it is likely native memory",
     "python": "small Python objects, such as strings, that an extension has not released",
 }
-_ONLY_OUR_WORDS = (Topic.NEXT, Topic.FIX, Topic.LIKE, Topic.MEMORY, Topic.GC)
+_ONLY_OUR_WORDS = (Topic.NEXT, Topic.FIX, Topic.MEMORY, Topic.GC)
+_NOT_NEWS = ("ignored", "log")  # exemptions
+PROVISIONAL = "provisional warning"
 
 
 def describe(result: ResultData, saved_at: str = "") -> str:
+    return format_report(report_of(result), saved_at=saved_at)
+
+
+def report_of(result: ResultData) -> Report:
     remarks = [Remark(Topic.REASON, result.reason)] if result.reason else []
     remarks += [Remark(Topic.NEXT, result.next)] if result.next else []
     remarks += _failure_remarks(result)
+    advice = advice_for(result)
     if measured := result.measured:
         remarks += _holder_remarks(result, measured)
         remarks += _harmless_remarks(result)
         remarks += outside_remarks(outside_records(result))
         remarks += _growth_remarks(result, measured)
-        remarks += _advice_remarks(result, measured)
+    remarks += [Remark(Topic.FIX, advice.text)] if advice.text else []
     remarks += [Remark(Topic.NOTE, note) for note in notes(result)]
-
-    lines, clean = [headline(result)], scrubber()
-    for remark in remarks:
-        text = str(remark)
-        if remark.topic not in _ONLY_OUR_WORDS:
-            text = clean(without_arguments(text), bool(remark.code or remark.place))
-        lines.append(f"  {remark.topic.label:<6}  {plain(text)}")
-    if saved_at:
-        lines.append(f"  {Topic.RECORD.label}  {plain(saved_at)}")
+    report = bare_report(result)
+    report["rows"] = _rows(remarks)
+    report["evidence"] = advice.evidence
     if result.lines:
-        lines += ["", clean(format_lines(list(map(asdict, result.lines))), True)]
-    if result.processes:
-        lines += ["", clean(without_arguments(format_table(result.processes)), True)]
-    return "\n".join(lines)
+        report["lines"] = scrubber()(format_lines(list(map(asdict, result.lines))), True)
+    return report
 
 
-def headline(result: ResultData) -> str:
+def _rows(remarks: Iterable[Remark]) -> list[Row]:
+    clean = scrubber()
+    return [
+        (
+            remark.topic.name,
+            str(remark)
+            if remark.topic in _ONLY_OUR_WORDS
+            else clean(without_arguments(str(remark)), bool(remark.code or remark.place)),
+        )
+        for remark in remarks
+    ]
+
+
+def bare_report(result: ResultData) -> Report:
+    """Return a report that has only its headline."""
     measured = result.measured
     is_provisional = measured and measured.decision.provisional and result.ending == "running"
-    verdict = "provisional warning" if is_provisional else result.verdict
-    seen = f"{verdict} after {(measured.unit if measured else STEP).span(result.steps)}"
-    seen += f" in {plain(result.process)}" if result.process else ""
-    if measured is None or result.bytes_per_step is None:
-        return seen
-    trends = measured.decision.findings.shown
-    also = [name for name in trends.growing if name in trends.shares or METERS[name].is_count]
-    main = [result.meter] if result.meter in trends.rising or not also else []
-    gains = [_gain(name, measured) for name in dict.fromkeys([*main, *also])]
+    return Report(
+        verdict=PROVISIONAL if is_provisional else result.verdict.value,
+        span=(measured.unit if measured else STEP).span(result.steps),
+        growth=_growth(result, measured) if measured and result.bytes_per_step is not None else "",
+        rows=[],
+        evidence="",
+        backend=measured.backend if measured else "cpu",
+        lines="",
+    )
+
+
+def _growth(result: ResultData, measured: Measured) -> str:
+    seen = measured.decision.findings
     if result.verdict is not Verdict.CLEAN:
-        return f"{seen}: {', '.join(gains)}"
-    if trends.rising:
-        return f"{seen}: {label_of(result.meter)} grows, but {_why_no_leak(result)}"
-    return f"{seen}: {label_of(result.meter)} {_how_flat(result, measured)}"
+        return gains_text(seen)
+    if seen.shown.rising:
+        return f"{label_of(result.meter)} grows, but {_why_no_leak(result)}"
+    return f"{label_of(result.meter)} {_how_flat(result, measured)}"
+
+
+def gains_text(seen: Findings) -> str:
+    """Return what each meter that grows gains a step, as a headline gives it."""
+    trends = seen.shown
+    also = [name for name in trends.growing if name in trends.shares or METERS[name].is_count]
+    main = [trends.meter] if trends.meter in trends.rising or not also else []
+    return ", ".join(_gain(name, seen) for name in dict.fromkeys([*main, *also]))
 
 
 def _why_no_leak(result: ResultData) -> str:
@@ -101,9 +127,9 @@ def _how_flat(result: ResultData, measured: Measured) -> str:
     return "does not keep growing"
 
 
-def _gain(meter: str, measured: Measured) -> str:
-    growth = measured.decision.findings.shown.growths[meter]
-    unit = measured.unit
+def _gain(meter: str, seen: Findings) -> str:
+    growth = seen.shown.growths[meter]
+    unit = seen.unit
     period = 0 if growth.is_flat else growth.period
     amount = (growth.per_step or 0) * (period or 1 / unit.per_step)
     size = format_count(amount) if METERS[meter].is_count else format_bytes(amount, signed=True)
@@ -111,14 +137,15 @@ def _gain(meter: str, measured: Measured) -> str:
     return f"{label_of(meter)} {size} {often}"
 
 
-def _advice_remarks(result: ResultData, measured: Measured) -> Iterator[Remark]:
-    advice = advice_for(result)
-    if advice.text:
-        yield Remark(Topic.FIX, advice.text)
-    if advice.evidence and (scenario := scenario_for(advice.evidence, measured.backend)):
-        yield Remark(
-            Topic.LIKE, f"`leakbench run {scenario.name}` shows the pattern beside its fix"
-        )
+def harmless_rows(result: ResultData) -> dict[str, list[Row]]:
+    """Return, by path, the rows that tell of each holder that grew and is no leak."""
+    rows = {}
+    for holder in result.harmless[:HOLDERS_SHOWN]:
+        record = private_record(holder)
+        shown = [] if holder.exemption in _NOT_NEWS else [record]
+        remarks = [*holder_remarks(shown, Topic.HARMLESS), Remark(Topic.NOTE, holder.outcome)]
+        rows[record["path"]] = _rows(remarks)
+    return rows
 
 
 def _harmless_remarks(result: ResultData) -> Iterator[Remark]:
@@ -127,7 +154,7 @@ def _harmless_remarks(result: ResultData) -> Iterator[Remark]:
     others = [
         holder_record(holder)
         for holder in result.harmless[:HOLDERS_SHOWN]
-        if holder.path not in shown and holder.exemption not in ("ignored", "log")
+        if holder.path not in shown and holder.exemption not in _NOT_NEWS
     ]
     return holder_remarks(others, Topic.HARMLESS)
 
@@ -150,24 +177,26 @@ def private_record(holder: Holder) -> HolderRecord:
 
 def _failure_remarks(result: ResultData) -> Iterator[Remark]:
     if result.ending == "out_of_memory":
-        if result.steps < RISES:
-            how = "too early to tell growth from the peak of one step"
-        elif result.measured and result.measured.decision.took_the_memory:
-            how = "caused by steady growth"
-        elif result.measured and result.measured.decision.findings.totals.unattributed:
-            how = "caused by GPU memory that torch does not count"
-        else:
-            how = "caused by the peak of one step, and not by growth"
-        yield Remark(Topic.ENDED, f"out of memory, {how}")
+        yield Remark(Topic.ENDED, out_of_memory_text(result.decision))
     yield from holding_remarks(list(map(holding_record, result.holdings)))
+
+
+def out_of_memory_text(decision: Decision | None) -> str:
+    if decision is None or decision.findings.ledger["steps"] < RISES:
+        return "out of memory, too early to tell growth from the peak of one step"
+    if decision.took_the_memory:
+        return "out of memory, caused by steady growth"
+    if decision.findings.totals.unattributed:
+        return "out of memory, caused by GPU memory that torch does not count"
+    return "out of memory, caused by the peak of one step, and not by growth"
 
 
 def _holder_remarks(result: ResultData, measured: Measured) -> Iterator[Remark]:
     yield from holder_remarks(list(map(holder_record, result.holders)))
     if result.verdict is not Verdict.LEAK and not (measured.decision.provisional or result.kept_at):
         return
-    if METERS[result.meter].in_workers:
-        yield Remark(Topic.HOLDER, "it is in a child process that was measured only from outside")
+    if not METERS[result.meter].can_be_held:
+        yield Remark(Topic.HOLDER, "not known: this memory was measured only from outside")
     elif not measured.searched and not result.holdings:
         yield Remark(Topic.HOLDER, "not known: the search needs more steps")
     elif measured.searched and not measured.explained and result.meter != "beyond_heap":

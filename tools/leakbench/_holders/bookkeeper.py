@@ -30,8 +30,8 @@ from . import paths
 from .diff import most_bytes
 from .holder import Holder, with_exemption
 from .pages import PAGE_METERS, TouchedPages
-from .searcher import Searcher, large_buffers
-from .snapshot import Usage
+from .searcher import Searcher
+from .snapshot import FEW_ITEMS, MOST_ITEMS, Usage
 from .widening import Widening
 
 Roots = Callable[[], Mapping[str, object]]  # gives the names from which a search starts
@@ -51,12 +51,15 @@ class Job:
     unit: Unit = STEP
     ignore: Sequence[str] = ()
     log_bytes: float = 0  # what a log of plain numbers may gain a step
+    # Python's objects that a fork shares with its parent, where copying them would cost the job
+    # dear. Touching an object copies its page, so the search waits until as much has been gained.
+    shared_bytes: int = 0
 
 
 class Bookkeeper:
     def __init__(self, job: Job) -> None:
         self.books = Books(snapshots=[], holders=[])
-        self.searcher = Searcher()
+        self.searcher = Searcher(FEW_ITEMS if job.shared_bytes else MOST_ITEMS)
         self.holders: list[Holder] = []  # for each account, as it was last seen to gain
         self.gained_at: list[int] = []  # the number of that snapshot
         self.has_searched_process = False
@@ -78,7 +81,7 @@ class Bookkeeper:
             return
         readings = {meter: trace["values"][-1] for meter, trace in traces.items()}
         first = {meter: trace["values"][0] for meter, trace in traces.items()}
-        own = {name: Limits(*each) for name, each in limits.items() if not METERS[name].in_workers}
+        own = {name: Limits(*each) for name, each in limits.items() if METERS[name].can_be_held}
         has_moved = any(self._has_moved(step, traces[meter], own[meter]) for meter in own)
         if not (has_moved or snapshots):
             return
@@ -163,7 +166,7 @@ class Bookkeeper:
         if was_wide:
             self.searcher.narrow(roots, self._worth_following())
         if self._has_new_pages(readings, first):
-            self._pages.follow(large_buffers(roots, whole_process=False))
+            self._pages.follow(self.searcher.large_buffers(roots, whole_process=False))
         script = vars(sys.modules["__main__"])
         self._root_ids = {
             paths.root(name): 0 if script.get(name, script) is value else id(value)
@@ -300,7 +303,7 @@ class Bookkeeper:
     def _collect_and_widen(self, step: int, limits: Mapping[str, Limits], *, hurry: bool) -> None:
         """Collect the garbage if the meters keep gaining more than the holders, and then widen."""
         reason = self._widening.reason_to_collect(limits, hurry=hurry)
-        if not reason:
+        if not reason or reason[1] < self._job.shared_bytes:
             return
         meter, gained = reason
         snapshot = self.books["snapshots"][-1]
@@ -313,7 +316,7 @@ class Bookkeeper:
                 roots = self._job.roots()
                 self.searcher.mark(roots, whole_process=True)
                 if meter in PAGE_METERS or METERS[meter].is_outside_heap:
-                    self._pages.follow(large_buffers(roots, whole_process=True))
+                    self._pages.follow(self.searcher.large_buffers(roots, whole_process=True))
 
 
 def _since(trace: Trace, step: int) -> list[int]:

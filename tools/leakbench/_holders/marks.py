@@ -6,7 +6,6 @@ That the trimming works cannot be read off the code, so this never makes a verdi
 
 import gc
 import sys
-import threading
 from collections import Counter, deque
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -16,6 +15,7 @@ from types import CellType, CodeType, FrameType
 from typing import Any
 
 from .._base.harmless import suppress
+from .._base.unpatched import thread
 from . import paths
 from .diff import Place
 from .objects import Layouts, Shape, attribute_tables, cache_info
@@ -183,7 +183,7 @@ class HolderProbe:
         return gain, layout.shape is Shape.TENSOR and mark.identity == before[0]
 
     def on_event(self, tracer: Tracer, frame: FrameType, event: int, value: Any) -> None:
-        is_alone = tracer.last_thread == threading.get_ident()
+        is_alone = tracer.last_thread == thread.get_ident()
         for place, marks, length_tests in self.watched:
             for mark in marks:
                 gain, is_in_place = self._update(mark, place)

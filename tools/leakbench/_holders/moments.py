@@ -1,14 +1,14 @@
 """When and on which thread leakbench may touch the job's objects."""
 
-import _thread
+import _signal  # type: ignore[import-not-found]
 import ctypes
 import os
-import signal
 import sys
 import traceback
 from collections.abc import Callable
 from types import CodeType
 
+from .._base.unpatched import thread
 from .._meters import cuda
 from .raw import loaded_namespace
 
@@ -19,8 +19,8 @@ COMPILER_MODULES = frozenset(
         *("torch.fx.experimental.proxy_tensor", "torch.export._trace"),
     )
 )
-_own_threads: set[int] = set()
-os.register_at_fork(after_in_child=_own_threads.clear)
+own_threads: set[int] = set()
+os.register_at_fork(after_in_child=own_threads.clear)
 _python = ctypes.PyDLL(None)
 
 
@@ -38,7 +38,7 @@ def is_safe() -> bool:
 
     On any other, the search would keep alive what the job has dropped, and then run its finalizers.
     """
-    if _thread.get_ident() in _own_threads or is_recording():
+    if thread.get_ident() in own_threads or is_recording():
         return False
     return not any(
         frame.f_globals.get("__name__") in COMPILER_MODULES
@@ -51,17 +51,18 @@ def start_thread(function: Callable[[], object]) -> None:
     """A thread that takes no signal, and that a job which joins all its threads cannot see."""
 
     def run() -> None:
-        _own_threads.add(_thread.get_ident())
+        own_threads.add(thread.get_ident())
         try:
             function()
         finally:
-            _own_threads.discard(_thread.get_ident())
+            own_threads.discard(thread.get_ident())
 
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    # The public module makes an enum of each signal, which would triple what a fork costs.
+    mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
     try:
-        _thread.start_new_thread(run, ())
+        thread.start_new_thread(run, ())
     finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
 
 
 class MainThreadCall:

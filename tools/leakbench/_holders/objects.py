@@ -6,6 +6,7 @@ import functools
 import gc
 import io
 import os
+import re
 import threading
 import types
 import weakref
@@ -65,7 +66,12 @@ _DEFINITION_MODULES = frozenset(
     )
 )
 # A small dict with string keys is a record, and its keys are worth naming.
-_MOST_NAMED_KEYS, _LONGEST_KEY, _MOST_NAMES_AT_A_PATH = 32, 60, 128
+_MOST_NAMED_KEYS = 32
+_MOST_NAMES_AT_A_PATH = 128
+# But a key is the user's data, and may be a secret. So it is shown only where it is plainly a name,
+# such as `val/loss`, `lastHiddenState` or `top5`: up to three words, each with up to two digits.
+_WORD = r"(?:[A-Z]?[a-z]{1,15}(?![a-z])|[A-Z]{1,8}(?![A-Z]))\d{0,2}"
+_NAME = re.compile(rf"_{{0,2}}(?:{_WORD}[_./-]?){{1,3}}\d{{0,2}}_{{0,2}}", re.ASCII)
 _MOST_NAMED_LAYERS = 64
 _ARROW_DATA = ("Array", "ChunkedArray", "RecordBatch", "Table")
 _NETWORK_TABLES = ("_modules", "_parameters", "_buffers")
@@ -287,18 +293,18 @@ def add_attributes(steps: Steps, batch: list[Any], layout: Layout) -> list[Any]:
     return all_tables
 
 
-def add_items(steps: Steps, batch: list[Any], iterator_of: Reader) -> None:
+def add_items(steps: Steps, batch: list[Any], iterator_of: Reader, most: int = MOST_ITEMS) -> None:
     """In order, and in one call into C, which no other thread can interrupt."""
-    steps[ITEM] += islice(chain.from_iterable(map(iterator_of, batch)), MOST_ITEMS)
+    steps[ITEM] += islice(chain.from_iterable(map(iterator_of, batch)), most)
 
 
-def add_entries(steps: Steps, mappings: list[Any]) -> list[Any]:
-    """Add the entries of dicts, and return the keys that became steps."""
+def add_entries(steps: Steps, mappings: list[Any], most: int) -> list[Any]:
+    """Add the entries of dicts, and return the keys of those that are records."""
     by_key: Steps = defaultdict(list)
     keys, others = [], []
     for mapping in mappings:
         entries = list(dict.items(mapping)) if dict.__len__(mapping) <= _MOST_NAMED_KEYS else []
-        if entries and all(type(key) is str and len(key) <= _LONGEST_KEY for key, _ in entries):
+        if entries and all(type(key) is str for key, _ in entries):
             for key, value in entries:
                 by_key[key].append(value)
                 keys.append(key)
@@ -308,9 +314,9 @@ def add_entries(steps: Steps, mappings: list[Any]) -> list[Any]:
             by_key, keys, others = defaultdict(list), [], mappings
             break
     for key, values in by_key.items():
-        steps[f"[{key!r}]"] += values
+        steps[f"[{key!r}]" if _NAME.fullmatch(key) else ITEM] += values
     entries_in_order = chain.from_iterable(chain.from_iterable(map(dict.items, others)))
-    steps[ITEM] += islice(entries_in_order, MOST_ITEMS)
+    steps[ITEM] += islice(entries_in_order, max(most - len(steps[ITEM]), 0))
     return keys
 
 

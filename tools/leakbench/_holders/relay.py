@@ -5,8 +5,9 @@ had a Python object is freed by recursion, and some tens of thousands overflow t
 every few hundred nodes down, a relay takes over the last reference and drops it from a loop.
 """
 
-import threading
 from typing import Any, ClassVar
+
+from .._base.unpatched import thread
 
 # The most nodes that are freed by recursion before a relay takes over.
 STRETCH = 512
@@ -19,7 +20,7 @@ class Relay:
     __slots__ = ("_inputs",)
     _waiting: ClassVar[dict[int, list[list[Any]]]] = {}
     # On the class, because a module's globals may be gone when the interpreter exits.
-    _thread = staticmethod(threading.get_ident)
+    _thread = staticmethod(thread.get_ident)
 
     def __init__(self, inputs: list[Any]) -> None:
         self._inputs = inputs

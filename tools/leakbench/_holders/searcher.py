@@ -18,7 +18,7 @@ from .diff import Place, find_places, holder_at
 from .holder import Holder, Holding
 from .marks import HolderProbe
 from .roots import failure_roots
-from .snapshot import MOST_CENSUS_BLOCKS, SearchPlan, Snapshot
+from .snapshot import MOST_CENSUS_BLOCKS, MOST_ITEMS, SearchPlan, Snapshot
 from .torch_objects import address_range, missing_interfaces, torch_overrides_off
 from .walk import Walk
 from .whole_process import census_candidates, explore_process, explore_unrooted, tracked_objects
@@ -36,10 +36,10 @@ _HOST = "cpu"
 class Searcher:
     """One loop's. Between calls it keeps nothing of the job's alive."""
 
-    def __init__(self) -> None:
+    def __init__(self, most_items: int = MOST_ITEMS) -> None:
         self.cut_short = ""  # what was left unsearched, as a sentence
         self.whole_process = False
-        self._plan = SearchPlan()
+        self._plan = SearchPlan(most_items)
         self.snapshot: Snapshot | None = None  # the latest
         self._places: dict[str, Place] = {}  # by owner, as each last grew
         self._capacities: dict[str, int] = {}
@@ -56,7 +56,7 @@ class Searcher:
     def mark(self, roots: Mapping[str, object], *, whole_process: bool = False) -> None:
         """Count what the roots reach and, with `whole_process`, all else that Python can see."""
         self.snapshot = None
-        self._plan = SearchPlan()
+        self._plan = SearchPlan(self._plan.most_items)
         self.whole_process = whole_process
         with self._walking() as walk:
             self.snapshot = self._explore(walk, roots).snapshot()
@@ -103,6 +103,18 @@ class Searcher:
             _explore_roots(walk, set(map(paths.root_of, owners)))
             return HolderProbe(walk, roots, places)
 
+    def large_buffers(
+        self, roots: Mapping[str, object], *, whole_process: bool
+    ) -> list[tuple[int, int]]:
+        """Return the address and the size of each large block of host memory that they reach."""
+        with _walking(SearchPlan(self._plan.most_items)) as walk:
+            walk.explore_names(roots)
+            if whole_process:
+                explore_process(walk)
+            objects = chain.from_iterable(walk.objects.values())
+            spans = dict(address_range(each, walk.layouts.of(each).shape) for each in objects)
+        return [span for span in spans.items() if span[0] and span[1] >= _LARGE_BUFFER]
+
     def _walking(self) -> AbstractContextManager[Walk]:
         if self.whole_process:
             return _walking(self._plan, census_candidates)
@@ -125,17 +137,6 @@ class Searcher:
 def _explore_roots(walk: Walk, wanted: Collection[str]) -> None:
     if named := {root for root in wanted if not root.startswith(paths.UNROOTED_PREFIX)}:
         explore_process(walk, only=named)
-
-
-def large_buffers(roots: Mapping[str, object], *, whole_process: bool) -> list[tuple[int, int]]:
-    """The address and the size of each large block of the host's memory that they reach."""
-    with _walking(SearchPlan()) as walk:
-        walk.explore_names(roots)
-        if whole_process:
-            explore_process(walk)
-        objects = chain.from_iterable(walk.objects.values())
-        spans = dict(address_range(each, walk.layouts.of(each).shape) for each in objects)
-    return [span for span in spans.items() if span[0] and span[1] >= _LARGE_BUFFER]
 
 
 @contextmanager

@@ -25,6 +25,8 @@ MOST_WORK = 600_000
 TENSOR_WORK, PATH_WORK = 8, 8
 # The items of one group that are listed at all, at 8 B each.
 MOST_ITEMS = 2_500_000
+# The same in a forked process, where each item that is listed may cost a copy of its page.
+FEW_ITEMS = LARGE
 # A difference in an estimate must be this many times its standard error.
 SIGNIFICANT = 4
 # With more of Python's memory blocks than this, just listing all objects takes too much.
@@ -35,6 +37,7 @@ MOST_CENSUS_BLOCKS = 3_000_000
 class SearchPlan:
     """How the first snapshot was cut short. Later ones do the same, so that they compare."""
 
+    most_items: int = MOST_ITEMS
     is_first: bool = True
     # By path: the largest sample, and the length of a data set, to which items may be appended.
     groups: dict[str, tuple[int, int]] = field(default_factory=dict)

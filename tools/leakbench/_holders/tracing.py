@@ -4,7 +4,6 @@ import ctypes
 import os
 import sys
 import threading
-import time
 import traceback
 from collections import Counter
 from itertools import accumulate, chain, repeat, takewhile
@@ -12,7 +11,8 @@ from types import CodeType, FrameType
 from typing import Any, Protocol
 
 from .._base.harmless import collector_paused, reraise_if_from_handler
-from .moments import hide_from_compiler
+from .._base.unpatched import thread, time
+from .moments import hide_from_compiler, own_threads
 from .raw import is_own_file, is_user_file, loaded_namespace
 from .roots import instructions_on, operands_of
 
@@ -46,17 +46,17 @@ class paused:
 
     def __enter__(self) -> None:
         self._is_outermost = not is_paused()
-        _paused.add(threading.get_ident())
+        _paused.add(thread.get_ident())
 
     def __exit__(self, *error: object) -> None:
         if self._is_outermost:
             for tracer in _running:
                 tracer.was_paused = True
-            _paused.discard(threading.get_ident())
+            _paused.discard(thread.get_ident())
 
 
 def is_paused() -> bool:
-    return threading.get_ident() in _paused
+    return thread.get_ident() in _paused
 
 
 def is_taken() -> bool:
@@ -79,7 +79,7 @@ class Tracer:
 
     def __init__(self, probe: Probe) -> None:
         self.is_running = True
-        self.last_thread = threading.get_ident()  # of the event before this one
+        self.last_thread = thread.get_ident()  # of the event before this one
         self.was_paused = True  # since the probe was last told of one
         self.codes: dict[int, CodeType] = {}
         self.only_inside: Stack | None = None  # if set, the calls of other lines are not followed
@@ -118,14 +118,14 @@ class Tracer:
 
     def __setitem__(self, where: slice, value: Any = None) -> None:
         """An event. The slice is made of the frame's address and the event's number."""
-        thread = threading.get_ident()
-        if thread in _paused:
+        ident = thread.get_ident()
+        if ident in _paused or ident in own_threads:
             return
         if not self.is_running:
             return _trace_this_thread(None)
         try:
             self._on_event(sys._getframe(1), where.stop & 7, value)
-            self.last_thread = thread
+            self.last_thread = ident
             if self._seconds > _MOST_SECONDS:
                 self.stop()
         except RecursionError:
@@ -213,7 +213,7 @@ def stop_all() -> None:
 
 def _in_child() -> None:
     stop_all()
-    _paused.intersection_update([threading.get_ident()])  # a new thread may get an old one's id
+    _paused.intersection_update([thread.get_ident()])  # a new thread may get an old one's id
 
 
 os.register_at_fork(after_in_child=_in_child)

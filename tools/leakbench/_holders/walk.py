@@ -33,7 +33,6 @@ from .roots import global_variables
 from .snapshot import (
     LARGE_CLASS,
     MEDIUM,
-    MOST_ITEMS,
     MOST_WORK,
     PATH_WORK,
     TENSOR_WORK,
@@ -172,7 +171,7 @@ class Walk:
                 continue
             length = len(values) if step == paths.ITEM and len(self.objects[path]) == 1 else 0
             most, first = self.plan.group(paths.extend(path, step), length, self.work)
-            unlisted = max(entries - len(values), 0) if len(values) == MOST_ITEMS else 0
+            unlisted = max(entries - len(values), 0) if len(values) == self.plan.most_items else 0
             added = values[first:]
             del values[first:]
             for part, group, more in ((paths.FIRST_ITEM, values, 0), (step, added, unlisted)):
@@ -228,10 +227,10 @@ class Walk:
         entries = sum(map(layout.length_of, batch)) if layout.length_of else 0
         usage.items += entries
         if shape is Shape.MAPPING:
-            parts += add_entries(steps, batch)
+            parts += add_entries(steps, batch, self.plan.most_items)
             entries *= 2  # keys and values
         elif shape is Shape.SEQUENCE:
-            add_items(steps, batch, layout.iterator_of)
+            add_items(steps, batch, layout.iterator_of, self.plan.most_items)
         elif shape is Shape.NATIVE:
             parts += self._open_native(steps, batch, parts, usage)
         elif shape in _SCOPES:
@@ -293,7 +292,8 @@ class Walk:
             if type(value) is list or type(value) is dict:
                 inner.append(value)
                 usage.items += len(value)
-                add_items(steps, [value], iter if type(value) is list else _entries)
+                iterator_of: Any = iter if type(value) is list else _entries
+                add_items(steps, [value], iterator_of, self.plan.most_items)
             else:
                 steps[paths.ITEM].append(value)
         return inner

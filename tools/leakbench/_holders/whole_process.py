@@ -2,7 +2,6 @@
 
 import gc
 import sys
-import threading
 import types
 import weakref
 from array import array
@@ -13,6 +12,7 @@ from operator import is_
 from typing import Any
 
 from .._base.harmless import collector_paused
+from .._base.unpatched import thread
 from . import paths
 from .objects import Shape, is_definition
 from .paths import UNROOTED_PREFIX
@@ -59,7 +59,7 @@ def explore_process(walk: Walk, only: Collection[str] | None = None) -> None:
     namespaces = _namespaces()
     walk.seen.update((id(namespace), namespace) for _, namespace in namespaces)
     stacks = [
-        (ident == threading.get_ident(), frame, variables)
+        (ident == thread.get_ident(), frame, variables)
         for ident, innermost in thread_frames().items()
         for frame, variables in stack_variables(innermost)
     ]

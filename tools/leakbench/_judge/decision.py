@@ -132,11 +132,17 @@ def loop_was_not_seen(seen: Findings) -> Ruling | None:
     for meter, total in seen.totals.growths.items():
         is_one_cycle = total.cycle_length > seen.ledger["steps"] / ALIKE
         gained = max(total.gained * total.has_stopped, total.cycle_height * is_one_cycle)
-        has_ended |= METERS[meter].is_in_use and gained - ALIKE * harmless >= HELD_BYTES
+        row = METERS[meter]
+        is_kept = row.is_in_use or row.from_outside or row.is_machine_wide
+        has_ended |= is_kept and gained - ALIKE * harmless >= HELD_BYTES
     if not (has_ended and not seen.has_growth) and not (
         seen.ledger["is_interlude"] and seen.has_growth
     ):
         return None
+    if not seen.totals.can_be_held:
+        return _open(
+            "memory grew and then stopped: data was loaded, or a loop that leaks ended", ""
+        )
     return _open(
         "memory grew while no optimizer or module was called, and then stopped: data was loaded, "
         "or the loop of that time leaks",

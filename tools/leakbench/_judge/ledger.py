@@ -146,7 +146,7 @@ def _share(books: Books, meter: str, accounts: Collection[Account], before: int,
     def gains(column: str) -> list[int]:
         return [size_at(each, column, after) - size_at(each, column, before) for each in accounts]
 
-    if row.in_workers:
+    if not row.can_be_held:
         return 0
     if row.is_count:
         return sum(gains(row.counts))

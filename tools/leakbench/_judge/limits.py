@@ -36,6 +36,10 @@ OUTSIDE_HEAP = Limits(DEFAULT_HEAP.per_step, LARGE_BLOCK)
 RESIDENT = Limits(per_step=64 * KIB, noise=4 * MIB)
 # Half of the smallest leak that is promised in a worker, which is one page a step.
 WORKERS = Limits(per_step=2 * KIB, noise=MIB)
+# Twice what a forked worker was seen to copy of torch's own objects, and of malloc's free space.
+FIRST_COPIES = 32 * MIB
+# What a watched process may gain after its last statement: malloc's pages wander through as much.
+UNEXPLAINED_BYTES = 8 * MIB
 
 _BY_NOISE = {
     Noise.HEAP: DEFAULT_HEAP,
@@ -67,7 +71,7 @@ def limits_of(name: str, heap: Limits = DEFAULT_HEAP, allow: float = 0) -> Limit
     `allow` is intended growth, in bytes a step.
     """
     meter = METERS[name]
-    usual = WORKERS if meter.in_workers else _BY_NOISE[meter.noise]
+    usual = WORKERS if meter.in_workers or meter.is_machine_wide else _BY_NOISE[meter.noise]
     if meter.noise is Noise.HEAP and not meter.ignores_tuning:
         usual = heap
     return usual if meter.is_count else Limits(max(usual.per_step, allow), usual.noise)

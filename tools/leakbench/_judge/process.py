@@ -6,14 +6,17 @@ from dataclasses import dataclass
 from .._meters.table import METERS, Noise
 from .._meters.trace import Trace
 from .findings import Findings
-from .ledger import Terms, plain_terms
+from .ledger import Ending, Terms, plain_terms
 from .limits import (
     ALIKE,
+    CLEAN_STEPS,
+    LEAK_STEPS,
     OUTSIDE_HEAP,
     QUARTER,
     RECORDER_ENTRY,
     RECORDER_SET_UP,
     RISES,
+    RUNNING_LEAK_STEPS,
     Limits,
     heap_limits,
     limits_of,
@@ -35,6 +38,16 @@ def process_terms(steps: int, traces: Traces, allow: float) -> Terms:
     terms["holder_limits"] = limits_of("heap", heap_limits(on_xla=False, allow=allow), allow)
     terms["set_up_bytes"] = RECORDER_SET_UP if "collectives" in traces else 0
     return terms
+
+
+def leak_steps(ending: Ending) -> int:
+    """Return the steps that a watched job's leak must last. A running one may yet end an epoch."""
+    return RUNNING_LEAK_STEPS if ending == "running" else LEAK_STEPS
+
+
+def clean_steps(ending: Ending) -> int:
+    """Return the steps that a watched job needs to be clean. A finished one has shown them all."""
+    return 0 if ending == "finished" else CLEAN_STEPS
 
 
 def before_exit(trace: Trace) -> Trace:

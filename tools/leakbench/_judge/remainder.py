@@ -37,6 +37,10 @@ _RESERVED = Doubt(
     "the pages come from address space that a library had reserved, as a filling buffer's do",
     RUN_LONGER,
 )
+_ANYONES = Doubt(
+    "they grow, and may be this job's or another's of the same user",
+    "List /dev/shm as the job runs. A SharedMemory block stays there until its unlink() is called.",
+)
 
 
 @dataclass(frozen=True)
@@ -73,7 +77,7 @@ def _remainder(
     harmless = [each for each in holders if each.is_harmless or each.state == "tested"]
     accounts = [holder.account for holder in harmless]
     numbers = _since_found(ledger, in_the_loop(ledger, meter), accounts)
-    if len(numbers) < ALIKE or METERS[meter].in_workers:
+    if len(numbers) < ALIKE or not METERS[meter].can_be_held:
         return total, False
     held = accounted_for(ledger, meter, accounts, numbers)
     if max(held) - min(held) <= limits.noise:
@@ -172,6 +176,8 @@ def _doubt(
     ledger: Ledger, meter: str, growth: Growth, holders: Sequence[HolderFinding]
 ) -> Doubt | None:
     row = METERS[meter]
+    if row.is_machine_wide:
+        return _ANYONES
     if growth.trend != "growing":
         return _PAUSED if growth.trend == "unsure" else _UNEVEN
     numbers = in_the_loop(ledger, meter)

@@ -74,7 +74,7 @@ class Trends:
     @property
     def can_be_held(self) -> bool:
         """Whether that meter reads memory which a holder in this process can have."""
-        return not METERS[self.meter].in_workers
+        return METERS[self.meter].can_be_held
 
     def with_growths(self, growths: Mapping[str, Growth]) -> "Trends":
         return replace(self, growths={**self.growths, **growths})

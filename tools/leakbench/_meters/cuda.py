@@ -7,6 +7,7 @@ import functools
 import os
 import sys
 from collections.abc import Collection
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from .._base.harmless import reraise_if_from_handler, suppress
@@ -62,17 +63,17 @@ def pinned_bytes() -> int:
 
 
 @functools.cache
-def _driver() -> tuple[Any, list[Any]]:
-    """NVML, and its handle for each GPU of the machine."""
+def _driver() -> tuple[Any, list[Any]] | str:
+    """Return NVML and its handle for each GPU of the machine, or why it cannot be used."""
     try:
         import pynvml
     except ImportError:
-        raise UnreadableError("it needs `pip install nvidia-ml-py`") from None
+        return "it needs `pip install nvidia-ml-py`"
     try:
         pynvml.nvmlInit()
         count = pynvml.nvmlDeviceGetCount()
     except pynvml.NVMLError as error:
-        raise UnreadableError(f"NVML does not start ({error})") from None
+        return f"NVML does not start ({error})"
     handles = []
     for index in range(count):
         with suppress(pynvml.NVMLError):  # another job's GPU
@@ -82,7 +83,9 @@ def _driver() -> tuple[Any, list[Any]]:
 
 def driver_bytes(pids: Collection[int] = ()) -> int:
     """All that these processes, or this one, have on the GPUs: caches, contexts and the rest."""
-    nvml, handles = _driver()
+    if isinstance(driver := _driver(), str):
+        raise UnreadableError(driver)
+    nvml, handles = driver
     pids, used = pids or [os.getpid()], 0
     why_not = "NVML does not list this process, as happens in a container"
     for handle in handles:
@@ -94,6 +97,13 @@ def driver_bytes(pids: Collection[int] = ()) -> int:
     if not used:
         raise UnreadableError(why_not)
     return used
+
+
+def has_context(pid: int) -> bool:
+    """Return True if another process has started CUDA. Unlike NVML, this works in a container."""
+    with suppress(OSError):
+        return b"/dev/nvidia-uvm" in Path(f"/proc/{pid}/maps").read_bytes()
+    return False
 
 
 def _counted(gpu: int, name: str) -> int:

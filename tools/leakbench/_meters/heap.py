@@ -8,6 +8,8 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from .._base.modules import imported_whole
+
 # PyDLL keeps the GIL, so no other Python thread allocates in the middle of a reading.
 libc = ctypes.PyDLL(None)
 _SIZE, _POINTER, _TEXT = ctypes.c_size_t, ctypes.c_void_p, ctypes.c_char_p
@@ -133,7 +135,7 @@ def free_space() -> int:
 def holds_tensors() -> bool:
     """False of a torch with an allocator of its own, as on ARM Linux, where it is mimalloc."""
     # No CPU tensor is made before torch is imported, and looking must not import it.
-    storage = getattr(sys.modules.get("torch"), "UntypedStorage", None)
+    storage = getattr(imported_whole("torch"), "UntypedStorage", None)
     return bool(allocator()) and (not storage or _sees_storage(storage))
 
 

@@ -4,11 +4,11 @@ import mmap
 import os
 import re
 import resource
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
 from .._base.harmless import reraise_if_from_handler, suppress
+from .._base.unpatched import time
 
 HAS_PROC = Path("/proc/self/status").exists()
 # As /proc/self/maps shows them. A file's mapping is none of these.
@@ -26,7 +26,7 @@ _LONGEST_WAIT_MILLISECONDS = 250  # for other threads, one of which may never re
 _PRESENT_AND_EXCLUSIVE = 0x81  # the top byte of such a page's entry in pagemap
 
 
-def _read(path: str) -> bytes:
+def read_file(path: str) -> bytes:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         return os.read(descriptor, 2**14)
@@ -36,7 +36,7 @@ def _read(path: str) -> bytes:
 
 def _status(*fields: bytes, pid: int | str = "self") -> int:
     """The sum of these fields. A zombie has none, and holds nothing."""
-    text = _read(f"/proc/{pid}/status")
+    text = read_file(f"/proc/{pid}/status")
     parts = (text.partition(b"\n" + field + b":")[2] for field in fields)
     return sum(int(part.split(None, 1)[0]) for part in parts if part)
 
@@ -116,7 +116,9 @@ def _running_threads() -> int:
     count = 0
     for thread in thread_ids():
         with suppress(OSError):  # it has just ended
-            count += _read(f"/proc/self/task/{thread}/stat").rpartition(b") ")[2].startswith(b"R")
+            count += (
+                read_file(f"/proc/self/task/{thread}/stat").rpartition(b") ")[2].startswith(b"R")
+            )
     return count
 
 
@@ -160,7 +162,7 @@ def descendants(pid: int) -> list[int]:
     with suppress(OSError):
         for thread in os.listdir(f"/proc/{pid}/task"):  # noqa: PTH208
             with suppress(OSError):
-                children += map(int, _read(f"/proc/{pid}/task/{thread}/children").split())
+                children += map(int, read_file(f"/proc/{pid}/task/{thread}/children").split())
     return children + [below for child in children for below in descendants(child)]
 
 
@@ -181,7 +183,7 @@ def private_bytes(pid: int) -> int:
     The resident set would miss a leak into free space that was inherited with the heap.
     """
     try:
-        rollup = _read(f"/proc/{pid}/smaps_rollup")
+        rollup = read_file(f"/proc/{pid}/smaps_rollup")
         shared = _status(b"RssShmem", pid=pid)
     except OSError as error:
         reraise_if_from_handler(error)
@@ -214,7 +216,7 @@ def _share_of(pid: int, alone: bool) -> int:
     try:
         if alone:  # the same figure as PSS, without the walk over every page
             return _status(b"RssAnon", b"RssShmem", pid=pid) * 1024
-        rollup = _read(f"/proc/{pid}/smaps_rollup")
+        rollup = read_file(f"/proc/{pid}/smaps_rollup")
     except ProcessLookupError:  # it has ended, and its parent has not yet been told
         return 0
     except OSError as error:
@@ -250,11 +252,11 @@ def memory_limit() -> int:
     return min([_machine("MemTotal", "total"), *(limit for limit, _ in _cgroups())])
 
 
-def free_memory() -> int:
-    """The least that the machine, the cgroups and `ulimit -v` leave."""
-    free = [_machine("MemAvailable", "available"), *(limit - used for limit, used in _cgroups())]
+def free_memory(pid: int | None = None) -> int:
+    """Return the least that the machine, the cgroups and our own `ulimit -v` leave a process."""
+    free = [_machine("MemAvailable", "available"), *(limit - used for limit, used in _cgroups(pid))]
     address_space = resource.getrlimit(resource.RLIMIT_AS)[0]
-    if address_space != resource.RLIM_INFINITY:
+    if address_space != resource.RLIM_INFINITY and pid is None:
         free.append(address_space - mapped_bytes())
     return min(free)
 
@@ -268,9 +270,9 @@ def _machine(field: str, psutil_name: str) -> int:
     return int(getattr(psutil.virtual_memory(), psutil_name))
 
 
-def _cgroups() -> Iterator[tuple[int, int]]:
+def _cgroups(pid: int | None = None) -> Iterator[tuple[int, int]]:
     """The limit and the use of each cgroup that has a limit. File cache can be dropped: no use."""
-    for folder in _cgroup_folders():
+    for folder in cgroup_folders(pid):
         for limit_file, use_file in _CGROUP_FILES:
             with suppress(OSError):
                 path = folder / limit_file
@@ -283,11 +285,12 @@ def _cgroups() -> Iterator[tuple[int, int]]:
                 yield int(limit), used - sum(int(size) for _, size in with_children)
 
 
-def _cgroup_folders() -> Iterator[Path]:
+def cgroup_folders(pid: int | None = None) -> Iterator[Path]:
+    """Yield the folder of a process's cgroup for memory, and then those of its ancestors."""
     try:
         memberships, mounts = (
-            (_PROC / "self" / name).read_text(errors="replace").splitlines()
-            for name in ("cgroup", "mountinfo")
+            (_PROC / name).read_text(errors="replace").splitlines()
+            for name in (f"{pid or 'self'}/cgroup", "self/mountinfo")
         )
     except OSError as error:
         reraise_if_from_handler(error)

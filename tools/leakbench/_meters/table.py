@@ -33,6 +33,7 @@ class Resource(Enum):
     XPU = "the XPU's free memory"
     XLA = "the XLA device's free memory"
     DESCRIPTORS = "file descriptors"
+    SHM = "/dev/shm"
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,9 @@ class Meter:
     is_slow: bool = False  # a reading takes milliseconds
     survives_fork: bool = True  # False for a runtime with threads and locks
     in_workers: bool = False  # it reads child processes, where no holder can be named
+    from_outside: bool = False  # the command reads it, of a process that does not explain itself
+    is_machine_wide: bool = False  # another program may be what moves it
+    fills_shm: bool = False  # it may also use up /dev/shm, which has a size of its own
     over_ranks: Callable[[list[int]], int] | None = sum  # None if pages would count twice
     on_one_gpu: str = ""  # the field of `cuda.GpuUse` that follows it
     in_script: str = ""  # the function that reads it in an exported script, as code
@@ -79,7 +83,12 @@ class Meter:
     def finds_leaks(self) -> bool:
         """Whether some bytes of this process are read by this meter and by none that is finer."""
         is_coarser = self.noise in (Noise.PAGES, Noise.SEGMENTS) and self.within is not None
-        return not (self.is_count or self.in_workers or is_coarser)
+        return not (self.is_count or self.in_workers or self.is_machine_wide or is_coarser)
+
+    @property
+    def can_be_held(self) -> bool:
+        """Whether a search in the process that reads it could find what holds this memory."""
+        return not (self.in_workers or self.from_outside or self.is_machine_wide)
 
 
 _CUDA = partial(Meter, uses_up=Resource.GPU, when=cuda.is_counting)
@@ -173,7 +182,12 @@ METERS = {
         over_ranks=None,
         in_script='lambda: resident("RssShmem")',
         ignores_tuning=True,
+        fills_shm=True,
     ),
+    "shm_files": _HOST(
+        "files in /dev/shm", Noise.PAGES, is_slow=True, is_machine_wide=True, fills_shm=True
+    ),
+    "own_pages": _HOST("resident memory", Noise.OUTSIDE_HEAP, from_outside=True),
     # Read by whoever started the processes: `process.tree_bytes`.
     "tree": _HOST("PSS of the process tree", Noise.PAGES, in_script="process_tree"),
     "workers": _WORKERS(
@@ -315,6 +329,8 @@ def by_resource(amounts: Mapping[str, float]) -> dict[Resource, float]:
     for name in _WITHIN[None]:
         if (resource := METERS[name].uses_up) and (amount := total_of(name, amounts)) > 0:
             taken[resource] = taken.get(resource, 0) + amount
+    if shared := sum(max(amount, 0) for name, amount in amounts.items() if METERS[name].fills_shm):
+        taken[Resource.SHM] = shared
     return taken
 
 

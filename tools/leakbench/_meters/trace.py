@@ -1,11 +1,12 @@
 """Readings over steps: when to take them, and keeping them in memory that never grows."""
 
 import random
-import time
 from array import array
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TypedDict
+
+from .._base.unpatched import time
 
 
 class Trace(TypedDict):

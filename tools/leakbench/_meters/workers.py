@@ -6,37 +6,27 @@ by a path that depends on timing. So a worker that `multiprocessing` forks gives
 the heap, from a thread that sleeps until it is asked.
 """
 
-import _thread
 import ctypes
 import functools
 import mmap
 import os
 import signal
-import time
+import sys
 import weakref
-from collections.abc import Callable, Collection
-from multiprocessing.util import register_after_fork
 from pathlib import Path
 
-from .._base.harmless import collector_paused, suppress
+from .._base.harmless import collector_paused
 from .._base.units import MIB
+from .._base.unpatched import thread, time
 from . import cuda, heap, process
 from .errors import UnreadableError
 
 _SLOTS = 1024
 SECONDS_TO_ANSWER = 0.02  # Python hands the GIL over within 5 ms
 _WANDERING = 8 * MIB  # of free space, malloc was seen to touch up to 6 MiB in a worker
-# With that, what a new worker copies of torch's own objects. It was seen to come to 16 MiB.
-_FIRST_COPIES = 32 * MIB
-_READ_AT_ONCE = 4
-_last_private: dict[int, int] = {}
 # These have no callback: in one, Python would drop what a signal handler of the job's raises.
 _readers: list[weakref.ref[object]] = []
 _libc = ctypes.CDLL(None)  # which releases the GIL, unlike the heap meter's
-
-
-# Each gives the children that watch themselves, and their own children.
-self_watching: list[Callable[[], Collection[int]]] = []
 
 
 class _Slot(ctypes.Structure):
@@ -48,6 +38,7 @@ class _Slot(ctypes.Structure):
         ("answers", ctypes.c_int64),
         ("heap_gained", ctypes.c_int64),
         ("first_heap_pages", ctypes.c_int64),
+        ("is_bad_fork", ctypes.c_bool),  # torch's word: it was forked after CUDA had started
     )
 
 
@@ -68,6 +59,9 @@ def follow_forks(reader: object) -> None:
     if process.HAS_PROC:
         _slots()
         if not _readers:
+            # Importing it adds an exit handler, which must come after those of a watched job.
+            from multiprocessing.util import register_after_fork
+
             register_after_fork(follow_forks, _start_answering)
         _readers[:] = [*(each for each in _readers if each() is not None), weakref.ref(reader)]
 
@@ -85,10 +79,11 @@ def _start_answering(_: object) -> None:
     # The thread inherits this mask, so that every signal still interrupts the job's own threads.
     mask = signal.pthread_sigmask(signal.SIG_SETMASK, signal.valid_signals())
     try:
-        _thread.start_new_thread(_answer, (slot, heap.heap_bytes(reader="worker")))
+        thread.start_new_thread(_answer, (slot, heap.heap_bytes(reader="worker")))
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     slot.heap_gained = slot.first_heap_pages = 0
+    slot.is_bad_fork = getattr(sys.modules.get("torch.cuda"), "_is_in_bad_fork", bool)()
     slot.pid = pid
 
 
@@ -99,17 +94,9 @@ def _answer(slot: _Slot, at_start: int) -> None:
         slot.answers += 1
 
 
-def _children() -> tuple[list[int], set[int]]:
-    """Those that only this process measures, and those that watch themselves."""
-    pids = process.children()
-    watched = {pid for known in self_watching for pid in known()} & set(pids) if pids else set()
-    theirs = {below for pid in watched for below in process.descendants(pid)}
-    return [pid for pid in pids if pid not in watched and pid not in theirs], watched - theirs
-
-
 def kept_bytes() -> int | None:
     """What the workers' heaps have gained, or the pages of those that give no count."""
-    slots = {pid: _slot_of(pid) for pid in _children()[0]}
+    slots = {pid: _slot_of(pid) for pid in process.children()}
     _ask([slot for slot in slots.values() if slot])
     kept = [slot.heap_gained if slot else process.private_bytes(pid) for pid, slot in slots.items()]
     return sum(kept) if kept else None
@@ -128,46 +115,26 @@ def _ask(slots: list[_Slot]) -> None:
 def page_bytes() -> int | None:
     """The workers' own pages, which also show copy-on-write and memory outside malloc.
 
-    None where no worker counts its heap, since `kept_bytes` is then the same figure. Of a worker
-    that watches itself the heap is left out, as only it knows what holds that.
+    None where no worker counts its heap, since `kept_bytes` is then the same figure.
     """
-    pids, watched = _children()
-    slots = [slot for slot in map(_slot_of, watched) if slot]
-    if not (slots or any(map(_slot_of, pids))):
+    pids = process.children()
+    if not any(map(_slot_of, pids)):
         return None
-    pages = _private_bytes_in_turn([slot.pid for slot in slots])
-    copied = [(slot, pages[slot.pid] - _FIRST_COPIES) for slot in slots]
-    _ask([slot for slot, pages in copied if pages > 0])
-    beyond_heap = sum(max(pages - max(int(slot.heap_gained), 0), 0) for slot, pages in copied)
-    return beyond_heap + sum(process.private_bytes(pid) - _free_space_touched(pid) for pid in pids)
-
-
-def _private_bytes_in_turn(pids: list[int]) -> dict[int, int]:
-    """A reading takes 10 ms, so of dozens of workers most are taken at their last one."""
-    known = {pid: _last_private[pid] for pid in _last_private if pid in pids}  # stalest first
-    for pid in [*(pid for pid in pids if pid not in known), *known][:_READ_AT_ONCE]:
-        known.pop(pid, None)
-        known[pid] = process.private_bytes(pid)
-    _last_private.clear()
-    _last_private.update(known)
-    return dict.fromkeys(pids, 0) | known
+    return sum(process.private_bytes(pid) - _free_space_touched(pid) for pid in pids)
 
 
 def gpu_bytes() -> int | None:
-    """What the children that only this process measures have on GPUs, if any has something."""
-    pids = [pid for pid in _children()[0] if not _slot_of(pid)]  # a fork cannot use its parent's
+    """Return what the children have on GPUs, or None if they have nothing.
+
+    A forked child may start CUDA, unless its parent had.
+    """
+    pids = [pid for pid in process.children() if not getattr(_slot_of(pid), "is_bad_fork", False)]
     try:
         return cuda.driver_bytes(pids) if pids else None
     except UnreadableError:
-        if any(map(_has_gpu_context, pids)):
+        if any(map(cuda.has_context, pids)):
             raise
         return None
-
-
-def _has_gpu_context(pid: int) -> bool:
-    with suppress(OSError):
-        return b"/dev/nvidia-uvm" in Path(f"/proc/{pid}/maps").read_bytes()
-    return False
 
 
 def _free_space_touched(pid: int) -> int:

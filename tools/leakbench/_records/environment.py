@@ -31,7 +31,7 @@ def machine_environment() -> dict[str, Any]:
     return {
         **dict.fromkeys(("python", "torch", "torch_xla", "cuda", "rocm", "libc", "gpu")),
         "device": None,
-        "allocator": _allocator_settings(),
+        "allocator": allocator_settings(),
         "system": f"{platform.system()} {platform.machine()}",
         "cpu": _cpu_name(),
         "cores": usable_cores(),
@@ -42,7 +42,7 @@ def machine_environment() -> dict[str, Any]:
     }
 
 
-def _allocator_settings() -> dict[str, str]:
+def allocator_settings() -> dict[str, str]:
     """Preloaded libraries go by their file names alone."""
     return {
         name: scrub(re.sub(r"[^\s:]*/", "", value))

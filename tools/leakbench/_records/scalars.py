@@ -1,7 +1,6 @@
 """The meters and counts of live instances, as TensorBoard scalars."""
 
 import os
-import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 from .._base.harmless import reraise_if_from_handler
 from .._base.ranks import current_rank
 from .._base.text import plain, write_to_stderr
+from .._base.unpatched import time
 from .._holders import count_instances
 from .._meters.table import METERS
 from .privacy import scrub

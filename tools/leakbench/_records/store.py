@@ -28,10 +28,14 @@ def _unique_stamp(time: str) -> str:
     return f"{re.sub(r'[-:.]', '', time)}-{os.urandom(3).hex()}"
 
 
+def new_run_name() -> str:
+    return _unique_stamp(now())
+
+
 def new_run_folder() -> Path:
     """A name for this run's folder, which is made when its first record is saved."""
     make_ignored_folder(HOME)
-    return RUNS / _unique_stamp(now())
+    return RUNS / new_run_name()
 
 
 def latest_run_folder() -> Path:
