@@ -348,8 +348,30 @@ def test_no_secret_is_printed_or_stored_and_a_variable_keeps_the_users_name(tmp_
 
     result = check(step)
     for text in (str(result), repr(result), result.save(tmp_path).read_text()):
-        assert "runner[token].append(" in text and "runner['<secret>'][*]" in text
+        assert "runner[token].append(" in text and "runner[*][*]" in text
         assert token not in text and "horse" not in text
+
+
+@pytest.mark.parametrize(
+    ("key", "is_shown"),
+    [
+        *((key, True) for key in ("loss", "val/top5", "last_hidden_state", "lastStep", "GPU0")),
+        ("0c1d2e3f4a5b6c7d8e9f0a1b2c3d4e5f", False),
+        ("QmFzZTY0IGlzIG5vIG5hbWU", False),
+        ("live_4eC39HqLyjW", False),
+        ("zqxjkvbwpfmdghtrlsncy", False),
+        ("ada@example.invalid", False),
+        ("Ada Lovelace", False),
+        ("4111111111111111", False),
+        ("10.0.0.7", False),
+    ],
+)
+def test_a_key_is_shown_only_if_it_is_plainly_a_name(key, is_shown):
+    searcher, calls = Searcher(), {key: [], "other": []}
+    searcher.mark({"calls": calls})
+    calls[key] += [bytearray(9000) for _ in range(10)]
+    (holder,) = searcher.compare({"calls": calls}, 10)
+    assert holder.path == (f"calls[{key!r}][*]" if is_shown else "calls[*][*]")
 
 
 def test_a_failed_search_leaves_the_verdict_and_is_logged(monkeypatch, caplog):

@@ -70,12 +70,37 @@ assert [child.exitcode for child in children] == [-15, *[0] * 7]
     assert done.stderr.count("leakbench") == 2  # the headline, and the record's folder
 
 
-def test_another_program_is_left_alone_and_forbids_clean_if_it_grows(tmp_path):
-    other = f"{WORK}assert 'leakbench' not in sys.modules\nwork(2**18)"
-    source = f"{WORK}subprocess.run([sys.executable, '-c', {other!r}], check=True)"
+@pytest.mark.parametrize(
+    "start",
+    [
+        "subprocess.run([sys.executable, '-I', '-c', WORK + 'work(2**18)'])",
+        "os.spawnl(os.P_WAIT, sys.executable, sys.executable, '-Sc', WORK + 'work(2**18)')",
+        "os.wait() if os.fork() else (setrlimit(RLIMIT_FSIZE, (0, 0)), work(2**18))",
+    ],
+    ids=["cannot load us", "execs such a Python", "cannot write"],
+)
+def test_a_child_that_does_not_explain_itself_forbids_clean_if_it_grows(tmp_path, start):
+    done, record = watch(tmp_path, f"{WORK}from resource import *\nWORK = {WORK!r}\n{start}")
+    assert (done.returncode, record["status"]) == (0, "inconclusive"), done.stderr
+    assert record["variants"]["observed"]["meters"]["growth_bytes_per_step"] == "own_pages"
+    assert "from outside" in done.stderr and "Traceback" not in done.stderr
+
+
+def test_a_fork_that_keeps_copying_its_parents_objects_is_not_clean(tmp_path):
+    source = """
+import os, time
+rows = [[str(number)] for number in range(1_500_000)]
+if os.fork():
+    os.wait()
+else:
+    for start in range(0, len(rows), 3000):
+        sum(len(row[0]) for row in rows[start : start + 3000])
+        time.sleep(0.02)
+    os._exit(0)
+"""
     done, record = watch(tmp_path, source)
-    assert (done.returncode, record["status"] != "clean") == (0, True), done.stderr
-    assert record["variants"]["observed"]["meters"]["growth_bytes_per_step"] == "workers"
+    assert record["status"] == "inconclusive", done.stderr
+    assert re.search("from outside +inconclusive", done.stderr), done.stderr
 
 
 @pytest.mark.parametrize("persistent", [False, True])
@@ -145,4 +170,4 @@ def test_the_limits_of_a_clean_job_hold_for_its_workers_too(tmp_path):
 def test_the_end_of_a_task_does_not_empty_a_global(tmp_path):
     done, record = watch(tmp_path, f"{POOL}    pool.apply(load, [2**16, 1500])")
     assert record["status"] != "clean"
-    assert "rows[*]" in done.stderr and "given back" not in done.stderr
+    assert "rows[*]" in done.stderr and "was given back" not in done.stderr

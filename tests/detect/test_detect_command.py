@@ -390,8 +390,8 @@ torch.distributed.destroy_process_group()
     records = {it["scenario"]: it for it in load_records(folder)}
     assert records["ddp_rank0"]["status"] == "clean"
     assert holder(records["ddp_rank1"]) == "hoard[*]"
-    _, table = done.stderr.split("all ranks on this machine\n")
-    assert [row.split()[:2] for row in table.splitlines()[1:3]] == [["0", "clean"], ["1", "leak"]]
+    assert len(records) == 2  # the launcher has none
+    assert re.findall(r"^rank (\d) +(\w+)", done.stderr, re.M) == [("0", "clean"), ("1", "leak")]
 
 
 @pytest.mark.parametrize(
@@ -399,8 +399,11 @@ torch.distributed.destroy_process_group()
     [
         (["missing.py"], "missing.py is not a file"),
         (["-m", "no_such_module"], "no module named"),
-        (["torchrun", "--nproc-per-node=2"], "put `-m leakbench watch` before it"),
-        (["python", "missing.py"], "missing.py is not a file"),
+        (["no-such-command"], "no-such-command: command not found"),
+        ([], "give a command to run"),
+        (["--pid", "1", "job.py"], "or else --pid"),
+        (["--pid", "99999999"], "no process with the id 99999999"),
+        (["--seconds", "5", "job.py"], "goes with --pid"),
         (["--allow", "lots", "job.py"], "not a size"),
         (["--max-growth", "lots", "job.py"], "--max-growth: 'lots' is not a size"),
         (["--count", "Tensor", "job.py"], "TensorBoard"),
@@ -414,17 +417,23 @@ def test_a_wrong_call_is_one_line_and_runs_nothing(tmp_path, arguments, message)
     assert message in done.stderr
 
 
-def test_a_record_is_saved_without_waiting_for_the_import_of_torch(tmp_path):
+def test_nothing_calls_into_torch_while_it_is_being_imported(tmp_path):
     # A stand-in beside the script counts as the user's code, so the timer runs during its import.
     (tmp_path / "torch.py").write_text("""
-import pathlib, time, types
-compile, __version__, version = None, "2.13.0", types.SimpleNamespace(cuda=None, hip=None)
-deadline = time.monotonic() + 60
-while not (saved := list(pathlib.Path("runs").glob("*.json"))) and time.monotonic() < deadline:
+import json, os, pathlib, time
+calls = []
+compile = UntypedStorage = lambda *_, **__: calls.append(1)
+def __getattr__(name):
+    calls.append(name)
+(file,) = pathlib.Path(json.loads(os.environ["LEAKBENCH_WATCH"])["folder"]).glob("*.json")
+first, grown = file.read_bytes(), b"x" * 2**24
+while file.read_bytes() == first:
     time.sleep(0.05)
+assert not calls, calls
+del UntypedStorage, compile, __getattr__
 """)
-    (tmp_path / "job.py").write_text("import torch\nassert torch.saved\n")
-    done = leakbench("watch", "-o", "runs", "job.py", cwd=tmp_path, timeout=120)
+    (tmp_path / "job.py").write_text("import torch\n")
+    done = leakbench("watch", "job.py", cwd=tmp_path, timeout=120)
     assert done.returncode == 0, done.stderr
 
 
@@ -487,3 +496,15 @@ def test_one_checkpoint_beside_a_list_that_is_emptied_is_no_leak(tmp_path):
     done, record = watch(tmp_path, f"{EMPTIED}main(once=2**20)")
     assert record["status"] != "unexpected_leak", done.stderr
     assert "rows[*] piled up" in done.stderr
+
+
+def test_a_small_log_is_found_though_more_than_it_gains_is_freed_early_on(tmp_path):
+    source = f"""{TRAINING}
+log, set_up = [], bytearray(2**18)
+for step in range(1000):
+    train(torch.ones(32))
+    log.append(dict(step=step, epoch=step / 100, loss=step / 3, lr=1e-5 * step, norm=step / 7))
+    set_up = set_up if step < 5 else None
+"""
+    done, record = watch(tmp_path, source)
+    assert (record["status"], "in a small log" in done.stderr) == ("clean", True), done.stderr

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from .._base.harmless import collector_runs, reraise_if_from_handler
 from .._base.units import STEP, Unit
 from .._base.unpatched import time
-from .._holders.bookkeeper import Bookkeeper, Job, Roots
+from .._holders.bookkeeper import ALONE, Bookkeeper, Job, Roots, Sharing
 from .._holders.moments import is_safe
 from .._holders.schedule import Schedule
 from .._holders.search import Search
@@ -43,7 +43,7 @@ class LoopOptions:
     least_steps: int = 0  # before any verdict
     # False for the loops of many workers. A search there copies the pages that they inherited.
     is_main: bool = True
-    shared_bytes: int = 0  # Python's objects of a forked process, which its search must not copy
+    sharing: Sharing = ALONE
     is_check: bool = False  # we run the steps, so may collect even where the collector is off
 
 
@@ -58,7 +58,7 @@ class Monitor:
             unit=options.unit,
             ignore=options.ignore,
             log_bytes=options.log_bytes,
-            shared_bytes=options.shared_bytes,
+            sharing=options.sharing,
         )
         self.search = Search(job)
         self.unit = options.unit
@@ -222,7 +222,7 @@ class Monitor:
         terms["leak_steps"] = LEAK_STEPS if options.is_check else leak_steps(ending)
         terms["clean_steps"] = CLEAN_STEPS if options.is_check else clean_steps(ending)
         # Less than this is not searched for in libraries, so it may be a cache of theirs.
-        terms["set_up_bytes"] = max(terms["set_up_bytes"], options.shared_bytes)
+        terms["set_up_bytes"] = max(terms["set_up_bytes"], options.sharing.search_from)
         terms["least_steps"] = options.least_steps
         terms["collections"] = self.collections.made.copy()
         terms["garbage_at_most"] = self.collections.too_much

@@ -12,7 +12,7 @@ from .._base.text import plain
 from .._base.units import STEP, Unit
 from .._base.unpatched import thread
 from .._holders import largest_holdings, roots_of, tracing
-from .._holders.bookkeeper import Roots
+from .._holders.bookkeeper import ALONE, Roots, Sharing
 from .._holders.moments import is_safe
 from .._holders.raw import is_own_file, is_user_file
 from .._holders.roots import global_variables
@@ -37,6 +37,7 @@ MOST_SECONDS_UNSAVED = 60
 # thread has. So a step waits only briefly, and even a report not for ever.
 STEP_WAIT_SECONDS = 0.05
 _REPORT_WAIT_SECONDS = 10
+_MODULE_CALL = "_wrapped_call_impl"
 _STOPPED = "Memory grew for long enough to cause a warning, and then stopped."
 
 
@@ -58,7 +59,7 @@ class WatchedJob:
         unit: Unit = STEP,
         *,
         is_main: bool = True,
-        shared_bytes: int = 0,
+        sharing: Sharing = ALONE,
     ) -> Monitor:
         """Return a monitor for one of the job's loops. `LoopOptions` describes the arguments."""
         options = LoopOptions(
@@ -67,7 +68,7 @@ class WatchedJob:
             ignore=self.ignore,
             log_bytes=LOG_PER_STEP if self.allow is None else 0,
             is_main=is_main,
-            shared_bytes=shared_bytes,
+            sharing=sharing,
         )
         return Monitor(meters, PACE, roots, options)
 
@@ -234,7 +235,12 @@ def roots_at_any_moment(local_names: set[str]) -> dict[str, object]:
 
 def _job_frames() -> list[FrameType]:
     frames = [frame for frame, _ in traceback.walk_stack(sys._getframe(1))]
-    return [frame for frame in frames if not is_own_file(frame.f_code.co_filename)]
+    # A forward call is counted from torch's `__call__`, whose arguments are no loop's variables.
+    return [
+        frame
+        for frame in frames
+        if not is_own_file(frame.f_code.co_filename) and frame.f_code.co_name != _MODULE_CALL
+    ]
 
 
 def _roots_from(frame: FrameType | None) -> dict[str, object]:

@@ -11,6 +11,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from .._base.units import STEP, Unit
 from .._judge.ledger import Account, Books, Snapshot
@@ -39,6 +40,19 @@ Traces = Mapping[str, Trace]
 MeterLimits = Mapping[str, tuple[float, float]]
 
 
+class Sharing(NamedTuple):
+    """How a process shares its Python objects with its forks, or its parent.
+
+    To touch such an object copies its page, so a search could double the job's memory.
+    """
+
+    is_shared: bool = False  # then only the first items of a large container are listed
+    search_from: int = 0  # the gain from which a collection, or a wider search, is worth its copies
+
+
+ALONE = Sharing()
+
+
 @dataclass(frozen=True)
 class Job:
     """What the search needs of the loop that it looks at."""
@@ -51,15 +65,13 @@ class Job:
     unit: Unit = STEP
     ignore: Sequence[str] = ()
     log_bytes: float = 0  # what a log of plain numbers may gain a step
-    # Python's objects that a fork shares with its parent, where copying them would cost the job
-    # dear. Touching an object copies its page, so the search waits until as much has been gained.
-    shared_bytes: int = 0
+    sharing: Sharing = ALONE
 
 
 class Bookkeeper:
     def __init__(self, job: Job) -> None:
         self.books = Books(snapshots=[], holders=[])
-        self.searcher = Searcher(FEW_ITEMS if job.shared_bytes else MOST_ITEMS)
+        self.searcher = Searcher(FEW_ITEMS if job.sharing.is_shared else MOST_ITEMS)
         self.holders: list[Holder] = []  # for each account, as it was last seen to gain
         self.gained_at: list[int] = []  # the number of that snapshot
         self.has_searched_process = False
@@ -101,7 +113,14 @@ class Bookkeeper:
     def _has_moved(self, step: int, trace: Trace, limits: Limits) -> bool:
         """Return True if a meter has moved since the last walk or, before the first, has grown."""
         if not self._walked_at:
-            return trace["values"][-1] - trace["values"][0] > limits.over(step)
+            steps = trace["steps"]
+            values = trace["values"]
+            # Set-up's garbage may have been freed since the first reading, so floors count too.
+            middle = len(values) // ALIKE
+            lowest = values.index(min(values))
+            floor_gain = min(values[middle:]) - values[lowest]
+            has_grown = values[-1] - values[0] > limits.over(step)
+            return has_grown or floor_gain > limits.over(steps[middle] - steps[lowest])
         since = _since(trace, self._walked_at)
         return max(since) - min(since) > limits.over(step - self._walked_at)
 
@@ -303,7 +322,7 @@ class Bookkeeper:
     def _collect_and_widen(self, step: int, limits: Mapping[str, Limits], *, hurry: bool) -> None:
         """Collect the garbage if the meters keep gaining more than the holders, and then widen."""
         reason = self._widening.reason_to_collect(limits, hurry=hurry)
-        if not reason or reason[1] < self._job.shared_bytes:
+        if not reason or reason[1] < self._job.sharing.search_from:
             return
         meter, gained = reason
         snapshot = self.books["snapshots"][-1]

@@ -25,7 +25,7 @@ MOST_WORK = 600_000
 TENSOR_WORK, PATH_WORK = 8, 8
 # The items of one group that are listed at all, at 8 B each.
 MOST_ITEMS = 2_500_000
-# The same in a forked process, where each item that is listed may cost a copy of its page.
+# The same beside a fork, where each item that is listed may cost a copy of its page.
 FEW_ITEMS = LARGE
 # A difference in an estimate must be this many times its standard error.
 SIGNIFICANT = 4

@@ -28,11 +28,13 @@ def this_program() -> Program:
     return Program(Path(first).stem, Path(first).name, is_worker=False)
 
 
-def process_name(program: Program) -> str:
+def process_name(program: Program, *, is_fork: bool) -> str:
     """Return what a report calls this process. `multiprocessing` names one only once it runs."""
     names = loaded_namespace("multiprocessing.process")
     if names.get("_parent_process"):
         return str(names["current_process"]().name)
+    if is_fork:
+        return "a forked process"
     return "a helper process" if program.is_worker else program.file or program.name
 
 

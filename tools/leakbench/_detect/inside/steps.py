@@ -14,6 +14,7 @@ from ..._base.harmless import collector_paused, suppress
 from ..._base.units import BATCH, FORWARD_CALL, MIB, STEP, TICK, Unit
 from ..._base.unpatched import time
 from ..._holders import paths, tracing
+from ..._holders.bookkeeper import ALONE, Sharing
 from ..._holders.moments import MainThreadCall, is_recording
 from ..._judge.decision import Verdict
 from ..._judge.ledger import Ending
@@ -59,6 +60,7 @@ _NOTES = {
     FORWARD_CALL: "No optimizer stepped, as in validation, so forward calls are counted.",
     TICK: "No optimizer or module was called, so growth is given by the second.",
 }
+_MORE_TASKS = "Give this worker more tasks: a leak outlasts a task, and its variables do not."
 _MOST_INTERLUDES = 3
 
 
@@ -74,6 +76,7 @@ class Place:
 @dataclass
 class _Clock:
     monitor: Monitor
+    is_sparing: bool  # its search allows for a fork
     first: float  # the times of its first and its latest step
     last: float
 
@@ -90,6 +93,7 @@ class StepCounter:
         lines: str | None = None,
     ) -> None:
         self.session = Session(scalar_log, handover.say)
+        self.has_forked = False
         self._job = job
         self._place = place
         self._handover = handover
@@ -158,22 +162,27 @@ class StepCounter:
 
     def _advance(self, unit: Unit, now: float, meters: JobMeters | None) -> Monitor:
         if unit not in self._clocks:
+            sharing = self._sharing()
             monitor = self._job.monitor(
                 meters or self._job.meters(self._place.unread),
                 partial(roots_at_any_moment, self._local_names) if unit is TICK else job_roots,
                 unit,
                 is_main=unit is not BATCH,
-                shared_bytes=self._shared_bytes(),
+                sharing=sharing,
             )
             monitor.notes += filter(None, [_NOTES[unit]])
-            self._clocks[unit] = _Clock(monitor, now, now)
+            self._clocks[unit] = _Clock(monitor, sharing.is_shared, now, now)
         self._clocks[unit].last = now
         return self._clocks[unit].monitor
 
-    def _shared_bytes(self) -> int:
-        """Return the size of the Python objects that a fork must not copy from its parent."""
-        size = heap.python_bytes() if self._place.is_fork and heap.can_read_python_bytes() else 0
-        return size if self._makes_batches or size > _SMALL_HEAP else 0
+    def _sharing(self) -> Sharing:
+        """Return how a new search must spare the objects that this process shares."""
+        is_fork = self._place.is_fork
+        if not ((is_fork or self.has_forked) and heap.can_read_python_bytes()):
+            return ALONE
+        size = heap.python_bytes()
+        is_dear = self._makes_batches or size > _SMALL_HEAP
+        return Sharing(is_shared=True, search_from=size if is_fork else 0) if is_dear else ALONE
 
     def _in_order(self) -> list[_Clock]:
         return [self._clocks[unit] for unit in _NOTES if unit in self._clocks]
@@ -231,12 +240,21 @@ class StepCounter:
         if now < self._timer_from or self._is_waiting():  # a step came while this thread waited
             return
         self._timed_to += count * TICK.per_step
+        if self._must_start_sparing():
+            self._stop_timer()
         timer = self._clocks.get(TICK)
         if not self._main_thread.is_setting_up():
             self._advance(TICK, now, None)
             self._step_timer(count if timer else 1)
         elif timer and timer.monitor.steps < _SEARCH_AFTER:  # all of it was set-up
             self._stop_timer()
+
+    def _must_start_sparing(self) -> bool:
+        """Return True if the timer began before a large data set was loaded, and workers forked."""
+        timer = self._clocks.get(TICK)
+        if not (timer and self.has_forked) or timer.is_sparing:
+            return False
+        return timer.monitor.sampler.meters.python_bytes > _SMALL_HEAP
 
     def _catch_up(self) -> None:
         """The timer's thread only reads meters. The main thread searches and traces for it."""
@@ -255,7 +273,8 @@ class StepCounter:
     def _step_timer(self, count: int) -> None:
         if timer := self._clocks.get(TICK):
             monitor = timer.monitor
-            has_lasted = monitor.steps >= _SEARCH_AFTER or self._grows_fast()
+            # A fork is timed only once it has woken, by which time it has lasted or gained.
+            has_lasted = self._place.is_fork or monitor.steps >= _SEARCH_AFTER or self._grows_fast()
             logs = has_lasted and monitor is self._logged()
             news = self.session.step(
                 monitor, count, logs=logs, searches=has_lasted, warns_from=_WARN_AFTER
@@ -300,13 +319,15 @@ class StepCounter:
         result = self._one_call.add_to(result) if self._one_call else result
         result = with_holdings(result, error) if error else result
         notes = [*result.notes, *self.session.notes]
-        name = "" if self._place.program.is_worker else self._job.name
+        place = self._place
+        name = "" if place.program.is_worker else self._job.name
+        process = process_name(place.program, is_fork=place.is_fork)
         self._handover.state(
             replace(result, name=name, origin="watch", notes=notes),
             self._job.file,
             name="a DataLoader worker"
             if self._makes_batches
-            else process_name(self._place.program),
+            else process,
             began=began,
             is_final=ending is not None,
         )
@@ -320,6 +341,7 @@ class StepCounter:
         result = monitor.conclude("signal", is_over=False)
         if self._place.program.is_worker and monitor.unit is TICK and self._is_in_locals(result):
             result = monitor.conclude("running", is_over=False)
+            result = replace(result, next=_MORE_TASKS if result.next else "")
         return Phase(result, clock.first, clock.last)
 
     def _is_in_locals(self, result: Result) -> bool:

@@ -88,6 +88,7 @@ class Watcher:
         is_for_exec = sys._getframe(1).f_globals.get("__name__") == "subprocess"
         if is_for_exec or not self._counter.session.is_active:
             return
+        self._counter.has_forked = True
         started = [
             name for name, meter in METERS.items() if not meter.survives_fork and meter.when()
         ]

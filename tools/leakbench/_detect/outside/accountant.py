@@ -25,7 +25,7 @@ from .options import WatchOptions
 from .reporter import Reporter
 from .supervisor import Supervisor
 
-_SAVE_SHARE = 0.002  # of one core
+_SAVE_SHARE = 0.005  # of one core
 _LAST_WORDS_SECONDS = 1  # for the processes that end because the first one has
 _NO_PYTHON = "No Python process of this command explained itself, so the work may be elsewhere."
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ..._base.harmless import suppress
 from ..._judge.ledger import Ending
-from ..._judge.limits import WORKERS
+from ..._judge.limits import ALIKE, FEWEST_STEPS, WORKERS
 from ..._meters import shm
 from ..._meters.pages import oom_kills, pages_of
 from ..._meters.process import is_running
@@ -22,6 +22,7 @@ _SHORTEST_INTERVAL = 0.05
 _LONGEST_INTERVAL = 0.5  # which a job reaches after five minutes
 _INTERVAL_SHARE = 1 / 600  # of the job's time so far
 _CPU_SHARE = 0.005  # of one core, for the quick meters, and as much for the slow ones
+_EARLY_SHARE = 0.04
 
 
 class Accounts:
@@ -67,11 +68,17 @@ class Accounts:
         affordable = (time.thread_time() - cpu_started) / _CPU_SHARE
         self.interval = max(_SHORTEST_INTERVAL, slowest, min(affordable, 2 * self.interval))
         if now >= self._read_slowly_at:
-            cpu_started = time.thread_time()
-            for process in self.live.values():
-                process.read_slow_meters(now)
-            self._read_slowly_at = now + (time.thread_time() - cpu_started) / _CPU_SHARE
+            self._read_slow_meters(now)
         return records
+
+    def _read_slow_meters(self, now: float) -> None:
+        """A young job gets more than its share, so that it has readings enough for a verdict."""
+        cpu_started = time.thread_time()
+        for process in self.live.values():
+            process.read_slow_meters(now)
+        cost = time.thread_time() - cpu_started
+        needed = (now - self.started) / (ALIKE * FEWEST_STEPS)
+        self._read_slowly_at = now + min(max(needed, cost / _EARLY_SHARE), cost / _CPU_SHARE)
 
     def _read_processes(self, now: float) -> dict[str, Observed]:
         """Return, by identity, the processes that have ended or exec'd since the last reading."""

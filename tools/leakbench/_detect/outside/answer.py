@@ -40,6 +40,7 @@ class Answer:
 
     def report(self) -> Report:
         report = copy.deepcopy(self.worst.summary["report"])
+        report["verdict"] = self.worst.verdict.value  # and not a warning's word for it
         report["rows"] += [row for rows in self._others_harmless().values() for row in rows]
         tables = [entry.summary["report"]["lines"] for entry in (self.worst, *self.listed)]
         report["lines"] = next(filter(None, tables), "")
@@ -91,7 +92,7 @@ class Answer:
         record = copy.deepcopy(self.worst.record)
         record["scenario"] = name
         record["file"] = file
-        record["summary"] = headline(self.worst.summary["report"], self.process)
+        record["summary"] = headline(self.report(), self.process)
         known = {key: value for key, value in record["environment"].items() if value is not None}
         record["environment"] = environment | self.main.record["environment"] | known
         variant = record["variants"]["observed"]
