@@ -11,7 +11,7 @@ from importlib.metadata import distributions
 import psutil
 import pytest
 
-from support import COMMAND, assert_replays, environ, leakbench, load_records
+from support import COMMAND, assert_replays, environ, leakbench, load_records, run_python
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
 
@@ -105,6 +105,20 @@ print(record["ending"], record["variants"]["observed"]["verdict"])
     done = leakbench("watch", "-o", "records", "job.py", cwd=tmp_path)
     assert done.stdout == "running inconclusive\n", done.stderr
     assert load_records(tmp_path / "records")[0]["status"] == "unexpected_leak"  # once it has ended
+
+
+def test_a_job_that_the_kernel_kills_for_memory_is_told_so(tmp_path):
+    """A file stands in for the kernel's count of its kills."""
+    counts = (
+        "import os, sys; from leakbench._detect.outside import accounts; import leakbench; "
+        "accounts.oom_kills = lambda: int(os.path.exists('killed')); leakbench.main(sys.argv[1:])"
+    )
+    (tmp_path / "job.py").write_text(f"{LEAKS}open('killed', 'w'), os.kill(os.getpid(), 9)")
+    done = run_python("-c", counts, "watch", "job.py", cwd=tmp_path)
+    record = only_record(tmp_path)
+    assert (done.returncode, record["ending"]) == (-signal.SIGKILL, "out_of_memory")
+    assert "killed by the kernel: out of memory, caused by steady growth" in done.stderr
+    assert holder_and_line(record) == ("kept[*]", 5)
 
 
 def with_small_shm(folder, *command):

@@ -325,9 +325,7 @@ class StepCounter:
         self._handover.state(
             replace(result, name=name, origin="watch", notes=notes),
             self._job.file,
-            name="a DataLoader worker"
-            if self._makes_batches
-            else process,
+            name="a DataLoader worker" if self._makes_batches else process,
             began=began,
             is_final=ending is not None,
         )
