@@ -75,13 +75,30 @@ def test_a_shell_scripts_python_explains_itself(tmp_path, variables):
     assert holder_and_line(record) == ("kept[*]", 5), done.stderr
 
 
-def test_a_tool_that_ends_before_the_loop_does_not_decide(tmp_path):
+def test_children_that_pile_up_are_not_clean_though_none_of_them_grows(tmp_path):
+    (tmp_path / "job.py").write_text("""
+import os, subprocess, sys, time
+reads, writes = os.pipe()
+for _ in range(30):
+    helper = [sys.executable, "-S", "-c", "import os; os.read(0, 1)"]
+    os.posix_spawn(helper[0], helper, {}, file_actions=[(os.POSIX_SPAWN_DUP2, reads, 0)])
+    time.sleep(0.2)
+""")
+    done = leakbench("watch", "job.py", cwd=tmp_path)
+    assert only_record(tmp_path)["status"] == "inconclusive", done.stderr
+    assert "The job keeps starting processes" in done.stderr
+
+
+def test_what_other_programs_gather_before_or_after_the_loop_does_not_decide(tmp_path):
+    (tmp_path / "extract.py").write_text(LEAKS)
     (tmp_path / "train.py").write_text(f"{TRAINS}for _ in range(300):\n    train()")
     grows = "for i in $(seq 40); do kept=$kept$(printf %0500000d 0); sleep 0.03; done"
-    script = f"bash -c '{grows}'; \"{sys.executable}\" train.py; true"
+    python = f'"{sys.executable}"'
+    script = f"{python} extract.py; {python} train.py; bash -c '{grows}'; true"
     done = leakbench("watch", "bash", "-c", script, cwd=tmp_path)
     assert only_record(tmp_path)["status"] == "clean", done.stderr
-    assert re.search("bash, from outside +ended early", done.stderr), done.stderr
+    assert re.search("bash, from outside +not counted", done.stderr), done.stderr
+    assert re.search(r"extract.py +not counted .* kept\[\*\]", done.stderr), done.stderr
 
 
 def test_a_running_jobs_record_does_not_call_a_first_epoch_a_leak(tmp_path):
@@ -110,8 +127,9 @@ print(record["ending"], record["variants"]["observed"]["verdict"])
 def test_a_job_that_the_kernel_kills_for_memory_is_told_so(tmp_path):
     """A file stands in for the kernel's count of its kills."""
     counts = (
-        "import os, sys; from leakbench._detect.outside import accounts; import leakbench; "
-        "accounts.oom_kills = lambda: int(os.path.exists('killed')); leakbench.main(sys.argv[1:])"
+        "import os, sys; from leakbench._detect.outside import accounts; "
+        "from leakbench._cli.app import main; "
+        "accounts.oom_kills = lambda: int(os.path.exists('killed')); main(sys.argv[1:])"
     )
     (tmp_path / "job.py").write_text(f"{LEAKS}open('killed', 'w'), os.kill(os.getpid(), 9)")
     done = run_python("-c", counts, "watch", "job.py", cwd=tmp_path)

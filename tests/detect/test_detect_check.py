@@ -362,6 +362,8 @@ def test_no_secret_is_printed_or_stored_and_a_variable_keeps_the_users_name(tmp_
         ("zqxjkvbwpfmdghtrlsncy", False),
         ("ada@example.invalid", False),
         ("Ada Lovelace", False),
+        ("Winter2026", False),
+        ("three-plain-words", False),
         ("4111111111111111", False),
         ("10.0.0.7", False),
     ],

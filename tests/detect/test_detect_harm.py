@@ -44,6 +44,18 @@ class Tree(torch.nn.Module):
         return self(depth - 1) if depth else [it.filename for it in traceback.extract_stack()]
 assert set(Tree()(220)) == {__file__, torch.nn.modules.module.__file__}
 """,
+    "dynamo compiles a model without torch.compile": """
+import torch
+model = torch._dynamo.optimize("eager")(torch.nn.Sequential(torch.nn.Linear(8, 8)))
+[model(torch.ones(8)) for _ in range(3)]
+""",
+    "a folder that is added later has its own statistics": """
+import os, sys
+os.mkdir("src"), sys.path.insert(0, "src")
+with open("src/statistics.py", "w") as file:
+    file.write("OWN = True")
+from statistics import OWN
+""",
     "a finalizer may wait for a thread that calls a model": """
 import faulthandler, gc, threading, time, torch
 faulthandler.dump_traceback_later(200, exit=True)

@@ -124,9 +124,11 @@ os.write({writes}, b"mine"), os.close({writes})
 
 
 @pytest.mark.skipif(not shutil.which("bash"), reason="needs a shell with job control")
-def test_ctrl_z_fg_and_ctrl_c_work_in_a_terminal(tmp_path):
-    (tmp_path / "job.py").write_text("""
+@pytest.mark.parametrize("first", ["", "os.setpgrp()"])
+def test_ctrl_z_fg_and_ctrl_c_work_in_a_terminal(tmp_path, first):
+    (tmp_path / "job.py").write_text(f"""
 import os, time
+{first}
 try:
     while True:
         print("heard", input("speak:").upper())
@@ -151,6 +153,7 @@ except KeyboardInterrupt:
 
     try:
         answer(f"{' '.join(COMMAND)} watch job.py\n", "speak:")
+        answer("hi\n", "HI")
         answer("\x1a", "Stopped")
         answer("fg\n", "watch job.py")
         answer("hello\n", "HELLO")

@@ -71,7 +71,7 @@ _MOST_NAMES_AT_A_PATH = 128
 # But a key is the user's data, and may be a secret. So it is shown only where it is plainly a name,
 # such as `val/loss`, `lastHiddenState` or `top5`: up to three words, each with up to two digits.
 _WORD = r"(?:[A-Z]?[a-z]{1,15}(?![a-z])|[A-Z]{1,8}(?![A-Z]))\d{0,2}"
-_NAME = re.compile(rf"_{{0,2}}(?:{_WORD}[_./-]?){{1,3}}\d{{0,2}}_{{0,2}}", re.ASCII)
+_NAME = re.compile(rf"_{{0,2}}(?:{_WORD}[_./]?){{1,3}}(?:(?<!\d)\d\d?)?_{{0,2}}", re.ASCII)
 _MOST_NAMED_LAYERS = 64
 _ARROW_DATA = ("Array", "ChunkedArray", "RecordBatch", "Table")
 _NETWORK_TABLES = ("_modules", "_parameters", "_buffers")

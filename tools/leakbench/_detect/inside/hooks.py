@@ -11,6 +11,7 @@ from typing import Any
 
 from ..._base.harmless import suppress
 from ..._base.unpatched import thread
+from ..._holders.moments import hide_from_compiler
 from .steps import StepCounter
 
 
@@ -135,6 +136,7 @@ class _CallLookup:
         self._call_code = torch.nn.Module.__call__.__code__
         self._is_compiling = torch.compiler.is_compiling
         self._called = called
+        hide_from_compiler(_CallLookup.__get__.__code__)  # which has other doors than torch.compile
 
     def __get__(self, model: object, owner: type | None = None) -> Any:
         if model is not None and not self._is_compiling():

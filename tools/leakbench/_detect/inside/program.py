@@ -10,6 +10,8 @@ from ..._holders.raw import loaded_namespace
 
 # A spawned child gets its parent's sys.path only after we have started, so it is told by this.
 _SHADOWED = "LEAKBENCH_SHADOWED"
+# A program may later add a folder with such a module to sys.path, and two copies do no harm.
+_COMMON_NAMES = {"calendar", "csv", "html", "platform", "random", "resource", "statistics"}
 
 
 class Program(NamedTuple):
@@ -48,7 +50,7 @@ def unload_shadowed(imported: set[str]) -> None:
         if ours and theirs and theirs.origin not in (None, ours.origin):
             shadowed.add(name)
     for module in imported:
-        if module.partition(".")[0] in shadowed:
+        if module.partition(".")[0] in shadowed | _COMMON_NAMES:
             del sys.modules[module]
     if shadowed:
         os.environ[_SHADOWED] = " ".join(sorted(shadowed))

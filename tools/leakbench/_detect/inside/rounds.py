@@ -32,8 +32,9 @@ class Rounds:
         has_called = self._first is not None or bool(self._calls)
         begins = self._is_new(optimizer) and (has_called or not self._stepped)
         self._count_calls_of(None)
-        is_round = begins or id(optimizer) in self._stepped
-        if is_round := is_round or len(self._stepped) > _MOST_CALLS_A_ROUND:
+        is_full = len(self._stepped) > _MOST_CALLS_A_ROUND
+        is_round = begins or is_full or id(optimizer) in self._stepped
+        if is_round:
             self._stepped.clear()
         self._stepped.add(id(optimizer))
         return int(is_round)

@@ -15,7 +15,7 @@ from ..._meters.process import descendants
 from ..._records.privacy import scrub
 from ..._report.remarks import Topic
 from ..monitor import log_failure
-from ..report import format_report
+from ..report import Row, format_report
 from ..session import MOST_SECONDS_UNSAVED
 from ..statement import StatedRecord
 from .accounts import Accounts
@@ -141,4 +141,9 @@ class Accountant:
         says_how = any(entry.record.get("ending") == "out_of_memory" for entry in entries)
         is_killed = code < 0 and not says_how
         ended = [(Topic.ENDED.name, f"the job was killed by {signal_name(-code)}")] * is_killed
-        return self._reporter.finish(entries, ended)
+        return self._reporter.finish(entries, [*ended, *self._left_running()])
+
+    def _left_running(self) -> list[Row]:
+        names = sorted({process.pages.name for process in self._accounts.live.values()})
+        note = f"The job has left {', '.join(names)} running. What that does next is not judged."
+        return [(Topic.NOTE.name, scrub(note))] if names else []

@@ -9,14 +9,13 @@ from pathlib import Path
 
 from ..._base.harmless import suppress
 from ..._judge.ledger import Ending
-from ..._judge.limits import ALIKE, FEWEST_STEPS, WORKERS
-from ..._meters import shm
+from ..._judge.limits import ALIKE, FEWEST_STEPS
 from ..._meters.pages import oom_kills, pages_of
 from ..._meters.process import is_running
 from ..statement import StatedRecord
+from .commons import Commons
 from .entry import Entry
-from .observed import Observed, stated_entry, unexplained_entry
-from .stretch import Stretch
+from .observed import Observed, stated_entry
 
 _SHORTEST_INTERVAL = 0.05
 _LONGEST_INTERVAL = 0.5  # which a job reaches after five minutes
@@ -49,8 +48,7 @@ class Accounts:
         self._last_root: Observed | None = None  # it is closed only with the job's exit status
         self._root_ending: Ending | None = None
         self._oom_kills = oom_kills()
-        self._shm = Stretch(self.started, allow)
-        self._shm_bytes = (0, 0)  # all that is in use there, and our named files at that time
+        self._commons = Commons(self.started, allow)
 
     def update(self) -> list[StatedRecord]:
         """Read every process and every record, and return the records that are new."""
@@ -63,7 +61,7 @@ class Accounts:
             self._close(process, "out_of_memory" if process is killed else None)
         self._close_unseen(now)
         if any(process.is_root for process in self.live.values()):
-            self._read_shm(now)
+            self._commons.read(now, self.live.values())
         slowest = min(_INTERVAL_SHARE * (now - self.started), _LONGEST_INTERVAL)
         affordable = (time.thread_time() - cpu_started) / _CPU_SHARE
         self.interval = max(_SHORTEST_INTERVAL, slowest, min(affordable, 2 * self.interval))
@@ -145,7 +143,7 @@ class Accounts:
             self._root_ending = ending
             return
         for entry in process.entries(ending):
-            self._keep(replace(entry, is_root=False))
+            _keep(self._closed, replace(entry, is_root=False))
 
     def _close_unseen(self, now: float) -> None:
         """Enter the records of processes that came and went between two readings."""
@@ -153,7 +151,7 @@ class Accounts:
             statement = record["process"]
             is_unseen = statement["identity"] not in self.live and statement["made"] < now
             if is_unseen and (statement["is_final"] or not is_running(statement["pid"])):
-                self._keep(self._unseen_entry(record))
+                _keep(self._closed, self._unseen_entry(record))
                 self._forget(name)
 
     def _unseen_entry(self, record: StatedRecord) -> Entry:
@@ -165,16 +163,6 @@ class Accounts:
         del self._files[name]
         with suppress(OSError):
             (self._folder / name).unlink()
-
-    def _keep(self, entry: Entry) -> None:
-        """Keep one entry of each kind, since a long job has thousands of workers."""
-        other = self._closed.get(entry.kind)
-        self._closed[entry.kind] = merged(other, entry) if other else entry
-
-    def _read_shm(self, now: float) -> None:
-        if (used := shm.used_bytes()) != self._shm_bytes[0]:
-            self._shm_bytes = used, shm.file_bytes()
-        self._shm.add(now, {"shm_files": self._shm_bytes[1]})
 
     def entries(self, ending: Ending) -> list[Entry]:
         """Return all entries, one of each kind. `ending` is the job's."""
@@ -189,17 +177,19 @@ class Accounts:
             for _, record in self._files.values()
             if record["process"]["identity"] not in self.live
         ]
-        if self._shm.most_gained > WORKERS.noise:
-            result = self._shm.result(ending if ending == "running" else "finished", [])
-            files = unexplained_entry(result, "/dev/shm", self.started, self._shm.rose_at)
-            entries += [files] if files.has_growth else []
+        entries += self._commons.entries("running" if ending == "running" else "finished")
         kinds: dict[tuple[object, ...], Entry] = {}
         for entry in entries:
-            kinds[entry.kind] = merged(kinds[entry.kind], entry) if entry.kind in kinds else entry
+            _keep(kinds, entry)
         return list(kinds.values())
 
 
-def merged(one: Entry, other: Entry) -> Entry:
+def _keep(kinds: dict[tuple[object, ...], Entry], entry: Entry) -> None:
+    """Keep one entry of each kind, since a long job has thousands of workers."""
+    kinds[entry.kind] = _merged(kinds[entry.kind], entry) if entry.kind in kinds else entry
+
+
+def _merged(one: Entry, other: Entry) -> Entry:
     """Return the entry that gained more, with the longer life and the later end of the two."""
     kept = max(one, other, key=lambda entry: (entry.summary["most_gained"], entry.variant["steps"]))
     longer = max(one, other, key=lambda entry: entry.ended - entry.started)

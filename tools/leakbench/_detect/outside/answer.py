@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..._base.text import format_table
-from ..._base.units import BATCH
+from ..._base.units import BATCH, TICK
 from ..._judge.decision import Verdict
-from ..._judge.limits import HELD_BYTES
+from ..._judge.limits import HELD_BYTES, QUARTER, RUNNING_LEAK_STEPS
 from ..._records.privacy import scrub_records, scrubber, without_arguments
 from ..._records.record import GROWTH, Record, get_figure
 from ..._report.remarks import Topic
@@ -75,7 +75,7 @@ class Answer:
         if entry.verdict is Verdict.CLEAN and smallest:
             growth = f"no leak above {unit.rate(smallest)}"
         is_left_out = entry.has_growth and not any(entry is each for each in self.counted)
-        verdict = "ended early" if is_left_out else entry.verdict.value
+        verdict = "not counted" if is_left_out else entry.verdict.value
         return name, verdict, unit.span(entry.variant["steps"]), growth, entry.holder
 
     def text(self, saved_at: str, more: Sequence[Row] = (), process: str = "") -> str:
@@ -145,10 +145,18 @@ def _prominence(entry: Entry) -> tuple[float, ...]:
 
 def _counts(entry: Entry, main: Entry, seconds: float, now: float) -> bool:
     """What ended before the loop began is set-up, such as unpacking data or installing packages."""
-    if min(entry.ended, now) - entry.started < entry.least_share * seconds:
+    is_leak = entry.verdict is Verdict.LEAK
+    is_timed = entry.unit == TICK and not entry.is_certain
+    # What a brief task had gathered is gone with its process.
+    least_share = max(entry.least_share, QUARTER if is_timed and not is_leak else 0)
+    if min(entry.ended, now) - entry.started < least_share * seconds:
         return False
-    is_set_up = main.runs_a_model and entry.ended < main.began
-    return entry.verdict is Verdict.LEAK or entry.is_certain or not is_set_up
+    if not main.runs_a_model or entry.is_certain:
+        return True
+    if entry.started >= main.ended and not entry.is_explained:  # such as packing the results
+        return is_leak
+    is_loading = is_timed and entry.variant["steps"] < RUNNING_LEAK_STEPS
+    return entry.ended >= main.began or (is_leak and not is_loading)
 
 
 def _severity(entry: Entry) -> tuple[float, ...]:

@@ -100,6 +100,7 @@ class Observed:
         self._unexplained = Stretch(now, allow, pid)
         self._explained_peak = pages.peak if is_attached else pages.own
         self._copies: Stretch | None = None
+        self._forks_own = 0  # the pages that a fork has for itself, when they were last read
         self._gpu: Readings = {}
         self._blind: list[str] = []
 
@@ -111,6 +112,12 @@ class Observed:
     def has_finished(self) -> bool:
         """Whether it has made its last statement, as a process that is killed has not."""
         return bool(self.statement and self.statement["is_final"])
+
+    @property
+    def private_bytes(self) -> int:
+        """What its end would free. A fork shares most of its pages with its parent."""
+        is_shared = self.pages.is_fork and self.is_python
+        return self._forks_own if is_shared else self.pages.own
 
     @property
     def rank(self) -> int | None:
@@ -142,7 +149,8 @@ class Observed:
                 self._blind = [] if self._gpu else [_UNSEEN_GPU]
         if self.pages.is_fork and self.is_python:
             stated = self.statement["most_gained"] if self.statement else 0
-            copied = private_bytes(self.pid) - max(self.pages.own - self._first.own, stated)
+            self._forks_own = private_bytes(self.pid)
+            copied = self._forks_own - max(self.pages.own - self._first.own, stated)
             if copied > FIRST_COPIES:
                 self._copies = self._copies or Stretch(now, self._allow, self.pid)
                 self._copies.add(now, {"worker_pages": copied})

@@ -25,7 +25,7 @@ class Stretch:
         self._started = started
         self._allow = allow
         self._pid = pid
-        self._steps = 0
+        self.steps = 0
         self._first: Readings = {}
         self._latest: Readings = {}
         self._highest: Readings = {}
@@ -37,7 +37,7 @@ class Stretch:
 
     def add(self, now: float, readings: Readings) -> None:
         self.readings += 1
-        self._steps = max(self._steps + 1, round((now - self._started) / TICK.per_step))
+        self.steps = max(self.steps + 1, round((now - self._started) / TICK.per_step))
         self._latest.update(readings)
         for name, value in readings.items():
             if name not in self._tracks:
@@ -46,13 +46,13 @@ class Stretch:
             if value > self._highest[name]:
                 self._highest[name] = value
                 self.rose_at = now
-            self._tracks[name].add(self._steps)
+            self._tracks[name].add(self.steps)
 
     def result(self, ending: Ending, notes: Sequence[str], blind: Sequence[str] = ()) -> Result:
         """Judge the readings. `blind` has a sentence on each kind of memory that is not read."""
         traces = {name: before_exit(track.whole()) for name, track in self._tracks.items()}
         limits = {name: limits_of(name, allow=self._allow) for name in traces}
-        terms = plain_terms(self._steps, dict(limits))
+        terms = plain_terms(self.steps, dict(limits))
         terms["unit"] = TICK
         # Pages cannot show whether they hold a data set or a cache, so even an end proves nothing.
         terms["leak_steps"] = RUNNING_LEAK_STEPS
@@ -76,7 +76,7 @@ class Stretch:
             verdict=decision.verdict,
             reason=decision.reason,
             next=decision.next,
-            steps=self._steps,
+            steps=self.steps,
             meter=seen.shown.meter,
             bytes_per_step=seen.shown.growth.per_step,
             smallest_leak=seen.smallest_leak and seen.smallest_leak[0],

@@ -18,6 +18,7 @@ from typing import NoReturn
 
 from ..._base.children import adopt_orphans
 from ..._base.errors import UsageError
+from .terminal import Terminal
 
 # These cannot be caught, or are about this process alone. The terminal stops a whole group.
 _OUR_OWN = "KILL STOP CHLD TTIN TTOU PIPE XFSZ SEGV BUS FPE ILL"
@@ -51,6 +52,7 @@ class Supervisor:
         _let_go_of_the_jobs_files()
         self.guard = Guard(command, folder)
         self.guard.tell("+", self.pid)
+        self._terminal = Terminal()
         self._is_asked_to_stop = self._has_stopped_it = False
         self._signals, write_end = os.pipe()
         os.set_blocking(self._signals, False)
@@ -68,11 +70,17 @@ class Supervisor:
             while (change := os.waitpid(-1, os.WNOHANG | os.WUNTRACED | os.WCONTINUED))[0]:
                 pid, status = change
                 if pid == self.pid and (os.WIFEXITED(status) or os.WIFSIGNALED(status)):
+                    self._terminal.take_back()
                     return os.waitstatus_to_exitcode(status)
                 is_stopped = os.WIFSTOPPED(status) if pid == self.pid else is_stopped
-            if is_stopped and self._is_asked_to_stop:
+            if is_stopped and (self._is_asked_to_stop or self._terminal.is_lent):
                 self._stop()
-            select.select([self._signals], [], [])
+                is_stopped = False  # or soon: the signal that woke us is passed on below
+            # Nothing tells us when the job leaves our group.
+            select.select(
+                [self._signals], [], [], _GROUP_SECONDS if self._terminal.is_ours else None
+            )
+            self._terminal.follow(self.pid)
             if came := self._take_signals():
                 time.sleep(_GROUP_SECONDS)
                 for number, times in (came + self._take_signals()).items():
@@ -86,7 +94,11 @@ class Supervisor:
         return came
 
     def _pass_on(self, number: int, times: int) -> None:
-        has_it = self.guard.has_had(number) and os.getpgid(self.pid) == os.getpgrp()
+        is_for_group = self.guard.has_had(number)
+        group = os.getpgid(self.pid)
+        has_it = is_for_group and group == os.getpgrp()
+        # Started directly, it would have led our group, and so have kept its children in it.
+        target = -group if is_for_group and group == self.pid else self.pid
         if number == signal.SIGCONT:
             has_it &= not self._has_stopped_it  # ours may have come after the group's SIGCONT
         if number in (signal.SIGTSTP, signal.SIGCONT):
@@ -94,13 +106,15 @@ class Supervisor:
             self._has_stopped_it = self._is_asked_to_stop and not has_it
         for _ in range(0 if has_it else times):
             with contextlib.suppress(PermissionError):  # it has become another user's
-                os.kill(self.pid, number)
+                os.kill(target, number)
 
     def _stop(self) -> None:
         """Stop as the job has after Ctrl-Z, since the shell waits for us."""
         self._is_asked_to_stop = False
+        was_lent = self._terminal.is_lent
+        self._terminal.take_back()
         signal.signal(signal.SIGTSTP, signal.SIG_DFL)
-        signal.raise_signal(signal.SIGTSTP)
+        os.kill(0 if was_lent else os.getpid(), signal.SIGTSTP)  # the rest of a pipeline too
         signal.signal(signal.SIGTSTP, _wake)
 
 
