@@ -53,6 +53,16 @@ _GRAPH_CYCLE = (
 _NATIVE = (
     "A library keeps it, where Python cannot free it. Try another release, or reuse its objects."
 )
+_GAPS_SETTINGS = "MALLOC_MMAP_THRESHOLD_=65536 and MALLOC_ARENA_MAX=2"
+GAPS = f"the gaps between malloc's blocks grow, which {_GAPS_SETTINGS} limit"
+_GAPS_CURE = (
+    "These are gaps in the heap: small blocks that stay keep large freed ones from being reused. "
+    f"Keep numbers and not small tensors from each step, or start Python with {_GAPS_SETTINGS}."
+)
+_LOST = (
+    "Nothing in Python refers to them, so an extension has kept a reference to each. Look at the "
+    "calls that they are passed to, and try another release of that library."
+)
 _WORKERS = (
     "Try num_workers=0, so that the search can name it. If the growth then goes, the workers copy "
     "Python objects as they read them: store the data set in arrays."
@@ -70,6 +80,10 @@ def advice_for(result: ResultData) -> Advice:
         return Advice()
     if result.verdict is Verdict.LEAK and METERS[result.meter].in_workers:
         return Advice(_WORKERS)
+    if measured.cycle and (measured.is_collectable or result.verdict is not Verdict.LEAK):
+        return Advice(measured.cycle.fix)
+    if result.meter == "beyond_heap" and result.verdict is not Verdict.CLEAN:
+        return Advice(_GAPS_CURE)
     if _grows_like_a_shape_cache(measured):
         return _SHAPES
     if measured.explained and result.holders and not result.holders[0].is_expected:
@@ -91,7 +105,7 @@ def _for_holder(holder: Holder, measured: Measured) -> Advice:
         if measured.is_collectable or measured.has_garbage:
             return Advice(_CYCLE)
         has_tensors = any(noun in ("node", "tensor") for _, noun in holder.counts)
-        return Advice(_GRAPH_CYCLE if has_tensors else _NATIVE)
+        return Advice(_GRAPH_CYCLE if has_tensors else _LOST)
     if holder.evidence not in _BY_EVIDENCE or holder.evidence == "view":
         if "hook" in holder.traits:
             return Advice(_HOOK)

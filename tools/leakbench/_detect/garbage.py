@@ -2,12 +2,13 @@
 
 import gc
 import sys
-from collections import Counter
+from contextlib import nullcontext
+from functools import partial
 
 from .._base.harmless import collect, collector_runs
-from .._holders.whole_process import count_by_class
+from .._holders.garbage import Cycle, collect_and_name
 from .._judge.ledger import Collected
-from .._judge.limits import ALIKE, FEWEST_STEPS, HELD_BYTES, LARGE_BLOCK, QUARTER, TENTH
+from .._judge.limits import ALIKE, FEWEST_STEPS, LARGE_BLOCK, QUARTER, TENTH
 from .._meters.table import collected_meter
 from .sampler import JobMeters
 
@@ -17,9 +18,9 @@ class Collections:
         self.made: list[Collected] = []
         self.freed: int | None = None  # by the first collection that freed much, or else the last
         self.frees_much = False  # of what had been gained by then
-        self.garbage_class = ""  # of most of what it freed, the user's classes first
+        self.cycle: Cycle | None = None  # that kept most of what it freed
         self.is_young = False  # then the collector comes by after a known number of objects
-        self._samples = self._sightings = 0
+        self._samples = self._sightings = self._namings = 0
         self._meters = meters
         self._at_most = 0.0
         self._full_runs = 0  # of the collector, when it was last ours
@@ -39,16 +40,16 @@ class Collections:
 
     def sample(self, meter: str) -> None:
         """See a few times, in a level loop, whether large young garbage awaits the collector."""
-        if self.garbage_class or self._samples >= FEWEST_STEPS or not collector_runs():
+        if not self._may_name() or self._samples >= FEWEST_STEPS or not collector_runs():
             return
         meter = collected_meter(meter, self._meters.read())
-        # The first may be from before the loop, and counting is slow.
-        instances = self._count() if self._sightings else Counter()
-        freed, _ = self._collect(meter, 1)
+        # The first may be from before the loop, and naming takes a full collection.
+        cycle = self._name_the_garbage(1) if self._sightings else None
+        freed, _ = self._collect(meter, 2 if self._sightings else 1)
         is_large = freed >= QUARTER * LARGE_BLOCK
-        if is_large and instances:
+        if is_large and cycle:
             self.freed = freed
-        self._name_the_garbage(instances, was_freed=is_large)
+            self.cycle = cycle
         self._sightings += is_large
         self._samples += 1
 
@@ -56,9 +57,11 @@ class Collections:
         """See what a collection frees in a job that has none, and leave that out of its traces."""
         if self.freed is None:
             meter = collected_meter(meter, self._meters.read_afresh())
+            cycle = self._name_the_garbage(2)
             with self._meters.exclude_own_memory():
                 self.freed = self._collect(meter, 2)[0]
             self.frees_much = self.freed > TENTH * gained
+            self.cycle = cycle if self.frees_much else None
 
     def collect(self, step: int, meter: str, gained: float) -> None:
         """Do now what the running collector would do later, unless that might save the job.
@@ -68,14 +71,10 @@ class Collections:
         if not collector_runs() or self.too_much:
             return
         meter = collected_meter(meter, self._meters.read_afresh())
-        # Counting is slow, so it waits for a sign that there may be much garbage.
-        is_likely = self.frees_much or (gained >= HELD_BYTES and not self.made)
-        instances = self._count() if gained and is_likely and not self.garbage_class else Counter()
         generations = range(3 if gained or self.frees_much else 2)
         by_generation = [self._collect(meter, generation) for generation in generations]
         freed = sum(size for size, _ in by_generation)
         is_much = bool(gained) and freed > gained / ALIKE
-        self._name_the_garbage(instances, was_freed=is_much)
         if gained and not self.frees_much:
             self.freed = freed
             self.frees_much = is_much
@@ -87,29 +86,31 @@ class Collections:
         reading = self._meters.read_afresh()[meter]
         self.made.append(Collected(step=step, meter=meter, reading=reading, freed=freed))
 
-    def _count(self) -> Counter[tuple[int, str]]:
-        """Count the instances by class. That takes megabytes, whose pages stay with the process."""
-        with self._meters.exclude_own_memory():
-            return count_by_class()
+    def name_the_cycle(self, step: int) -> None:
+        """Once collections free much, look at the garbage that has come since the last one."""
+        if not self.has_garbage or self.made[-1]["step"] == step or not self._may_name():
+            return
+        self.cycle = self._name_the_garbage(2)
+        # If the collector would have come too late, the traces go on as if it had not come.
+        is_too_much = bool(self.too_much)
+        with self._meters.exclude_own_memory() if is_too_much else nullcontext():
+            collect()
+        self._full_runs = _full_runs() if is_too_much else self._full_runs
 
-    def _name_the_garbage(self, before: Counter[tuple[int, str]], *, was_freed: bool) -> None:
-        """Find the class that a collection has freed most of, and let go of the earlier count."""
-        if before:
-            with self._meters.exclude_own_memory():
-                if was_freed:
-                    self.garbage_class = _commonest(before - count_by_class())
-                before.clear()
+    def _may_name(self) -> bool:
+        return not self.cycle and self._namings < ALIKE
+
+    def _name_the_garbage(self, generation: int) -> Cycle | None:
+        """Return the garbage's largest cycle. It takes a full collection to free it afterwards."""
+        self._namings += 1
+        with self._meters.exclude_own_memory():
+            return collect_and_name(partial(collect, generation))
 
     def _collect(self, meter: str, generation: int) -> tuple[int, int]:
         """The bytes and the objects that it frees."""
         before = self._meters.read_afresh()[meter]
         objects = collect(generation)
         return max(before - self._meters.read_afresh()[meter], 0), objects
-
-
-def _commonest(freed: Counter[tuple[int, str]]) -> str:
-    ranked = [(rank, count, name) for (rank, name), count in freed.items()]
-    return max(ranked)[2] if ranked else ""
 
 
 def _full_runs() -> int:

@@ -72,8 +72,8 @@ class Monitor:
         self._is_due = False
         self._search_is_waiting = False  # it fell due at a moment that was not safe
         self._resumed_at = self._step_seconds = 0.0  # the second is of all steps but the first
-        self._small_objects = (0, 0, 0)  # a step, and the bytes and the blocks of Python's then
-        self._python_blocks = 0.0  # gained a step, if those are most of the growth
+        self._small_objects = (0, 0)  # a step, and the bytes of Python's small objects then
+        self._python_share = 0.0  # of the growth, since the snapshot before
 
     @property
     def steps(self) -> int:
@@ -164,20 +164,16 @@ class Monitor:
         shown = seen.shown
         if not shown.rising and self._options.is_main and self.unit.per_step == 1:
             self.collections.sample(shown.meter)
+        self.collections.name_the_cycle(self.steps)
         may_collect = self._options.is_check and not collector_runs()
         if may_collect and self.search.keeper.has_searched_process:
             self.collections.ask(shown.meter, shown.growth.gained)
-        now = (
-            self.steps,
-            self.sampler.meters.python_bytes,
-            self.sampler.latest.get("python_blocks", 0),
-        )
-        steps, size, blocks = (a - b for a, b in zip(now, self._small_objects, strict=True))
-        if steps:
-            is_most = shown.meter == "heap" and size > shown.bytes_per_step * steps / ALIKE
-            self._python_blocks = max(blocks / steps, 0) if is_most else 0
-            self._small_objects = now
-        self.search.seek_lines(self.steps, seen, self._python_blocks)
+        steps = self.steps - self._small_objects[0]
+        size = self.sampler.meters.python_bytes
+        if steps and shown.meter == "heap" and shown.bytes_per_step:
+            self._python_share = (size - self._small_objects[1]) / steps / shown.bytes_per_step
+        self._small_objects = self.steps, size
+        self.search.seek_lines(self.steps, seen, self._python_share)
 
     def _attempt(self, action: Callable[[], object]) -> bool:
         """Return False if it failed. Nothing is traced after that, and the verdict stands."""
@@ -333,9 +329,10 @@ class Monitor:
                 highest=dict(sampler.highest),
                 searched=searched if rises and seen.ledger["snapshots"][1:] else "",  # type: ignore[arg-type]
                 explained=found.is_named,
-                is_python=self._python_blocks > 0,
+                package=self.search.observer.package,
+                is_python=self._python_share > 1 / ALIKE,
                 has_garbage=self.collections.has_garbage,
-                garbage_class=self.collections.garbage_class,
+                cycle=self.collections.cycle,
                 is_collectable=self.collections.frees_much,
                 collector_runs=collector_runs(),
                 runs_out=outlook.resource.value if outlook else "",

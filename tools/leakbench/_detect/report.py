@@ -7,6 +7,7 @@ from .._report.remarks import Topic
 from .advice import scenario_for
 
 Row = tuple[str, str]  # the name of its topic, and its text
+_LABEL_WIDTH = 6
 
 
 class Report(TypedDict):
@@ -27,12 +28,21 @@ def headline(report: Report, process: str = "") -> str:
 
 
 def format_report(report: Report, process: str = "", saved_at: str = "") -> str:
-    rows = [row for row in report["rows"] if row[0] != Topic.NOTE.name]
+    rows = report["rows"]
+    topics = [topic for topic, _ in rows]
+    last = min(
+        (
+            topics.index(topic.name)
+            for topic in (Topic.NOTE, Topic.HARMLESS)
+            if topic.name in topics
+        ),
+        default=len(rows),
+    )
     if report["evidence"] and (scenario := scenario_for(report["evidence"], report["backend"])):
         like = f"`leakbench run {scenario.name}` shows the pattern beside its fix"
-        rows.append((Topic.LIKE.name, like))
-    rows += [row for row in report["rows"] if row[0] == Topic.NOTE.name]
-    rows += [(Topic.RECORD.name, saved_at)] if saved_at else []
-    lines = [f"  {Topic[topic].label:<6}  {plain(text)}" for topic, text in rows]
+        rows = [*rows[:last], (Topic.LIKE.name, like), *rows[last:]]
+    rows = [*rows, (Topic.RECORD.name, saved_at)] if saved_at else rows
+    width = max(_LABEL_WIDTH, *(len(Topic[topic].label) for topic, _ in rows), 0)
+    lines = [f"  {Topic[topic].label:<{width}}  {plain(text)}" for topic, text in rows]
     table = ["", report["lines"]] if report["lines"] else []
     return "\n".join([headline(report, process), *lines, *table])

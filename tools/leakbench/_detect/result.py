@@ -72,6 +72,7 @@ def make_record(
     """Return a result's record. `file` is the script's name, and `environment` takes a backend."""
     backend = result.measured.backend if result.measured else "cpu"
     values: dict[str, Any] = {"step": _step_name(result)} | ({} if rank is None else {"rank": rank})
+    outcomes = [holder.outcome for holder in result.harmless]
     record = new_record(
         origin=result.origin,
         scenario=result.name,
@@ -84,7 +85,7 @@ def make_record(
         settings=Settings(size="", steps=result.steps, seed=0, values=values, given={}, capped={}),
         environment=environment(backend),
         baseline="the process after the first step",
-        notes=list(map(without_arguments, wording.notes(result))),
+        notes=list(map(without_arguments, [*outcomes, *wording.notes(result)])),
         variants={"observed": _variant(result)},
         ending=result.ending,
     )

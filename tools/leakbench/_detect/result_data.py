@@ -6,6 +6,7 @@ from typing import Literal
 
 from .._base.units import Unit
 from .._holders import Holder, Holding, SourceLine
+from .._holders.garbage import Cycle
 from .._judge.decision import Decision, Verdict
 from .._judge.ledger import Ending
 from .._judge.process import ResidentRise
@@ -27,9 +28,10 @@ class Measured:
     runs_out: str
     searched: Literal["", "names", "process"] = ""
     explained: bool = False  # the holders account for the growth
+    package: str = ""  # that the line of the memory without a holder calls
     is_python: bool = False  # most of the growth is Python's small objects
     has_garbage: bool = False  # that the running collector frees
-    garbage_class: str = ""
+    cycle: Cycle | None = None  # that keeps most of the garbage
     is_collectable: bool = False  # by a collection, whether or not the collector runs
     collector_runs: bool = True
     resident_rise: ResidentRise | None = None

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, replace
+from itertools import chain
 
 from .._base.units import STEP, format_bytes, format_count
 from .._holders import Holder
+from .._holders.holder import where_the_rest_is
 from .._judge.decision import Decision, Verdict
 from .._judge.findings import Findings
 from .._judge.limits import ALIKE, DEFAULT_HEAP, HELD_BYTES, RISES, WARM_UP_PARTS
@@ -24,7 +26,7 @@ from .._report.remarks import (
     smallest_leak_text,
 )
 from .._report.text import format_lines
-from .advice import advice_for, generates_code
+from .advice import GAPS, advice_for, generates_code
 from .report import Report, Row, format_report
 from .result_data import Measured, ResultData
 
@@ -49,13 +51,12 @@ def report_of(result: ResultData) -> Report:
     advice = advice_for(result)
     if measured := result.measured:
         remarks += _holder_remarks(result, measured)
-        remarks += _harmless_remarks(result)
         remarks += outside_remarks(outside_records(result))
         remarks += _growth_remarks(result, measured)
     remarks += [Remark(Topic.FIX, advice.text)] if advice.text else []
     remarks += [Remark(Topic.NOTE, note) for note in notes(result)]
     report = bare_report(result)
-    report["rows"] = _rows(remarks)
+    report["rows"] = _rows(remarks) + list(chain.from_iterable(harmless_rows(result).values()))
     report["evidence"] = advice.evidence
     if result.lines:
         report["lines"] = scrubber()(format_lines(list(map(asdict, result.lines))), True)
@@ -139,24 +140,16 @@ def _gain(meter: str, seen: Findings) -> str:
 
 def harmless_rows(result: ResultData) -> dict[str, list[Row]]:
     """Return, by path, the rows that tell of each holder that grew and is no leak."""
-    rows = {}
-    for holder in result.harmless[:HOLDERS_SHOWN]:
-        record = private_record(holder)
-        shown = [] if holder.exemption in _NOT_NEWS else [record]
-        remarks = [*holder_remarks(shown, Topic.HARMLESS), Remark(Topic.NOTE, holder.outcome)]
-        rows[record["path"]] = _rows(remarks)
-    return rows
-
-
-def _harmless_remarks(result: ResultData) -> Iterator[Remark]:
-    """A note says what became of each."""
-    shown = {holder.path for holder in result.holders[:HOLDERS_SHOWN]}
-    others = [
-        holder_record(holder)
+    return {
+        private_record(holder)["path"]: _rows(_harmless_remarks(holder))
         for holder in result.harmless[:HOLDERS_SHOWN]
-        if holder.path not in shown and holder.exemption not in _NOT_NEWS
-    ]
-    return holder_remarks(others, Topic.HARMLESS)
+    }
+
+
+def _harmless_remarks(holder: Holder) -> Iterator[Remark]:
+    yield Remark(Topic.HARMLESS, holder.outcome)
+    if holder.exemption not in _NOT_NEWS:
+        yield from line_remarks(line_records(holder.kept_at), Topic.FILLER)
 
 
 def outside_records(result: ResultData) -> list[OutsideRecord]:
@@ -204,6 +197,10 @@ def _holder_remarks(result: ResultData, measured: Measured) -> Iterator[Remark]:
         is_python = measured.is_python and measured.searched == "process"
         yield Remark(Topic.HOLDER, rest + _SEARCHED["python" if is_python else measured.searched])
     yield from line_remarks(line_records(result.kept_at))
+    if result.kept_at and measured.package:
+        yield Remark(Topic.PACKAGE, f"the memory is lost in a call into {measured.package}")
+    if measured.explained and (rest := _rest_of(result, measured)):
+        yield Remark(Topic.REST, rest)
     is_unrooted = any(holder.evidence == "unrooted" for holder in result.holders[:1])
     freed = None if measured.has_garbage else result.collectable_bytes
     if freed is not None and measured.is_collectable:
@@ -218,6 +215,17 @@ def _holder_remarks(result: ResultData, measured: Measured) -> Iterator[Remark]:
         )
     elif measured.explained and result.holders and not is_unrooted:
         yield Remark(Topic.GC, "it is still referred to, so gc.collect() cannot free it")
+
+
+def _rest_of(result: ResultData, measured: Measured) -> str:
+    """Say where the growth is that the holders' own bytes leave out, if that is most of it."""
+    total = measured.decision.findings.shown.bytes_per_step
+    holders = [*result.holders, *(each for each in result.harmless if each.is_expected)]
+    seen = sum(holder.bytes_per_step or 0 for holder in holders)
+    if not result.holders or ALIKE * seen >= total:
+        return ""
+    rest = measured.unit.rate(total - seen)
+    return f"{rest} more is {where_the_rest_is(result.holders, total)}"
 
 
 def _growth_remarks(result: ResultData, measured: Measured) -> Iterator[Remark]:
@@ -260,7 +268,7 @@ def notes(result: ResultData) -> list[str]:
     measured = result.measured
     if measured is None:
         return list(result.notes)
-    own = [holder.outcome for holder in result.harmless] + list(_resident_notes(measured))
+    own = list(_resident_notes(measured))
     own += [
         f"The length of {holder.path} is compared with {limit.capacity:,}, which it reaches "
         f"after about {measured.unit.about(limit.capacity / limit.items_per_step)}."
@@ -281,10 +289,10 @@ def notes(result: ResultData) -> list[str]:
             "A library generated code as the loop ran. oneDNN keeps a kernel for each input shape, "
             "up to ONEDNN_PRIMITIVE_CACHE_CAPACITY, which is 1,024 unless it is set."
         )
-    if measured.garbage_class:
-        own.append(f"The garbage includes instances of {measured.garbage_class}, kept by a cycle.")
+    if measured.cycle:
+        own.append(f"Most garbage hangs from one kind of cycle: {measured.cycle.text}.")
     if (
-        (measured.has_garbage or measured.garbage_class)
+        (measured.has_garbage or measured.cycle)
         and result.collectable_bytes
         and not measured.decision.reason
     ):
@@ -301,7 +309,7 @@ def _resident_notes(measured: Measured) -> Iterator[str]:
     if any(snapshot["touched"] for snapshot in measured.decision.findings.ledger["snapshots"]):
         cause = "the pages of a buffer that was allocated earlier are being touched"
     elif rise.outside_heap is None:
-        cause = "a mapped file is being read, or the gaps between malloc's blocks grow"
+        cause = f"a mapped file is being read, or {GAPS}"
     else:
         cause = (
             f"that is {format_bytes(rise.outside_heap)} outside the heap, too little yet to judge"

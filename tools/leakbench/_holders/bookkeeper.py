@@ -296,7 +296,9 @@ class Bookkeeper:
             account["bounded_until"] = number
             account["full_at"] = step + round(holder.bound.steps_to_fill)
         least = account["sizes"]["least"]
-        if least[-1] >= max(least) or holder.bytes > self.holders[index].bytes:
+        # A full cache's table may still get a little larger, which says nothing of its items.
+        is_telling = least[-1] >= max(least) and (holder.counts or not self.holders[index].counts)
+        if is_telling or holder.bytes > self.holders[index].bytes:
             # What gains rarely is given over the steps since it last did.
             steps = step - snapshots[self.gained_at[index]]["step"] if least == sorted(least) else 0
             self.holders[index] = holder if holder.is_steady else holder.spread_over(steps)

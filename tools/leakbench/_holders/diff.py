@@ -127,8 +127,8 @@ def _places(change: Change) -> Iterator[Place]:
         else:
             yield from _places(child)
     largest = largest_part(inside, gain)
-    # A dict's one new key is still an item of the dict, not a place that grows.
-    if largest is None or paths.last_step(largest.path).startswith(("['", '["')):
+    # A dict's one new key, or a network's one new layer, is an item and no place that grows.
+    if largest is None or (own.items > 0 and paths.last_step(largest.path) not in paths.PARTS):
         step = paths.ITEM if own.items > 0 else paths.ATTRIBUTE
         yield Place(f"{change.path}{step}{paths.END}", gain, [], own.items)
     else:
@@ -186,18 +186,25 @@ _DESCRIPTOR_BYTES = 16 * KIB
 _OBJECT_BYTES = 64  # the allocator's rounding
 
 
+def bulk_of(place: Place) -> tuple[str, list[Change]]:
+    """Follow most of a gain inwards, as from `losses[*]` to `losses[*] -> grad_fn`."""
+    path = place.path
+    inside = place.inside
+    while largest := largest_part(inside, place.gain):
+        path = largest.path
+        inside = largest.children
+    return path, inside
+
+
 def holder_at(
     place: Place, bound: Bound | None, before: Snapshot, after: Snapshot, steps: int
 ) -> Holder:
-    # Follow the bulk of the gain inwards: `losses[*]` becomes `losses[*] -> grad_fn`.
-    path, inside = place.path, place.inside
-    while largest := largest_part(inside, place.gain):
-        path, inside = largest.path, largest.children
+    path, inside = bulk_of(place)
     path = place.carriers[0] if place.carriers else path
     shown, evidence = paths.display(path), _evidence(path, place, before, after)
     if place.objects > 0 and path.startswith(UNROOTED_PREFIX):
         if path == place.path:
-            shown += _attributes(inside)
+            shown += _attributes(inside, place.gain)
         if place.is_atexit:
             shown = shown.replace(UNROOTED_PREFIX, "<atexit callback's ", 1)
         elif evidence != "test-capture":
@@ -248,12 +255,17 @@ def _traits(place: Place, after: Snapshot) -> tuple[Trait, ...]:
     return tuple(trait for trait, is_there in has.items() if is_there)
 
 
-def _attributes(changes: list[Change]) -> str:
-    """Such as `.{a, b}`, for an instance whose gain is spread over its attributes."""
-    growing = sorted(changes, key=lambda change: -change.total.size)
-    steps = [paths.last_step(change.path) for change in growing if change.total.size > 0]
-    names = [step[1:] for step in steps if step.startswith(".")][:4]
-    return "" if not names else f".{names[0]}" if len(names) == 1 else f".{{{', '.join(names)}}}"
+def _attributes(changes: list[Change], gain: Usage) -> str:
+    """Return such as `.{a, b}`, for an instance that has most of its gain in some attributes."""
+    growing = [
+        change
+        for change in sorted(changes, key=lambda change: -change.total.size)
+        if change.total.size > 0 and paths.last_step(change.path).startswith(".")
+    ]
+    if 2 * sum(change.total.size for change in growing) <= gain.size:
+        return ""
+    names = [paths.last_step(change.path)[1:] for change in growing[:4]]
+    return f".{names[0]}" if len(names) == 1 else f".{{{', '.join(names)}}}"
 
 
 def _counts(place: Place) -> tuple[tuple[int, str], ...]:

@@ -79,7 +79,8 @@ def _shortlist(sure: Sequence[Holder], others: Sequence[Holder], rate: float) ->
         """A name is of more use than a type, so what has none leads only if it dwarfs the other."""
         return most_gain(holder) * (TENTH if holder.is_unrooted else 1)
 
-    return [*sorted(sure, key=weight, reverse=True), *sorted(others, key=weight, reverse=True)]
+    ranked = [*sorted(sure, key=weight, reverse=True), *sorted(others, key=weight, reverse=True)]
+    return ranked[:1] + [each for each in ranked[1:] if most_gain(each) >= TENTH * TENTH * rate]
 
 
 def _is_late(seen: Findings, finding: HolderFinding) -> bool:
@@ -130,5 +131,7 @@ def _outcome(seen: Findings, finding: HolderFinding, holder: Holder) -> str:
         is_cause = not total.is_flat and piled > total.gained / ALIKE
         is_pile = piled >= (HELD_BYTES / RISES if account["adds_items"] else HELD_BYTES)
         return text if is_pile or is_cause else ""
-    text = f"{holder.path} gained {format_bytes(finding.peak)}, and then no more."
+    was_found_late = seen.ledger["snapshots"][account["first"]]["whole_process"]
+    gained = "at least " * was_found_late + format_bytes(finding.peak)
+    text = f"{holder.path} gained {gained}, and then no more."
     return text if finding.peak >= HELD_BYTES / RISES else ""

@@ -1,81 +1,63 @@
-"""See which lines add to a holder, by comparing cheap marks of it after each line.
-
-They may also compare its length with a larger number, as a buffer that is trimmed by hand does.
-That the trimming works cannot be read off the code, so this never makes a verdict `clean`.
-"""
+"""See which lines add to a holder, by comparing cheap marks of it after each line."""
 
 import gc
 import sys
-from collections import Counter, deque
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from inspect import CO_ASYNC_GENERATOR, CO_COROUTINE, CO_GENERATOR
-from types import CellType, CodeType, FrameType
-from typing import Any
+from itertools import islice
+from types import CellType, FrameType
+from typing import Any, NamedTuple
 
 from .._base.harmless import suppress
 from .._base.unpatched import thread
 from . import paths
-from .diff import Place
+from .blame import REPEATS, Evidence, adding_line
+from .diff import Place, bulk_of
+from .length_tests import LengthTests
 from .objects import Layouts, Shape, attribute_tables, cache_info
 from .raw import MISSING, attribute
-from .roots import homes_of, instructions_on, local_variables, operands_of, paused_state
+from .roots import RESUMABLE, homes_of, local_variables, paused_state
 from .torch_objects import tensor_facts
-from .tracing import LINE, RETURN, Stack, Tracer
+from .tracing import LINE, RETURN, Line, Stack, Tracer
 from .walk import Walk, count_exit_callbacks
-
-
-class LengthTests:
-    def __init__(self) -> None:
-        self.files: set[str] = set()  # of the lines that have added to the container
-        self._read: set[tuple[CodeType, int]] = set()
-        self._testing: set[CodeType] = set()
-        self._numbers: list[tuple[CodeType, int]] = []
-
-    @property
-    def limit(self) -> int:
-        return min((n for code, n in self._numbers if code in self._testing), default=0)
-
-    def read(self, frame: FrameType, ids: Collection[int], length: int) -> None:
-        """Call before a line runs. `ids` are those of the container and its owners."""
-        code, line = frame.f_code, frame.f_lineno
-        if code.co_filename not in self.files or (code, line) in self._read:
-            return
-        self._read.add((code, line))
-        instructions = instructions_on(code, line)
-        operands, kinds = (
-            operands_of(frame, instructions),
-            {instruction.opname for instruction in instructions},
-        )
-        numbers = [
-            abs(operand)
-            for operand in operands
-            if type(operand) in (int, float) and abs(operand) < 2**63
-        ]
-        has_len = any(operand is len for operand in operands)
-        has_modulo = any(
-            instruction.argrepr in ("%", "%=") or "MODULO" in instruction.opname
-            for instruction in instructions
-        )
-        is_comparison = has_len and "COMPARE_OP" in kinds and not has_modulo
-        is_cut = any("SLICE" in kind for kind in kinds) and not any(
-            "CALL" in kind for kind in kinds
-        )
-        is_test = (is_comparison or is_cut) and any(id(operand) in ids for operand in operands)
-        if is_test and max(numbers, default=0) >= length:
-            self._testing.add(code)
-        # A ring compares the length with its position, and has its size where that wraps round.
-        if is_test or (has_modulo and not has_len):
-            self._numbers += [(code, int(number)) for number in numbers if number > length + 1]
-
 
 Reader = Callable[[Any], Any]
 
-_RESUMABLE = CO_GENERATOR | CO_COROUTINE | CO_ASYNC_GENERATOR
 _MOST_AT_A_PATH = 8
-# A change first seen after another thread has run may be that thread's, so it must be seen again.
-_SIGHTINGS = 3
+_NEWEST = 2  # of a container's items, whose contents are looked at
+
+
+class _State(NamedTuple):
+    identity: int = 0
+    size: int = 0
+    node: int = 0  # of a tensor
+    newest: int = 0  # the id of a container's last item
+
+
+@dataclass
+class _Additions:
+    """What each line was seen to add."""
+
+    seen: defaultdict[Stack, Evidence] = field(default_factory=lambda: defaultdict(Evidence))
+    totals: Counter[int] = field(default_factory=Counter)  # as each thread has seen them
+
+    def add(self, stack: Stack, gain: int, step: int) -> None:
+        self.seen[stack].add(Evidence(gain, steps={step}))
+        self.totals[thread.get_ident()] += gain
+
+    def take_back(self, stack: Stack, count: int) -> None:
+        count = min(count, int(self.seen[stack].gain))
+        self.seen[stack].gain -= count
+        self.totals[thread.get_ident()] -= count
+
+    @property
+    def total(self) -> int:
+        return max(list(self.totals.values()), default=0)
+
+    def line(self, seconds: Mapping[Line, float], repeats: int) -> Stack:
+        return adding_line(dict(self.seen), self.total, seconds, repeats)
 
 
 @dataclass(eq=False)
@@ -84,20 +66,44 @@ class _Mark:
 
     home: int  # the id of the container, or of the frame, cell or dict that has the variable
     read: Reader
-    identity: int = 0
-    size: int = 0
-    node: int = 0  # of a tensor
-    gains: Counter[Stack] = field(default_factory=Counter)
-    sightings: Counter[Stack] = field(default_factory=Counter)
-    newest: int = 0  # the id of a container's last item
-    # The last few lines that added to it, each with the last item after it.
-    added: deque[tuple[Stack, int]] = field(default_factory=lambda: deque(maxlen=8))
+    first: _State = field(default_factory=_State)
+    states: dict[int, _State] = field(default_factory=dict)  # at each thread's last event
+    additions: _Additions = field(default_factory=_Additions)
+    # By thread, the last few lines that added to it, each with the last item after it.
+    added: defaultdict[int, deque[tuple[Stack, int]]] = field(
+        default_factory=lambda: defaultdict(lambda: deque(maxlen=8))
+    )
+
+    @property
+    def state(self) -> _State:
+        return self.states.get(thread.get_ident(), self.first)
 
     def take_back(self, count: int) -> None:
-        """From the last line that added to it, or from the one before if its item is still last."""
-        is_earlier = len(self.added) > 1 and self.newest and self.newest == self.added[-1][1]
-        stack, _ = self.added[-2 if is_earlier else -1]
-        self.gains[stack] = max(self.gains[stack] - count, 0)
+        """Take from the last line that added, or from the one before if its item is still last."""
+        if added := self.added.get(thread.get_ident()):
+            is_earlier = len(added) > 1 and 0 != self.state.newest == added[-1][1]
+            self.additions.take_back(added[-2 if is_earlier else -1][0], count)
+
+
+@dataclass(eq=False)
+class _Contents:
+    """What has most of the gain inside a container's items, such as `trials[*].attrs["model"]`.
+
+    One line may add an item and another fill it, and a cache may only copy the container.
+    """
+
+    steps: list[str]  # from an item
+    copies: list[int]  # the ids of other containers with the same items
+    first: set[int] = field(default_factory=set)  # the ids that were there before the tracing
+    known: dict[int, set[int]] = field(default_factory=dict)  # that each thread has seen since
+    additions: _Additions = field(default_factory=_Additions)
+
+
+class _Watched(NamedTuple):
+    place: Place
+    marks: list[_Mark]
+    contents: _Contents | None
+    length_tests: LengthTests
 
 
 class HolderProbe:
@@ -105,21 +111,23 @@ class HolderProbe:
 
     def __init__(self, walk: Walk, roots: Mapping[str, object], places: list[Place]) -> None:
         self.was_cut_short = False  # by a full collection
+        self.watched: list[_Watched] = []
         self._layouts = Layouts()
         self._homes: dict[int, Any] = {}
-        self.watched: list[tuple[Place, list[_Mark], LengthTests]] = []
+        self._seconds: defaultdict[Line, float] = defaultdict(float)
         for place in places:
             marks = []
             for home, read in self._marks(place, walk, roots):
                 self._homes[id(home)] = home
                 marks.append(mark := _Mark(id(home), read))
-                self._update(mark, place)
+                mark.first = self._state(mark, place)
             if marks:
-                self.watched.append((place, marks, LengthTests()))
+                contents = self._contents(place, marks, walk)
+                self.watched.append(_Watched(place, marks, contents, LengthTests()))
         self._has_cache = any(
             self._layouts.of(home).role == "cache" for home in self._homes.values()
         )
-        self._returned: Stack = ()  # at the last event, if that was a return
+        self._returned: dict[int, Stack] = {}  # by thread, if its last event was a return
         if self.watched:
             gc.callbacks.append(self._on_collection)
 
@@ -162,43 +170,119 @@ class HolderProbe:
             for table in tables:
                 yield table, lambda home: dict.get(home, name, MISSING)
 
-    def _update(self, mark: _Mark, place: Place) -> tuple[int, bool]:
-        """What a mark has gained, and whether by an operator, which runs without the GIL."""
-        if (home := self._homes.get(mark.home)) is None or (value := mark.read(home)) is MISSING:
-            return 0, False
-        layout, before = self._layouts.of(value), (mark.identity, mark.size, mark.node)
-        mark.identity, mark.size, mark.node = id(value), 0, 0
+    def _contents(self, place: Place, marks: list[_Mark], walk: Walk) -> _Contents | None:
+        """Return how to follow the contents of a holder's items, where its length may mislead."""
+        bulk, _ = bulk_of(place)
+        steps = paths.steps(bulk.removeprefix(place.owner))
+        items = walk.objects.get(paths.extend(place.owner, paths.ITEM), [])
+        if steps[:1] != [paths.ITEM] or not items:
+            return None
+        sample = items[len(items) // 2]
+        # As far as it can be followed: not into a graph, nor a tuple, whose items differ in kind.
+        inner = steps[1:]
+        while inner and self._inside(sample, inner) is MISSING:
+            inner.pop()
+        copies = self._copies_of(place, items, walk)
+        if not (inner or copies):
+            return None
+        self._homes |= {id(copy): copy for copy in copies}
+        contents = _Contents(inner, list(map(id, copies)))
+        contents.first = {id(self._inside(item, inner)) for item in items}
+        contents.first |= self._newest_contents(contents, marks)
+        return contents
+
+    def _copies_of(self, place: Place, items: list[Any], walk: Walk) -> list[Any]:
+        """Return the job's other lists and dicts that have most of a holder's items."""
+        owners = set(map(id, walk.objects[place.owner]))
+        ours = {id(walk.seen), id(items), *map(id, walk.objects.values())}
+        wanted = set(map(id, items))
+        sample = items[len(items) // 2]
+        # One that only its container and the walk have is in no other. This saves a slow search.
+        if sys.getrefcount(sample) <= 5:
+            return []
+        return [
+            referrer
+            for referrer in gc.get_referrers(sample)
+            if issubclass(type(referrer), list | dict | deque)
+            if id(referrer) in walk.seen or sys.getrefcount(referrer) > 3
+            if id(referrer) not in owners and id(referrer) not in ours
+            if 2 * len(wanted.intersection(map(id, gc.get_referents(referrer)))) > len(wanted)
+        ][:_MOST_AT_A_PATH]
+
+    def _inside(self, value: Any, steps: list[str]) -> Any:
+        """Return what lies at these steps from a value, by the newest item of each container."""
+        for step in steps:
+            if step == paths.ITEM:
+                value = next(iter(_newest_items(value)), MISSING)
+            elif step in paths.PARTS:
+                return MISSING
+            else:
+                found = (read(home) for home, read in self._variables(value, paths.name_in(step)))
+                value = next((each for each in found if each is not MISSING), MISSING)
+            if value is MISSING:
+                break
+        return value
+
+    def _newest_contents(self, contents: _Contents, marks: list[_Mark]) -> set[int]:
+        containers = [self._homes.get(key) for key in contents.copies]
+        containers += [self._value(mark) for mark in marks if mark.first.newest]
+        items = [item for container in containers for item in _newest_items(container)]
+        return {id(self._inside(item, contents.steps)) for item in items} - {id(MISSING), id(None)}
+
+    def _value(self, mark: _Mark) -> Any:
+        home = self._homes.get(mark.home)
+        return MISSING if home is None else mark.read(home)
+
+    def _state(self, mark: _Mark, place: Place) -> _State:
+        if (value := self._value(mark)) is MISSING:
+            return mark.state
+        layout = self._layouts.of(value)
         if layout.shape is Shape.TENSOR:
             facts = tensor_facts(value)
-            mark.size, mark.node = (0, facts.node) if place.gain.nodes > 0 else (facts.bytes, 0)
-        elif layout.role == "cache":
-            mark.size = cache_info(value).currsize
-        elif layout.length_of:
-            mark.size, mark.newest = layout.length_of(value), _newest(value)
-        elif place.is_atexit:
-            mark.identity, mark.size = 0, value
+            is_graph = place.gain.nodes > 0
+            return (
+                _State(id(value), node=facts.node) if is_graph else _State(id(value), facts.bytes)
+            )
+        if layout.role == "cache":
+            return _State(id(value), cache_info(value).currsize)
+        if layout.length_of:
+            newest = next(map(id, _newest_items(value)), 0)
+            return _State(id(value), layout.length_of(value), newest=newest)
+        return _State(size=value) if place.is_atexit else _State(id(value))
+
+    def _gain(self, mark: _Mark, place: Place) -> int:
+        """Return what a mark has gained since this thread's last event."""
+        before = mark.state
+        now = mark.states[thread.get_ident()] = self._state(mark, place)
         # Where no container gets longer, a chain does: by rebinding, or by an operator in place.
-        is_linked = place.items <= 0 and (mark.identity, mark.node) != (before[0], before[2])
-        gain = mark.size - before[1] or int(is_linked)
-        return gain, layout.shape is Shape.TENSOR and mark.identity == before[0]
+        is_linked = place.items <= 0 and (now.identity, now.node) != (before.identity, before.node)
+        return now.size - before.size or int(is_linked)
 
     def on_event(self, tracer: Tracer, frame: FrameType, event: int, value: Any) -> None:
-        is_alone = tracer.last_thread == thread.get_ident()
-        for place, marks, length_tests in self.watched:
+        ident = thread.get_ident()
+        if line := tracer.line(frame, event):
+            self._seconds[line] += tracer.seconds_on_line()
+        for place, marks, contents, length_tests in self.watched:
             for mark in marks:
-                gain, is_in_place = self._update(mark, place)
+                gain = self._gain(mark, place)
                 if gain > 0 and (stack := self._cause(mark, tracer.stack(frame, event))):
-                    mark.added.append((stack, mark.newest))
-                    mark.gains[stack] += gain
-                    mark.sightings[stack] += _SIGHTINGS if is_alone else int(not is_in_place)
+                    mark.added[ident].append((stack, mark.state.newest))
+                    mark.additions.add(stack, gain, tracer.steps)
                     length_tests.files.add(tracer.codes[stack[-1][0]].co_filename)
-                elif gain < 0 and mark.added:
+                elif gain < 0:
                     mark.take_back(-gain)
+            if contents:
+                known = contents.known.setdefault(ident, set())
+                new = self._newest_contents(contents, marks) - contents.first - known
+                known |= new
+                if new and line:
+                    contents.additions.add(tracer.stack(frame, event), len(new), tracer.steps)
             if event == LINE and place.items > 0:
-                length = max(mark.size for mark in marks if mark.added or mark is marks[0])
-                length_tests.read(frame, {mark.identity for mark in marks}, length)
-        self._returned = tracer.stack(frame, event) if event == RETURN and self._has_cache else ()
-        if event == RETURN and not frame.f_code.co_flags & _RESUMABLE:
+                length = max(mark.state.size for mark in marks if mark.added or mark is marks[0])
+                length_tests.read(frame, {mark.state.identity for mark in marks}, length)
+        is_cached = event == RETURN and self._has_cache
+        self._returned[ident] = tracer.stack(frame, event) if is_cached else ()
+        if event == RETURN and not frame.f_code.co_flags & RESUMABLE:
             self._homes.pop(id(frame), None)  # or its variables would outlive the return
         for key in list(self._homes):
             if sys.getrefcount(self._homes.get(key)) <= 2:  # only this call's, and ours
@@ -206,9 +290,9 @@ class HolderProbe:
 
     def _cause(self, mark: _Mark, stack: Stack) -> Stack:
         """Return the lines that added to a mark. A cache keeps what its function just returned."""
-        home = self._homes.get(mark.home)
-        is_cache = self._layouts.of(home).role == "cache"
-        return self._returned if is_cache and stack and self._returned[:-1] == stack else stack
+        is_cache = self._layouts.of(self._homes.get(mark.home)).role == "cache"
+        returned = self._returned.get(thread.get_ident(), ())
+        return returned if is_cache and stack and returned[:-1] == stack else stack
 
     def _on_collection(self, phase: str, facts: dict[str, int]) -> None:
         """What the job has dropped may be in a cycle, and then its references do not show that."""
@@ -221,27 +305,29 @@ class HolderProbe:
         with suppress(ValueError):
             gc.callbacks.remove(self._on_collection)
 
-    def found(self) -> Iterator[tuple[Place, Stack, int]]:
-        """Each place that has gained so far, where, and its length's limit or 0."""
-        for place, marks, length_tests in self.watched:
-            for mark in marks:
-                gains = dict(mark.gains)
-                stacks = [
-                    stack for stack in gains if gains[stack] and mark.sightings[stack] >= _SIGHTINGS
-                ]
-                if most := max(stacks, key=gains.__getitem__, default=None):
-                    # A library's function is followed at first, and later is its caller's line.
-                    inside = [stack for stack in stacks if stack[: len(most)] == most]
-                    yield place, max(inside, key=len), length_tests.limit
-                    break
+    def found(self, repeats: Mapping[str, int]) -> Iterator[tuple[str, Stack, int]]:
+        """Yield each owner whose line is known, that line, and its length's limit or 0."""
+        seconds = dict(self._seconds)
+        for place, marks, contents, length_tests in self.watched:
+            needed = repeats[place.owner]
+            additions = next((mark.additions for mark in marks if mark.additions.total), None)
+            if contents and (contents.copies or contents.additions.total):
+                additions = contents.additions
+            elif contents:  # the next item may yet be filled, or they are not added at the end
+                needed = REPEATS
+            if additions and (stack := additions.line(seconds, needed)):
+                yield place.owner, stack, length_tests.limit
 
 
-def _newest(container: Any) -> int:
-    for cls in (list, dict, deque):
-        if issubclass(type(container), cls):
-            with suppress(RuntimeError):  # another thread has just changed it
-                return id(next(cls.__reversed__(container), None))
-    return 0
+def _newest_items(container: Any) -> list[Any]:
+    """Return the last few items of a list or a deque, or values of a dict, the last one first."""
+    with suppress(RuntimeError):  # another thread has just changed it
+        if issubclass(type(container), dict):
+            return list(islice(reversed(dict.values(container)), _NEWEST))
+        for cls in (list, deque):
+            if issubclass(type(container), cls):
+                return list(islice(cls.__reversed__(container), _NEWEST))
+    return []
 
 
 def _local(name: str, frame: FrameType) -> Any:

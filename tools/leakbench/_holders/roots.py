@@ -8,6 +8,7 @@ import re
 import sys
 import traceback
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
 from types import (
     AsyncGeneratorType,
     BuiltinMethodType,
@@ -35,6 +36,7 @@ from .raw import (
 )
 
 PAUSABLE = (GeneratorType, CoroutineType, AsyncGeneratorType)
+RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 # IPython's aliases of `Out`, its input history, and its handles on the shell itself.
 _IPYTHON_NAME = re.compile(r"_{1,3}|_\d+|_i+|_i\d+|_[iod]h|In|Out|get_ipython|exit|quit|open")
@@ -55,6 +57,16 @@ def local_variables(frame: FrameType) -> dict[str, Any]:
         for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars):
             mirror.pop(name, None)
     return variables
+
+
+def bytes_added_to(frame: FrameType) -> int:
+    """Return the size of the dict that a function's frame keeps once its variables were read."""
+    code = frame.f_code
+    if sys.version_info >= (3, 13) or "locals" in code.co_names or code.co_flags & RESUMABLE:
+        return 0
+    size = sys.getsizeof(frame.f_locals) if code.co_flags & inspect.CO_OPTIMIZED else 0
+    local_variables(frame)  # which empties it again
+    return size
 
 
 @functools.lru_cache(maxsize=64)
@@ -144,6 +156,13 @@ def instructions_on(code: CodeType, line: int) -> list[dis.Instruction]:
         for instruction in dis.get_instructions(code)
         if any(instruction.offset in span for span in spans)
     ]
+
+
+def names_on(code: CodeType, line: int) -> frozenset[str]:
+    """Return the variables and attributes that a line mentions."""
+    arguments = [instruction.argval for instruction in instructions_on(code, line)]
+    names = chain.from_iterable(each if type(each) is tuple else [each] for each in arguments)
+    return frozenset(name for name in names if type(name) is str)
 
 
 def operands_of(frame: FrameType, instructions: list[dis.Instruction]) -> list[Any]:

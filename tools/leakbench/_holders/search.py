@@ -1,6 +1,5 @@
 """One loop's search: its snapshots, and the tracing that finds the lines of what they show."""
 
-import sys
 from collections.abc import Callable
 from functools import partial
 
@@ -10,7 +9,8 @@ from .._judge.limits import HELD_BYTES, QUARTER, RISES
 from .bookkeeper import Bookkeeper, Job
 from .explanation import Explanation, explain
 from .holder import Holder
-from .observe import LEVEL_STEPS, Observer, QuickMeter, Tracing
+from .losses import QuickMeter
+from .observe import LEVEL_STEPS, Observer, Tracing
 
 
 class TracedSteps:
@@ -88,10 +88,10 @@ class Search:
     def explain(self, seen: Findings, keeper: Bookkeeper | None = None) -> Explanation:
         return explain(seen, keeper or self.keeper, self.observer)
 
-    def seek_lines(self, step: int, seen: Findings, python_blocks: float = 0) -> None:
+    def seek_lines(self, step: int, seen: Findings, python_share: float | None = None) -> None:
         """Plan to trace what has no line yet. Rare growth is traced from shortly before it is due.
 
-        `python_blocks` are gained a step, where Python's small objects are most of the growth.
+        `python_share` is the part of the growth in Python's small objects, if that is known.
         """
         if self.traced.has_begun:
             return
@@ -99,16 +99,16 @@ class Search:
         growth = seen.shown.growth
         holders = [holder for holder in found.holders if holder.is_steady or growth.rises > 1]
         holders += self._piles(seen, holders)
-        level = None
-        is_searched = found.is_named or self.keeper.has_searched_process
-        if seen.has_growth and growth.trend == "growing" and is_searched:
-            level = QuickMeter.of(seen.shown.meter, growth.per_step or 0)
-            level = QuickMeter(sys.getallocatedblocks, python_blocks) if python_blocks else level
         every = round(growth.period)
+        meter = None
+        is_unheld = self.keeper.has_searched_process and not found.is_named
+        if seen.has_growth and growth.trend == "growing" and is_unheld:
+            name = seen.shown.meter
+            beyond = seen.remainders[name].growth if name in seen.remainders else growth
+            meter = QuickMeter.of(name, beyond.per_step or 0, every, python_share)
         start = growth.last_rise + round((1 - QUARTER) * every) if every else step
-        is_named = found.is_named and bool(holders)
-        if level or not all(holder.kept_at for holder in holders):
-            procedure = partial(self.observer.trace, holders, level, is_named=is_named, every=every)
+        if meter or not all(holder.kept_at for holder in holders):
+            procedure = partial(self.observer.trace, holders, meter, every)
             self.traced.plan(procedure, max(start, step), is_rare=bool(every))
             self.traced.resume(step)
 

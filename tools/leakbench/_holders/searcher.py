@@ -46,7 +46,7 @@ class Searcher:
         # What a search of the whole process has found: roots, and the classes of unrooted objects.
         self._followed: set[str] = set()
         self._followed_classes: set[int] = set()
-        self._classes: dict[str, set[int]] = {}  # by root, in the last such search
+        self._classes: dict[str, set[int]] = {}  # by root
 
     def copy(self) -> "Searcher":
         other = copy.copy(self)
@@ -67,7 +67,6 @@ class Searcher:
         self._followed -= set(map(paths.root, roots))
         for root in self._followed:
             self._followed_classes |= self._classes.get(root, set())
-        self._classes = {}
         self.mark(roots)
 
     def compare(self, roots: Mapping[str, object], steps: int) -> list[Holder]:
@@ -102,6 +101,10 @@ class Searcher:
             owners = {holder.owner for holder in holders} - walk.objects.keys()
             _explore_roots(walk, set(map(paths.root_of, owners)))
             return HolderProbe(walk, roots, places)
+
+    def classes_of(self, holder: Holder) -> frozenset[int]:
+        """Return the ids of the classes of an unrooted holder's objects."""
+        return frozenset(self._classes.get(paths.root_of(holder.owner), ()))
 
     def large_buffers(
         self, roots: Mapping[str, object], *, whole_process: bool

@@ -23,6 +23,7 @@ _SPARSE_PARTS = {
     "torch.sparse_csc": ("ccol_indices", "row_indices", "values"),
     "torch.sparse_bsc": ("ccol_indices", "row_indices", "values"),
 }
+TENSOR_HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
 
 
 def missing_interfaces() -> str:
@@ -83,6 +84,23 @@ def tensor_facts(tensor: Any) -> TensorFacts:
             size, is_cpu = tensor_field(tensor, "nbytes"), tensor_field(tensor, "is_cpu")
             return TensorFacts(size, 0 if node is None else node._sequence_nr(), is_cpu, is_view)
     return TensorFacts()
+
+
+def grad_fn_of(tensor: Any) -> Any:
+    """Return a tensor's node, or None. Call with torch's overrides off.
+
+    Asking a view for its node may replay the operation that made it, so its base is asked.
+    """
+    with suppress(RuntimeError):
+        base = tensor_field(tensor, "_base")
+        return tensor_field(tensor if base is None else base, "grad_fn")
+    return None
+
+
+def node_number(tensor: Any) -> int:
+    """Return a number that changes when an operator in place gives a tensor a new node, or 0."""
+    node = grad_fn_of(tensor)
+    return 0 if node is None else int(node._sequence_nr()) + 1
 
 
 def address_range(value: Any, shape: Shape) -> tuple[int, int]:
@@ -291,6 +309,16 @@ class Graphs:
 
     def is_custom(self, node: Any) -> bool:
         return issubclass(type(node), self._node_class)
+
+    def is_node(self, value: Any) -> bool:
+        return self.is_custom(value) or "next_functions" in class_namespace(type(value))
+
+    def is_leaf(self, node: Any) -> bool:
+        """Return True for the node that adds up a parameter's gradient."""
+        return "variable" in class_namespace(type(node))
+
+    def inputs_of(self, node: Any) -> list[Any]:
+        return [each for each, _ in self._next_edges(node) if each is not None]
 
     def _field(self, node: Any, name: str) -> Any:
         if self.is_custom(node):

@@ -19,13 +19,16 @@ from .roots import instructions_on, operands_of
 CALL, LINE, RETURN = 0, 2, 3
 # The id of each frame's code and its line, outermost first. A line that began before the tracing
 # is negative.
-Stack = tuple[tuple[int, int], ...]
+Line = tuple[int, int]
+Stack = tuple[Line, ...]
 
 # After so many calls in a step, a library's function counts as part of its caller's line. After so
 # many steps the count runs on, so that waiting for a rare leak costs little.
 _CALLS_FOLLOWED, _STEPS_FOLLOWED = 16, 8
 # The processor time that one tracer may cost, and what an event costs that is not followed.
 _MOST_SECONDS, _EVENT_SECONDS = 3.0, 1e-6
+
+_THREAD_START = threading.Thread.start.__code__
 
 _python = ctypes.PyDLL(None)
 _POINTER = ctypes.c_void_p
@@ -51,7 +54,7 @@ class paused:
     def __exit__(self, *error: object) -> None:
         if self._is_outermost:
             for tracer in _running:
-                tracer.was_paused = True
+                tracer.pauses += 1
             _paused.discard(thread.get_ident())
 
 
@@ -79,17 +82,21 @@ class Tracer:
 
     def __init__(self, probe: Probe) -> None:
         self.is_running = True
-        self.last_thread = thread.get_ident()  # of the event before this one
-        self.was_paused = True  # since the probe was last told of one
+        self.steps = 0
+        self.pauses = 0  # for work of leakbench's, which may have moved any meter
         self.codes: dict[int, CodeType] = {}
-        self.only_inside: Stack | None = None  # if set, the calls of other lines are not followed
+        self.only_inside: Stack | None = None  # if set, all its calls are followed, and no others
         self._calls: Counter[int] = Counter()
-        self._probe, self._seconds, self._steps, self._failure = probe, 0.0, 0, ""
+        self._probe = probe
+        self._seconds = 0.0
+        self._failure = ""
+        self._line_began: dict[int, float] = {}  # by thread
         self._lines: dict[int, int] = {}  # that each followed frame is running
         self._elsewhere: set[int] = set()  # the frames that other lines have called
 
     def __enter__(self) -> "Tracer":
         stop_all()  # another loop's, which may have ended
+        self._line_began = dict.fromkeys(sys._current_frames(), time.perf_counter())
         for frame in _all_frames():
             if not is_own_file(frame.f_code.co_filename):
                 self.codes[id(frame.f_code)] = frame.f_code
@@ -108,8 +115,8 @@ class Tracer:
         """Raises what went wrong in the step, which could not be raised into the job."""
         if self._failure:
             raise RuntimeError(self._failure)
-        self._steps += 1
-        if self._steps < _STEPS_FOLLOWED:
+        self.steps += 1
+        if self.steps < _STEPS_FOLLOWED:
             self._calls.clear()
 
     def __call__(self, frame: FrameType, event: str, value: Any) -> None:
@@ -125,7 +132,6 @@ class Tracer:
             return _trace_this_thread(None)
         try:
             self._on_event(sys._getframe(1), where.stop & 7, value)
-            self.last_thread = ident
             if self._seconds > _MOST_SECONDS:
                 self.stop()
         except RecursionError:
@@ -150,21 +156,28 @@ class Tracer:
             return
         started = time.thread_time()
         self._probe.on_event(self, frame, event, value)
-        self.was_paused = bool(_paused)
+        self.pauses += bool(_paused)
         if event == RETURN:
             del self._lines[id(frame)]
         else:
             self._lines[id(frame)] = frame.f_lineno or 0
         self._seconds += time.thread_time() - started
+        self._line_began[thread.get_ident()] = time.perf_counter()
+
+    def seconds_on_line(self) -> float:
+        """Return the time since this thread's last event."""
+        now = time.perf_counter()
+        return now - self._line_began.get(thread.get_ident(), now)
 
     def _follows(self, frame: FrameType) -> bool:
         if id(frame.f_back) in self._elsewhere or not self._is_inside(frame):
             self._elsewhere.add(id(frame))
             return False
         code = self.codes[id(frame.f_code)] = frame.f_code
-        if self._calls[id(code)] >= _CALLS_FOLLOWED or is_own_file(code.co_filename):
+        is_often = self._calls[id(code)] >= _CALLS_FOLLOWED and code is not _THREAD_START
+        if is_often or is_own_file(code.co_filename):
             return False
-        self._calls[id(code)] += not is_user_file(code.co_filename)
+        self._calls[id(code)] += self.only_inside is None and not is_user_file(code.co_filename)
         return True
 
     def _is_inside(self, frame: FrameType) -> bool:
@@ -180,6 +193,13 @@ class Tracer:
         return tuple(
             (id(frame.f_code), lines[id(frame)]) for frame in reversed(frames) if id(frame) in lines
         )
+
+    def line(self, frame: FrameType, event: int) -> Line | None:
+        """Return the innermost line of `stack`, which is quicker."""
+        each = frame.f_back if event == CALL else frame
+        while each is not None and id(each) not in self._lines:
+            each = each.f_back
+        return None if each is None else (id(each.f_code), self._lines[id(each)])
 
     def stop(self) -> None:
         if not self.is_running:

@@ -20,6 +20,7 @@ from .objects import (
     add_items,
     add_scopes,
     add_variables,
+    attribute_tables,
 )
 from .raw import (
     class_name,
@@ -44,7 +45,7 @@ from .snapshot import (
     sample,
     stride_at,
 )
-from .torch_objects import Buffers, Edge, Graphs, has_own_dispatch, tensor_field
+from .torch_objects import TENSOR_HOOKS, Buffers, Edge, Graphs, has_own_dispatch, tensor_field
 
 _NUMBERS = frozenset(map(id, (type(None), bool, int, float, complex)))
 # Up to this length a value counts as part of its owner, and gets no path of its own.
@@ -56,7 +57,6 @@ _SCOPES = (Shape.FUNCTION, Shape.GENERATOR, Shape.FRAME, Shape.TRACEBACK)
 _MOST_LAYERS_FIRST = 2000
 _FEW = 16  # fewer objects than this in a sample are shared by its items
 _BASE = "._base"
-_TENSOR_HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
 
 
 class Walk:
@@ -226,6 +226,9 @@ class Walk:
         parts = add_attributes(steps, batch, layout)
         entries = sum(map(layout.length_of, batch)) if layout.length_of else 0
         usage.items += entries
+        if shape is Shape.NETWORK:  # its layers have names, and yet it is a container
+            tables = [table for each in batch for table in attribute_tables(each, layout)[1:]]
+            usage.items += sum(map(dict.__len__, tables))
         if shape is Shape.MAPPING:
             parts += add_entries(steps, batch, self.plan.most_items)
             entries *= 2  # keys and values
@@ -330,7 +333,7 @@ class Walk:
                 steps[".grad"].append(tensor_field(tensor, "grad"))
             if (base := tensor_field(tensor, "_base")) is not None:
                 steps[_BASE].append(base)
-            for name in _TENSOR_HOOKS:
+            for name in TENSOR_HOOKS:
                 steps[f".{name}"].append(tensor_field(tensor, name))
 
     def _walk_graphs(self) -> None:

@@ -1,5 +1,6 @@
 """What the user's names do not reach: threads' stacks, modules, and instances counted by class."""
 
+import functools
 import gc
 import sys
 import types
@@ -24,7 +25,6 @@ from .raw import (
     flags_of,
     is_own_class,
     is_own_file,
-    is_user_class,
     is_user_file,
     is_user_namespace,
     loaded_namespace,
@@ -47,6 +47,7 @@ from .torch_objects import tensor_field
 from .walk import Walk
 
 Roots = Iterator[tuple[str, list[Any]]]
+_THREADS = "threading._active[<"
 
 
 def explore_process(walk: Walk, only: Collection[str] | None = None) -> None:
@@ -66,7 +67,7 @@ def explore_process(walk: Walk, only: Collection[str] | None = None) -> None:
     explore(_stack_roots(stacks, users=True))
     explore((name, [value]) for name, value in user_globals().items())
     explore((f"sys.{name}", [vars(sys).get(name)]) for name in LAST_ERROR)
-    explore([("threading._active", [loaded_namespace("threading").get("_active")])])
+    explore(_thread_roots())
     walk.skips_definitions = True
     if only is not None:
         namespaces = [
@@ -87,6 +88,31 @@ def _namespaces() -> list[tuple[str, dict[str, Any]]]:
         for name, module in named_items(sys.modules)
         if issubclass(type(module), types.ModuleType)
     ]
+
+
+def _thread_roots() -> Roots:
+    """Yield the running threads, by what they run."""
+    by_name = defaultdict(list)
+    for each in list(loaded_namespace("threading").get("_active", {}).values()):
+        by_name[thread_name(each)].append(each)
+    for name, threads in by_name.items():
+        yield f"{_THREADS}{name}>]", threads
+
+
+def thread_name(each: Any) -> str:
+    """Return the name of a thread's target or, if it has none, of its class."""
+    target = attribute(each, "_target")
+    target = attribute(target, "func") if type(target) is functools.partial else target
+    target = target.__func__ if type(target) is types.MethodType else target
+    if type(target) is types.FunctionType:
+        return target.__qualname__.rpartition("<locals>.")[2]
+    return class_name(type(each))
+
+
+def thread_names_in(path: str) -> list[str]:
+    """Return the name of the threads that a holder's path stands for, if it has one."""
+    root = paths.display(paths.root_of(path))
+    return [root.removeprefix(_THREADS).removesuffix(">]")] if root.startswith(_THREADS) else []
 
 
 def _cache_roots(census: list[Any]) -> Roots:
@@ -259,7 +285,9 @@ def _is_weak(members: set[Any]) -> bool:
 
 
 def _has_gradient(tensor: Any) -> bool:
-    return tensor_field(tensor, "is_leaf") and tensor_field(tensor, "grad") is not None
+    """Return True if a tensor's gradient has a graph, which may lead back to the tensor."""
+    gradient = tensor_field(tensor, "grad") if tensor_field(tensor, "is_leaf") else None
+    return gradient is not None and _has_graph(gradient)
 
 
 def _has_graph(tensor: Any) -> bool:
@@ -328,19 +356,6 @@ def count_instances(class_names: Iterable[str]) -> dict[str, int]:
             subclasses = {key for base in bases for key in all_classes(base)}
             counts[name] = sum(map(by_class.__getitem__, subclasses))
     return counts
-
-
-def count_by_class() -> Counter[tuple[int, str]]:
-    """By how much the name tells: 2 for the user's classes, 1 for a library's, 0 for torch's."""
-    if sys.getallocatedblocks() > MOST_CENSUS_BLOCKS:
-        return Counter()
-    with collector_paused():
-        classes, totals = all_classes(object), Counter[tuple[int, str]]()
-        for key, count in Counter(map(id, map(type, census_candidates()))).items():
-            cls, package = classes[key], module_name(classes[key]).partition(".")[0]
-            if package not in sys.stdlib_module_names and not is_own_class(cls):
-                totals[(package != "torch") + is_user_class(cls), class_name(cls)] += count
-        return totals
 
 
 def _is_named(cls: type, name: str) -> bool:

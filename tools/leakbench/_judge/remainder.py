@@ -58,6 +58,8 @@ def judge_remainders(
     for meter, total in totals.growths.items():
         if total.is_flat or METERS[meter].is_count or meter in totals.own_rates:
             growth, is_beside = _remainder(ledger, meter, total, holders)
+            if growth.is_flat and (rate := _rate_beneath_garbage(ledger, meter, holders)):
+                growth = replace(growth, trend="unsure", per_step=rate)
             doubt = None if growth.is_flat else _doubt(ledger, meter, growth, holders)
             remainders[meter] = Remainder(growth, _BESIDE if is_beside else doubt, is_beside)
     return remainders
@@ -132,6 +134,28 @@ def _is_garbage(ledger: Ledger, meter: str, total: Growth, limits: Limits) -> bo
     is_level = later["reading"] - earlier["reading"] <= limits.over(steps)
     is_recent = total.since < later["step"] and ledger["steps"] - later["step"] <= ALIKE * steps
     return is_level and is_recent
+
+
+def _rate_beneath_garbage(ledger: Ledger, meter: str, holders: Sequence[HolderFinding]) -> float:
+    """Return the gain a step from one collection to the next, if that is more than is allowed.
+
+    Garbage comes and goes by megabytes, which hides a small leak from the meter's own trace.
+    """
+    limits = Limits(*ledger["limits"][meter])
+    collections = [each for each in ledger["collections"] if each["meter"] == meter][-ALIKE:]
+    if len(collections) < ALIKE or min(each["freed"] for each in collections) <= limits.noise:
+        return 0
+    earlier, later = collections
+    numbers = [
+        number
+        for number in in_the_loop(ledger, meter)
+        if earlier["step"] <= ledger["snapshots"][number]["step"] <= later["step"]
+    ]
+    harmless = [each.account for each in holders if each.is_harmless]
+    held = accounted_for(ledger, meter, harmless, numbers)[-1]
+    gain = later["reading"] - earlier["reading"] - max(held, 0)
+    steps = later["step"] - earlier["step"]
+    return gain / steps if gain > limits.over(steps) else 0
 
 
 def _since_found(ledger: Ledger, numbers: list[int], accounts: Sequence[Account]) -> list[int]:

@@ -237,6 +237,7 @@ def python_bytes(reader: str = "") -> int:
     """
     _clear_caches()
     [{"": 0} for _ in range(_FREE_DICT_KEYS)]  # this list goes unreported, so it is kept full
+    slice(0)  # and so does the one slice that Python keeps
     statistics = _allocator_statistics(reader)
     allocated = _ALLOCATED.search(statistics)
     total = int(allocated[1].replace(b",", b"")) if allocated else 0  # PYTHONMALLOC=malloc

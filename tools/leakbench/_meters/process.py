@@ -1,5 +1,6 @@
 """What the kernel says of a process: the memory that it has and may have, threads, descriptors."""
 
+import ctypes
 import mmap
 import os
 import re
@@ -9,6 +10,7 @@ from pathlib import Path
 
 from .._base.harmless import reraise_if_from_handler, suppress
 from .._base.unpatched import time
+from .heap import c_function
 
 HAS_PROC = Path("/proc/self/status").exists()
 # As /proc/self/maps shows them. A file's mapping is none of these.
@@ -24,19 +26,35 @@ _PRIVATE_DIRTY = re.compile(rb"^Private_Dirty: *(\d+)", re.MULTILINE)
 _MAIN_ARENA = re.compile(rb"^(\w+)-(\w+) .*\[heap\]$", re.MULTILINE)
 _LONGEST_WAIT_MILLISECONDS = 250  # for other threads, one of which may never rest
 _PRESENT_AND_EXCLUSIVE = 0x81  # the top byte of such a page's entry in pagemap
+_MOST_READ = 2**14
+_open = c_function("open", ctypes.c_int, ctypes.c_char_p, ctypes.c_int)
+_read = c_function("read", ctypes.c_ssize_t, ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t)
+_close = c_function("close", ctypes.c_int, ctypes.c_int)
 
 
 def read_file(path: str) -> bytes:
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        return os.read(descriptor, 2**14)
+        return os.read(descriptor, _MOST_READ)
     finally:
         os.close(descriptor)
 
 
+def _own_status() -> bytes:
+    """Read this process's status without releasing the GIL, which a busy thread keeps for 5 ms."""
+    descriptor = _open(b"/proc/self/status", os.O_RDONLY | os.O_CLOEXEC)
+    if descriptor < 0:
+        return read_file("/proc/self/status")  # which raises the error
+    try:
+        buffer = ctypes.create_string_buffer(_MOST_READ)
+        return ctypes.string_at(buffer, max(_read(descriptor, buffer, _MOST_READ), 0))
+    finally:
+        _close(descriptor)
+
+
 def _status(*fields: bytes, pid: int | str = "self") -> int:
     """The sum of these fields. A zombie has none, and holds nothing."""
-    text = read_file(f"/proc/{pid}/status")
+    text = _own_status() if pid == "self" else read_file(f"/proc/{pid}/status")
     parts = (text.partition(b"\n" + field + b":")[2] for field in fields)
     return sum(int(part.split(None, 1)[0]) for part in parts if part)
 

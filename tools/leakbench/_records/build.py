@@ -1,6 +1,7 @@
 """The one builder of records, for a scenario's variants and for a user's loop."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypedDict
@@ -122,8 +123,14 @@ def holding_record(held: Holding) -> HoldingRecord:
 
 def line_records(lines: Sequence[SourceLine]) -> list[LineRecord]:
     return [
-        LineRecord(file=Path(line.file).name, number=line.number, text=line.text) for line in lines
+        LineRecord(file=shown_file(line.file), number=line.number, text=line.text) for line in lines
     ]
+
+
+def shown_file(file: str) -> str:
+    """Return a file's name or, for a library's, its path with the package: `torch/nn/init.py`."""
+    installed = re.fullmatch(r".*/(?:site|dist)-packages/(.+)", file)
+    return installed[1] if installed else Path(file).name
 
 
 def above(readings: Mapping[str, int], baseline: Mapping[str, int]) -> dict[str, int]:

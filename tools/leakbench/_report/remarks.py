@@ -30,10 +30,13 @@ class Topic(Enum):
     HOLDS = "holds", "Held"
     COUNTS = "counts", "Counts"
     HOLDER = "holder", "Holder"
-    HARMLESS = "holder", "Grew, and is no leak"
+    HARMLESS = "harmless", "Grew, and is no leak"
     OUTSIDE = "also", "Outside the counted steps"
     LINE = "line", "Kept at"
     CALLER = "from", "Called at"
+    FILLER = "filled", "Filled at"  # the line of a harmless holder
+    PACKAGE = "package", "Package"
+    REST = "rest", "The rest"
     AT_PEAK = "at peak", "Alive at the peak"
     GC = "gc", "gc.collect()"
     RANKS = "rank peaks", "Peak of each rank"
@@ -75,7 +78,8 @@ def holder_remarks(
 ) -> Iterator[Remark]:
     for holder in holders[:HOLDERS_SHOWN]:
         yield Remark(topic, holder["gain"], holder["path"])
-        yield from line_remarks(holder.get("kept_at", []))
+        first = Topic.FILLER if topic is Topic.HARMLESS else Topic.LINE
+        yield from line_remarks(holder.get("kept_at", []), first)
 
 
 def outside_remarks(growths: Sequence[OutsideRecord]) -> Iterator[Remark]:
@@ -86,9 +90,10 @@ def outside_remarks(growths: Sequence[OutsideRecord]) -> Iterator[Remark]:
         yield from line_remarks(holder.get("kept_at", []) if holder else [])
 
 
-def line_remarks(lines: Sequence[LineRecord]) -> Iterator[Remark]:
+def line_remarks(lines: Sequence[LineRecord], first: Topic = Topic.LINE) -> Iterator[Remark]:
     for depth, line in enumerate(lines[:LINES_SHOWN]):
-        topic, place = Topic.CALLER if depth else Topic.LINE, f"{line['file']}:{line['number']}"
+        topic = Topic.CALLER if depth else first
+        place = f"{line['file']}:{line['number']}"
         yield Remark(topic, code=line["text"].strip(), place=place)
 
 
@@ -127,10 +132,10 @@ def _holders(variant: VariantRecord, brief: bool) -> Iterator[Remark]:
     if holders == [] and variant["verdict"] != "clean":
         yield Remark(Topic.HOLDER, NO_HOLDER)
     yield from line_remarks(variant.get("kept_at", []))
-    others = [holder for holder in variant.get("harmless", ()) if holder not in (holders or ())]
-    yield from holder_remarks(others, Topic.HARMLESS)
     yield from outside_remarks(variant.get("outside", ()))
     yield from holding_remarks(variant.get("holdings", ()))
+    others = [holder for holder in variant.get("harmless", ()) if holder not in (holders or ())]
+    yield from holder_remarks(others, Topic.HARMLESS)
 
 
 def _rank_peaks(variant: VariantRecord) -> Iterator[Remark]:

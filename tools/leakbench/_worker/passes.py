@@ -120,6 +120,7 @@ def holders(job: Job, module: ModuleType, slots: Slots) -> dict[str, Any]:
                 search.seek_lines(step, findings())
     search.traced.stop()
     found = search.explain(findings())
+    package = search.observer.package if found.kept_at else ""
     shown = found.holders or [holder for holder in found.harmless if holder.is_expected]
     return {
         "holders": [holder_record(holder) for holder in shown[:MOST_HOLDERS]],
@@ -128,6 +129,7 @@ def holders(job: Job, module: ModuleType, slots: Slots) -> dict[str, Any]:
         "is_named": found.is_named or not found.holders,
         "notes": [
             *search.notes,
+            *filter(None, [package and f"The memory is lost in a call into {package}."]),
             *(holder.outcome for holder in found.harmless if holder.is_expected),
         ],
     }

@@ -1,0 +1,112 @@
+"""Choose the line to blame from what tracing has seen, or none: an innocent line is worse.
+
+Each thread is asked what was gained between two of its own events, so every thread sees every
+gain, on whichever line it is running or waiting. The line that took least time to see it made it.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from .tracing import Line, Stack, traced_lines
+
+REPEATS = 3  # the steps in which a line must have gained
+_MOST = 0.6  # of the growth
+_SAME = 0.1  # two amounts that differ by less than this share are taken to be the same bytes
+
+
+@dataclass
+class Evidence:
+    """What was gained while one line ran."""
+
+    gain: float = 0
+    seconds: float = 0
+    steps: set[int] = field(default_factory=set)  # in which it gained
+
+    def add(self, other: "Evidence") -> None:
+        self.gain += other.gain
+        self.seconds += other.seconds
+        self.steps |= other.steps
+
+
+def adding_line(
+    seen: Mapping[Stack, Evidence], total: float, seconds: Mapping[Line, float], repeats: int
+) -> Stack:
+    """Return the innermost line that made half of a holder's `total` additions, or more.
+
+    `seconds` has the time of each line, with the runs in which it added nothing.
+    """
+    by_line: defaultdict[Line, list[Stack]] = defaultdict(list)
+    for stack, evidence in seen.items():
+        if evidence.gain > 0:
+            by_line[stack[-1]].append(stack)
+    gains = {line: _sum(map(seen.__getitem__, stacks)).gain for line, stacks in by_line.items()}
+    adders: list[Stack] = []
+    explained = 0.0
+    for line in sorted(by_line, key=lambda line: seconds.get(line, 0) / gains[line]):
+        if explained < total:
+            adders += by_line[line]
+            explained += gains[line]
+
+    def accounts_for_most(line: Line) -> bool:
+        found = _sum(seen[stack] for stack in adders if line in stack)
+        return 2 * found.gain >= total and len(found.steps) >= repeats
+
+    # A library's function is followed at first, and later is its caller's line. So a stack that
+    # goes on inside another has the same additions, and is the one to give.
+    def weight(stack: Stack) -> tuple[float, int]:
+        return sum(seen[other].gain for other in adders if other == stack[: len(other)]), len(stack)
+
+    for stack in sorted(adders, key=weight, reverse=True):
+        outer = _sum(seen[other] for other in adders if other == stack[: len(other)])
+        if 2 * outer.gain >= total and len(outer.steps) >= repeats:
+            return stack
+        for depth in range(len(stack), len(stack) - len(traced_lines(stack)), -1):
+            if accounts_for_most(stack[depth - 1]):
+                return stack[:depth]
+    return ()
+
+
+@dataclass(frozen=True)
+class Cell:
+    """What a meter gained on one line and in its calls, less what was seen to be freed later."""
+
+    thread: int
+    stack: Stack
+    evidence: Evidence
+    nodes_bytes: float  # the least that its new autograd nodes take, which are freed unseen
+
+
+def losing_line(cells: Iterable[Cell], leak: float, repeats: int) -> Stack:
+    """Return the line in which `leak` is lost, of the lines of one level of calls.
+
+    A line may also gain what another frees. So it is blamed only if the other lines are too quiet
+    to have lost the memory, or if it alone gains just that amount.
+    """
+    by_thread: defaultdict[int, list[Cell]] = defaultdict(list)
+    for cell in cells:
+        by_thread[cell.thread].append(cell)
+    gaining = [
+        (_sum(cell.evidence for cell in own if cell.evidence.gain > _SAME * leak).seconds, own)
+        for own in by_thread.values()
+        if sum(max(cell.evidence.gain, 0) for cell in own) >= _MOST * leak
+    ]
+    if not gaining:
+        return ()
+    _, own = min(gaining, key=lambda pair: pair[0])
+    largest = max(own, key=lambda cell: cell.evidence.gain)
+    rest = [cell for cell in own if cell is not largest]
+    surplus = max(sum(cell.evidence.gain for cell in own) - leak, 0)
+    in_nodes = sum(min(cell.nodes_bytes, max(cell.evidence.gain, 0)) for cell in rest)
+    unexplained = sum(abs(cell.evidence.gain) for cell in rest) - min(in_nodes, surplus)
+    is_alone = largest.evidence.gain >= _MOST * leak and unexplained < (1 - _MOST) * leak
+    same = [cell for cell in own if abs(cell.evidence.gain - leak) < _SAME * leak]
+    blamed = [largest] if is_alone else same
+    return blamed[0].stack if len(blamed) == 1 and len(blamed[0].evidence.steps) >= repeats else ()
+
+
+def _sum(parts: Iterable[Evidence]) -> Evidence:
+    total = Evidence()
+    for part in parts:
+        total.add(part)
+    return total
