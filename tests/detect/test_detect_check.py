@@ -146,12 +146,12 @@ assert gc.isenabled() == {collects}
     ("loop", "words"),
     [
         ({"kept": 0}, ["clean after"]),
-        ({"size": 2**20, "lives": 0, "churn": 0}, ["clean after", "instances of Knot"]),
+        ({"size": 2**20, "lives": 0, "churn": 0}, ["clean after", "Knot.me -> Knot"]),
         ({"collects": False}, ["leak after", "<unrooted Knot>", "gc.collect() frees it"]),
         ({"kept": 1024}, ["leak after", "heap in use +1.", "holder  kept[*]"]),
         (
             {"size": 2**23, "lives": 1, "churn": 0, "free": 2**30},
-            ["leak after", "memory runs out before the collector", "instances of Knot"],
+            ["leak after", "memory runs out before the collector", "Knot.me -> Knot"],
         ),
     ],
 )

@@ -20,7 +20,7 @@ def search():
         if not traces:
             return holders
         observer = Observer(searcher, lambda: roots_of(subject))
-        follow(observer.trace(holders, None), step)
+        follow(observer.trace(holders, None, is_named=True), step)
         return list(map(observer.completed, holders))
 
     return run

@@ -8,6 +8,7 @@ from collections import deque
 import pytest
 
 from leakbench._detect.sampler import Sampler
+from leakbench._judge.decision import judge
 from leakbench._meters.trace import Pace, Pacer
 
 KIB, MIB = 2**10, 2**20
@@ -246,6 +247,26 @@ def test_resident_memory_is_a_leak_only_while_more_is_mapped(drive):
     assert drive(700, meters={"resident": rising})[0].verdict == "clean"  # a file's pages
     assert drive(700, meters=touched)[0].verdict == "inconclusive"
     assert drive(700, meters=touched | {"mapped": rising})[0].verdict == "leak"
+
+
+def test_free_space_that_malloc_hands_back_hides_no_leak_outside_the_heap(drive):
+    def resident(n):
+        return n * 2 * KIB - (n > 6800) * 11 * 2**20
+
+    meters = {"unexplained": lambda n: n * 2 * KIB, "resident": resident, "mapped": resident}
+    result, _ = drive(12_000, meters=meters)
+    assert result.verdict != "clean" and result.meter == "unexplained"
+
+
+@pytest.mark.parametrize(("kept", "verdict"), [(0, "clean"), (600, "inconclusive")])
+def test_what_two_collections_leave_shows_a_leak_that_garbage_hides(drive, kept, verdict):
+    measured = drive(800)[0].measured
+    collections = [
+        {"step": step, "meter": "heap", "reading": step * kept, "freed": 2**20}
+        for step in (450, 700)
+    ]
+    ledger = measured.decision.findings.ledger | {"collections": collections}
+    assert judge(ledger, measured.traces, "finished").verdict == verdict
 
 
 def test_the_flight_recorder_is_allowed_for_but_hides_no_larger_leak(drive):

@@ -90,9 +90,9 @@ class Collections:
         """Once collections free much, look at the garbage that has come since the last one."""
         if not self.has_garbage or self.made[-1]["step"] == step or not self._may_name():
             return
-        self.cycle = self._name_the_garbage(2)
         # If the collector would have come too late, the traces go on as if it had not come.
         is_too_much = bool(self.too_much)
+        self.cycle = self._name_the_garbage(2)
         with self._meters.exclude_own_memory() if is_too_much else nullcontext():
             collect()
         self._full_runs = _full_runs() if is_too_much else self._full_runs

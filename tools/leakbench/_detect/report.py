@@ -7,7 +7,6 @@ from .._report.remarks import Topic
 from .advice import scenario_for
 
 Row = tuple[str, str]  # the name of its topic, and its text
-_LABEL_WIDTH = 6
 
 
 class Report(TypedDict):
@@ -42,7 +41,6 @@ def format_report(report: Report, process: str = "", saved_at: str = "") -> str:
         like = f"`leakbench run {scenario.name}` shows the pattern beside its fix"
         rows = [*rows[:last], (Topic.LIKE.name, like), *rows[last:]]
     rows = [*rows, (Topic.RECORD.name, saved_at)] if saved_at else rows
-    width = max(_LABEL_WIDTH, *(len(Topic[topic].label) for topic, _ in rows), 0)
-    lines = [f"  {Topic[topic].label:<{width}}  {plain(text)}" for topic, text in rows]
+    lines = [f"  {Topic[topic].label:<6}  {plain(text)}" for topic, text in rows]
     table = ["", report["lines"]] if report["lines"] else []
     return "\n".join([headline(report, process), *lines, *table])

@@ -140,16 +140,13 @@ def _gain(meter: str, seen: Findings) -> str:
 
 def harmless_rows(result: ResultData) -> dict[str, list[Row]]:
     """Return, by path, the rows that tell of each holder that grew and is no leak."""
-    return {
-        private_record(holder)["path"]: _rows(_harmless_remarks(holder))
-        for holder in result.harmless[:HOLDERS_SHOWN]
-    }
-
-
-def _harmless_remarks(holder: Holder) -> Iterator[Remark]:
-    yield Remark(Topic.HARMLESS, holder.outcome)
-    if holder.exemption not in _NOT_NEWS:
-        yield from line_remarks(line_records(holder.kept_at), Topic.FILLER)
+    rows = {}
+    for number, holder in enumerate(result.harmless):
+        record = private_record(holder)
+        is_news = number < HOLDERS_SHOWN and holder.exemption not in _NOT_NEWS
+        remarks = holder_remarks([record] * is_news, Topic.HARMLESS)
+        rows[record["path"]] = _rows([*remarks, Remark(Topic.NOTE, holder.outcome)])
+    return rows
 
 
 def outside_records(result: ResultData) -> list[OutsideRecord]:
@@ -194,11 +191,10 @@ def _holder_remarks(result: ResultData, measured: Measured) -> Iterator[Remark]:
         yield Remark(Topic.HOLDER, "not known: the search needs more steps")
     elif measured.searched and not measured.explained and result.meter != "beyond_heap":
         rest = "for the rest, " if result.holders else ""
-        is_python = measured.is_python and measured.searched == "process"
-        yield Remark(Topic.HOLDER, rest + _SEARCHED["python" if is_python else measured.searched])
-    yield from line_remarks(line_records(result.kept_at))
+        yield Remark(Topic.HOLDER, rest + _unheld_text(measured))
+    yield from line_remarks(line_records(result.kept_at), Topic.MAKER)
     if result.kept_at and measured.package:
-        yield Remark(Topic.PACKAGE, f"the memory is lost in a call into {measured.package}")
+        yield Remark(Topic.PACKAGE, f"the package {measured.package}")
     if measured.explained and (rest := _rest_of(result, measured)):
         yield Remark(Topic.REST, rest)
     is_unrooted = any(holder.evidence == "unrooted" for holder in result.holders[:1])
@@ -217,11 +213,19 @@ def _holder_remarks(result: ResultData, measured: Measured) -> Iterator[Remark]:
         yield Remark(Topic.GC, "it is still referred to, so gc.collect() cannot free it")
 
 
+def _unheld_text(measured: Measured) -> str:
+    """Say what is known of growth that has no holder."""
+    if measured.decision.findings.ledger["garbage_at_most"]:
+        return "garbage that waits for the collector"
+    is_python = measured.is_python and measured.searched == "process"
+    return _SEARCHED["python" if is_python else measured.searched]
+
+
 def _rest_of(result: ResultData, measured: Measured) -> str:
     """Say where the growth is that the holders' own bytes leave out, if that is most of it."""
     total = measured.decision.findings.shown.bytes_per_step
-    holders = [*result.holders, *(each for each in result.harmless if each.is_expected)]
-    seen = sum(holder.bytes_per_step or 0 for holder in holders)
+    filling = [each for each in result.harmless if each.exemption or each.is_filling]
+    seen = sum(holder.bytes_per_step or 0 for holder in (*result.holders, *filling))
     if not result.holders or ALIKE * seen >= total:
         return ""
     rest = measured.unit.rate(total - seen)

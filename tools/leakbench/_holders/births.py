@@ -89,10 +89,12 @@ class CycleProbe:
                 is_wanted = id(type(each)) in self._classes and id(each) not in self._old
                 node = node_number(each) if is_tensor else 0
                 if is_wanted and id(each) not in known:
-                    self._made[id(each)] = birth
+                    # A tensor with a graph may only hang from the cycle, wherever it was made.
+                    is_telling = not (is_tensor and self._has_graphs)
+                    self._made[id(each)] = birth if is_telling else _Birth((), tracer.steps)
                 # Any operator makes a node, but only these can lead back to a tensor that exists.
                 is_rewritten = known.get(id(each), node) != node
-                if is_rewritten:
+                if is_rewritten and is_wanted:
                     self._changed[id(each)] = birth
                 is_custom = node and layouts.of(grad_fn_of(each)).shape is Shape.NODE
                 is_new_custom = is_custom and id(each) not in known
@@ -117,6 +119,11 @@ class CycleProbe:
             for key in set(members) - self._old:
                 self._closed.setdefault(key, known[0] if known else birth)
 
+    @property
+    def has_seen_any(self) -> bool:
+        """Whether a variable has led to an object that was alive after its step."""
+        return bool(self._made or self._closed)
+
     def _forget_the_freed(self) -> None:
         """Forget the objects that were freed, since others will get their ids."""
         self._old = set(map(id, tracked_objects(self._classes)))
@@ -129,7 +136,7 @@ class CycleProbe:
         """Return the line, from the objects that have outlived the step after their own."""
         self._forget_the_freed()
         # Before torch 2.10, what a node has saved cannot be read, so no such cycle is seen.
-        for births in (self._closed, self._changed if self._has_graphs else self._made):
+        for births in (self._closed, self._changed, self._made):
             if settled := [each for each in births.values() if each.stack and each.step < step - 1]:
                 return _line_of(settled, repeats)
         return ()

@@ -13,6 +13,8 @@ from .tracing import Line, Stack, traced_lines
 REPEATS = 3  # the steps in which a line must have gained
 _MOST = 0.6  # of the growth
 _SAME = 0.1  # two amounts that differ by less than this share are taken to be the same bytes
+_LEAST_NODE_BYTES = 320
+_FREED_OF_A_NODE = 512  # the C++ objects of what it has saved, on average
 
 
 @dataclass
@@ -74,7 +76,7 @@ class Cell:
     thread: int
     stack: Stack
     evidence: Evidence
-    nodes_bytes: float  # the least that its new autograd nodes take, which are freed unseen
+    nodes: int  # that it added to autograd graphs
 
 
 def losing_line(cells: Iterable[Cell], leak: float, repeats: int) -> Stack:
@@ -97,12 +99,16 @@ def losing_line(cells: Iterable[Cell], leak: float, repeats: int) -> Stack:
     largest = max(own, key=lambda cell: cell.evidence.gain)
     rest = [cell for cell in own if cell is not largest]
     surplus = max(sum(cell.evidence.gain for cell in own) - leak, 0)
-    in_nodes = sum(min(cell.nodes_bytes, max(cell.evidence.gain, 0)) for cell in rest)
+    in_nodes = sum(min(cell.nodes * _LEAST_NODE_BYTES, max(cell.evidence.gain, 0)) for cell in rest)
     unexplained = sum(abs(cell.evidence.gain) for cell in rest) - min(in_nodes, surplus)
     is_alone = largest.evidence.gain >= _MOST * leak and unexplained < (1 - _MOST) * leak
     same = [cell for cell in own if abs(cell.evidence.gain - leak) < _SAME * leak]
-    blamed = [largest] if is_alone else same
-    return blamed[0].stack if len(blamed) == 1 and len(blamed[0].evidence.steps) >= repeats else ()
+    if not (is_alone or len(same) == 1):
+        return ()
+    blamed = largest if is_alone else same[0]
+    # A backward pass may free a part of each node, and lose as much itself.
+    is_certain = blamed.evidence.gain - blamed.nodes * _FREED_OF_A_NODE >= _MOST * leak
+    return blamed.stack if is_certain and len(blamed.evidence.steps) >= repeats else ()
 
 
 def _sum(parts: Iterable[Evidence]) -> Evidence:

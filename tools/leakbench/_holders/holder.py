@@ -83,6 +83,11 @@ class Holder:
         return bool(self.bound or self.exemption)
 
     @property
+    def is_filling(self) -> bool:
+        """Whether it states a capacity, and had not reached that when it last gained."""
+        return self.bound is not None and self.bound.items < self.bound.capacity
+
+    @property
     def is_unrooted(self) -> bool:
         return self.path.startswith(UNROOTED_PREFIX)
 

@@ -21,7 +21,7 @@ from .lifetimes import Lifetimes
 from .paths import UNROOTED_PREFIX
 from .raw import is_own_file
 from .roots import RESUMABLE, bytes_added_to, instructions_on, names_on
-from .source import package_called
+from .source import libraries_used, package_of
 from .tracing import CALL, LINE, RETURN, Line, Stack, Tracer, traced_lines
 
 # malloc and Python keep freed blocks for the next use, so a small loss shows only when those run
@@ -29,7 +29,6 @@ from .tracing import CALL, LINE, RETURN, Line, Stack, Tracer, traced_lines
 _CACHED_BYTES = 64 * KIB
 # Some kernels add a process's new pages to its count only 32 at a time.
 _PAGES_AT_ONCE = 128 * KIB
-_NODE_BYTES = 320  # the least that an autograd node takes
 _NEGLIGIBLE = 0.05  # a part of the heap with less of the growth only adds time and noise
 _LEAST_SHOWN = 0.1  # of the growth must show while it is traced. A traced second has fewer steps.
 
@@ -104,8 +103,9 @@ class MeterProbe:
         self.suspected: Stack = ()  # from fewer steps, and so further in
         self.rounds_without_news = 0
         self.lost: list[Holder] = []  # objects that were made on that line, and that nothing has
-        self.packages: dict[Line, str] = {}  # that each line calls
         self._meter = meter
+        self._packages: defaultdict[Line, set[str]] = defaultdict(set)  # that each line calls
+        self._lines_read: set[Line] = set()
         self._lifetimes: Lifetimes[_Run] = Lifetimes(on_host=meter.on_host)
         self._readings: defaultdict[int, _Reading] = defaultdict(_Reading)  # by thread
         self._left_block: dict[int, _Run] = {}  # by frame: the last before a jump backwards
@@ -141,7 +141,9 @@ class MeterProbe:
             self._nodes[run] += nodes
             self._seconds[run] += tracer.seconds_on_line()
         if event == LINE:
-            self._before_line(frame)
+            self._before_line(frame, tracer)
+        elif event == CALL and stack:
+            self._packages[stack[-1]] |= package_of(frame)
         elif event == RETURN and self._meter.python:
             self._readings[thread.get_ident()].ours = bytes_added_to(frame)
         # The lines around the one that was found have been settled, and need no more readings.
@@ -172,12 +174,18 @@ class MeterProbe:
         instructions = instructions_on(frame.f_code, frame.f_lineno)
         return left if any("WITH" in each.opname for each in instructions) else run
 
-    def _before_line(self, frame: FrameType) -> None:
+    def _before_line(self, frame: FrameType, tracer: Tracer) -> None:
         if "resize" in frame.f_code.co_names and "resize" in names_on(frame.f_code, frame.f_lineno):
             self._lifetimes.drop_arrays()
-        line = id(frame.f_code), frame.f_lineno
-        if line not in self.packages:
-            self.packages[line] = package_called(frame)
+        if (line := (id(frame.f_code), frame.f_lineno)) not in self._lines_read:
+            self._lines_read.add(line)
+            self._packages[id(frame.f_code), tracer.line_number(frame)] |= libraries_used(frame)
+
+    @property
+    def package(self) -> str:
+        """The package that the line calls, if it calls no other, nor the user's own code."""
+        packages = self._packages[self.found[-1]] if self.found else set()
+        return next(iter(packages)) if len(packages) == 1 else ""
 
     def end_steps(self, tracer: Tracer, count: int) -> None:
         """Call between steps. After each round of them, go further in if one line is to blame."""
@@ -251,7 +259,7 @@ class MeterProbe:
             stack = group[0].stack
             stack = stack[: len(stack) - len(traced_lines(stack)) + len(lines)]
             nodes = sum(self._nodes[run] for run in group) if self._meter.on_host else 0
-            cells.append(Cell(ident, stack, evidence, nodes * _NODE_BYTES))
+            cells.append(Cell(ident, stack, evidence, nodes))
         return cells
 
     def _name_the_lost(self) -> None:

@@ -27,6 +27,7 @@ Reader = Callable[[Any], Any]
 
 _MOST_AT_A_PATH = 8
 _NEWEST = 2  # of a container's items, whose contents are looked at
+_REFERENCES_OF_AN_ITEM = 6  # its container, two tables of the walk's, two variables and an argument
 
 
 class _State(NamedTuple):
@@ -175,14 +176,18 @@ class HolderProbe:
         bulk, _ = bulk_of(place)
         steps = paths.steps(bulk.removeprefix(place.owner))
         items = walk.objects.get(paths.extend(place.owner, paths.ITEM), [])
-        if steps[:1] != [paths.ITEM] or not items:
+        containers = walk.objects.get(place.owner, [])[-1:]
+        newest = [item for container in containers for item in _newest_items(container)]
+        # The newest may be unfinished. If the walk has not counted it here, it is not the growth.
+        sample = newest[-1] if newest and newest[0] is not newest[-1] else MISSING
+        if steps[:1] != [paths.ITEM] or id(sample) not in set(map(id, items)):
             return None
-        sample = items[len(items) // 2]
+        del newest
         # As far as it can be followed: not into a graph, nor a tuple, whose items differ in kind.
         inner = steps[1:]
         while inner and self._inside(sample, inner) is MISSING:
             inner.pop()
-        copies = self._copies_of(place, items, walk)
+        copies = self._copies_of(place, sample, walk)
         if not (inner or copies):
             return None
         self._homes |= {id(copy): copy for copy in copies}
@@ -191,22 +196,20 @@ class HolderProbe:
         contents.first |= self._newest_contents(contents, marks)
         return contents
 
-    def _copies_of(self, place: Place, items: list[Any], walk: Walk) -> list[Any]:
+    def _copies_of(self, place: Place, sample: Any, walk: Walk) -> list[Any]:
         """Return the job's other lists and dicts that have most of a holder's items."""
         owners = set(map(id, walk.objects[place.owner]))
-        ours = {id(walk.seen), id(items), *map(id, walk.objects.values())}
-        wanted = set(map(id, items))
-        sample = items[len(items) // 2]
+        ours = {id(walk.seen), *map(id, walk.objects.values())}
+        wanted = set(map(id, walk.objects[paths.extend(place.owner, paths.ITEM)]))
         # One that only its container and the walk have is in no other. This saves a slow search.
-        if sys.getrefcount(sample) <= 5:
+        if sys.getrefcount(sample) <= _REFERENCES_OF_AN_ITEM:
             return []
         return [
             referrer
             for referrer in gc.get_referrers(sample)
             if issubclass(type(referrer), list | dict | deque)
-            if id(referrer) in walk.seen or sys.getrefcount(referrer) > 3
             if id(referrer) not in owners and id(referrer) not in ours
-            if 2 * len(wanted.intersection(map(id, gc.get_referents(referrer)))) > len(wanted)
+            if len(wanted.intersection(map(id, gc.get_referents(referrer)))) > len(wanted) / 2
         ][:_MOST_AT_A_PATH]
 
     def _inside(self, value: Any, steps: list[str]) -> Any:

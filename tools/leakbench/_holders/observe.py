@@ -75,22 +75,27 @@ class Observer:
             traits=(*holder.traits, "hook") if holder.owner in self._in_hooks else holder.traits,
         )
 
-    def trace(self, holders: Sequence[Holder], meter: QuickMeter | None, every: int = 0) -> Tracing:
-        """Trace the holders, and the `meter` of unheld growth. That may come `every` so often."""
+    def trace(
+        self, holders: Sequence[Holder], meter: QuickMeter | None, *, is_named: bool, every: int = 0
+    ) -> Tracing:
+        """Trace the holders and, unless they name the growth, its `meter`.
+
+        The growth may come only `every` so many steps.
+        """
         holders = [holder for holder in holders if holder.owner != _NO_HOLDER]
         wanted = [holder for holder in holders[:_HOLDERS_TRACED] if self._is_wanted(holder.owner)]
-        self.was_blocked |= bool(wanted or meter) and is_taken()
+        self.was_blocked |= bool(wanted or (meter and not is_named)) and is_taken()
         threads = [holder for holder in wanted if holder.evidence == "threads"]
         unrooted = [holder for holder in wanted if _gains_unrooted_instances(holder)]
         others = [holder for holder in wanted if holder not in (*threads, *unrooted)]
         # Beside a larger holder, unrooted objects mostly hang from what that one has.
         for holder in (*threads[:1], *(each for each in unrooted if each is holders[0])):
             if not is_taken():
-                yield from self._trace_births(holder, every)
+                yield from self._trace_births(holder, meter, every)
         if others and not is_taken():
             yield from self._trace_additions(others, every)
-        if meter and self._is_wanted(_NO_HOLDER) and not is_taken():
-            yield from self._trace_meter(MeterProbe(meter))
+        if meter and not is_named and self._is_wanted(_NO_HOLDER) and not is_taken():
+            yield from self._trace_meter(MeterProbe(meter), _NO_HOLDER)
 
     def _is_wanted(self, owner: str) -> bool:
         self._tries[owner] += 1
@@ -104,7 +109,7 @@ class Observer:
         stacks: dict[str, Stack] = {}
         steps = 0
         with Tracer(probe) as tracer:
-            while tracer.is_running and steps < _most_steps(holders[0], every):
+            while tracer.is_running and not _has_waited(holders[0], every, steps, tracer):
                 steps += yield
                 tracer.end_step()
                 for owner, stack, limit in probe.found(repeats):
@@ -112,7 +117,7 @@ class Observer:
                         stacks[owner] = stack
                         self._note(owner, stack, tracer)
                     self._limits[owner] = limit
-                has_first = holders[0].owner in stacks and steps >= _STEADY_STEPS
+                has_first = holders[0].owner in stacks and tracer.steps >= _STEADY_STEPS
                 # The step after a line's first shows the length tests around it.
                 if steps > 1 and (len(stacks) == len(probe.watched) or has_first):
                     return
@@ -121,7 +126,7 @@ class Observer:
         if probe.was_cut_short and not stacks and self._is_wanted(holders[0].owner):
             yield from self._trace_additions(holders, every)
 
-    def _trace_births(self, holder: Holder, every: int) -> Tracing:
+    def _trace_births(self, holder: Holder, meter: QuickMeter | None, every: int) -> Tracing:
         probe: ThreadProbe | CycleProbe
         if holder.evidence == "threads":
             probe = ThreadProbe(thread_names_in(holder.owner))
@@ -129,13 +134,16 @@ class Observer:
             probe = CycleProbe(self._searcher.classes_of(holder), has_graphs=holder.has_graphs)
         steps = 0
         with Tracer(probe) as tracer:
-            while tracer.is_running and steps < _most_steps(holder, every):
+            while tracer.is_running and not _has_waited(holder, every, steps, tracer):
                 steps += yield
                 tracer.end_step()
                 if stack := probe.found(tracer.steps, _repeats(holder)):
                     return self._note(holder.owner, stack, tracer)
+        # What no variable ever has is made and lost within one line, and the meter shows which.
+        if meter and isinstance(probe, CycleProbe) and not (probe.has_seen_any or is_taken()):
+            yield from self._trace_meter(MeterProbe(meter), holder.owner)
 
-    def _trace_meter(self, probe: MeterProbe) -> Tracing:
+    def _trace_meter(self, probe: MeterProbe, owner: str) -> Tracing:
         found: Stack = ()
         with Tracer(probe) as tracer:
             while tracer.is_running and probe.rounds_without_news < _STEADY_STEPS:
@@ -146,9 +154,9 @@ class Observer:
                     probe.end_steps(tracer, steps)
                 if probe.found != found:
                     found = probe.found
-                    self._note(_NO_HOLDER, found, tracer)
-                    self.package = probe.packages.get(found[-1], "")
-                self.lost = probe.lost
+                    self._note(owner, found, tracer)
+                    self.package = probe.package
+                self.lost = probe.lost if owner == _NO_HOLDER else self.lost
 
     def _note(self, owner: str, stack: Stack, tracer: Tracer) -> None:
         with self._exclude():
@@ -166,5 +174,7 @@ def _repeats(holder: Holder) -> int:
     return REPEATS if holder.is_steady else 1
 
 
-def _most_steps(holder: Holder, every: int) -> int:
-    return max(_STEADY_STEPS, 2 * every, 0 if holder.is_steady else holder.steps)
+def _has_waited(holder: Holder, every: int, steps: int, tracer: Tracer) -> bool:
+    """Return True if a line should have shown by now. Several steps may pass between two looks."""
+    needed = max(2 * every, 0 if holder.is_steady else holder.steps)
+    return tracer.steps >= _STEADY_STEPS and steps >= needed

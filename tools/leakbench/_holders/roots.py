@@ -158,6 +158,20 @@ def instructions_on(code: CodeType, line: int) -> list[dis.Instruction]:
     ]
 
 
+def expression_starts(code: CodeType) -> dict[int, int]:
+    """Return, for each further line of an expression, its first line. Python 3.10 does not say."""
+    spans = []
+    blocks = set()  # the call that ends a `with` block spans all of it
+    for instruction in dis.get_instructions(code):
+        first, last, *_ = getattr(instruction, "positions", None) or (None, None)
+        if "WITH" in instruction.opname:
+            blocks.add((first, last))
+        elif first and last and instruction.opname.startswith(("CALL", "BUILD", "BINARY")):
+            spans.append((first, last))
+    outermost_last = sorted(set(spans) - blocks, reverse=True)
+    return {line: first for first, last in outermost_last for line in range(first + 1, last + 1)}
+
+
 def names_on(code: CodeType, line: int) -> frozenset[str]:
     """Return the variables and attributes that a line mentions."""
     arguments = [instruction.argval for instruction in instructions_on(code, line)]

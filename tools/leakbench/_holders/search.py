@@ -101,14 +101,14 @@ class Search:
         holders += self._piles(seen, holders)
         every = round(growth.period)
         meter = None
-        is_unheld = self.keeper.has_searched_process and not found.is_named
-        if seen.has_growth and growth.trend == "growing" and is_unheld:
+        if seen.has_growth and growth.trend == "growing" and self.keeper.has_searched_process:
             name = seen.shown.meter
             beyond = seen.remainders[name].growth if name in seen.remainders else growth
             meter = QuickMeter.of(name, beyond.per_step or 0, every, python_share)
         start = growth.last_rise + round((1 - QUARTER) * every) if every else step
-        if meter or not all(holder.kept_at for holder in holders):
-            procedure = partial(self.observer.trace, holders, meter, every)
+        is_named = found.is_named
+        if (meter and not is_named) or not all(holder.kept_at for holder in holders):
+            procedure = partial(self.observer.trace, holders, meter, is_named=is_named, every=every)
             self.traced.plan(procedure, max(start, step), is_rare=bool(every))
             self.traced.resume(step)
 

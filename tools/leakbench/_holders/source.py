@@ -49,16 +49,22 @@ def is_inside_a_hook(stack: Stack, codes: Mapping[int, CodeType]) -> bool:
     )
 
 
-def package_called(frame: FrameType) -> str:
-    """Return the package whose functions or objects a line uses, if that is just one library."""
+def libraries_used(frame: FrameType) -> set[str]:
+    """Return the installed packages whose functions or objects a frame's line uses."""
     operands = operands_of(frame, instructions_on(frame.f_code, frame.f_lineno))
     packages = {_module_of(operand).partition(".")[0] for operand in operands}
-    libraries = [
+    return {
         package
         for package in packages - sys.stdlib_module_names
         if not is_user_file(str(loaded_namespace(package).get("__file__", "")))
-    ]
-    return libraries[0] if len(libraries) == 1 else ""
+    }
+
+
+def package_of(frame: FrameType) -> set[str]:
+    """Return the package of a frame's own code: none for Python's, and "" for the user's."""
+    if is_user_file(frame.f_code.co_filename):
+        return {""}
+    return {str(frame.f_globals.get("__name__")).partition(".")[0]} - sys.stdlib_module_names
 
 
 def _module_of(value: Any) -> str:

@@ -14,7 +14,7 @@ from .._base.harmless import collector_paused, reraise_if_from_handler
 from .._base.unpatched import thread, time
 from .moments import hide_from_compiler, own_threads
 from .raw import is_own_file, is_user_file, loaded_namespace
-from .roots import instructions_on, operands_of
+from .roots import expression_starts, instructions_on, operands_of
 
 CALL, LINE, RETURN = 0, 2, 3
 # The id of each frame's code and its line, outermost first. A line that began before the tracing
@@ -90,6 +90,7 @@ class Tracer:
         self._probe = probe
         self._seconds = 0.0
         self._failure = ""
+        self._starts: dict[int, dict[int, int]] = {}  # by code, as `expression_starts` gives
         self._line_began: dict[int, float] = {}  # by thread
         self._lines: dict[int, int] = {}  # that each followed frame is running
         self._elsewhere: set[int] = set()  # the frames that other lines have called
@@ -160,9 +161,19 @@ class Tracer:
         if event == RETURN:
             del self._lines[id(frame)]
         else:
-            self._lines[id(frame)] = frame.f_lineno or 0
+            self._lines[id(frame)] = self.line_number(frame)
         self._seconds += time.thread_time() - started
         self._line_began[thread.get_ident()] = time.perf_counter()
+
+    def line_number(self, frame: FrameType) -> int:
+        """Return a frame's line. For a meter, the lines of one expression share their results."""
+        line = frame.f_lineno or 0
+        if self.only_inside is None:
+            return line
+        if id(frame.f_code) not in self._starts:
+            self._starts[id(frame.f_code)] = expression_starts(frame.f_code)
+            self.pauses += 1  # for what that has allocated
+        return self._starts[id(frame.f_code)].get(line, line)
 
     def seconds_on_line(self) -> float:
         """Return the time since this thread's last event."""

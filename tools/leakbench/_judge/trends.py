@@ -134,4 +134,7 @@ def _gains_pages(growth: Growth, noise: Noise, traces: Traces) -> bool:
     is_settling = noise is Noise.PAGES and growth.lasted < CLEAN_STEPS
     if growth.trend != "growing" or is_settling:
         return False
-    return not judge_trace(traces["resident"], OUTSIDE_HEAP).is_flat
+    resident = judge_trace(traces["resident"], OUTSIDE_HEAP)
+    # Free space that malloc has handed back may have hidden the rise from the resident set.
+    could_hide = growth.is_straight and (resident.smallest or 0) > (growth.per_step or 0)
+    return not resident.is_flat or (could_hide and noise is not Noise.PAGES)

@@ -34,8 +34,9 @@ class Topic(Enum):
     OUTSIDE = "also", "Outside the counted steps"
     LINE = "line", "Kept at"
     CALLER = "from", "Called at"
+    MAKER = "line", "Allocated at"  # of memory that has no holder
     FILLER = "filled", "Filled at"  # the line of a harmless holder
-    PACKAGE = "package", "Package"
+    PACKAGE = "calls", "Calls"
     REST = "rest", "The rest"
     AT_PEAK = "at peak", "Alive at the peak"
     GC = "gc", "gc.collect()"
@@ -131,7 +132,7 @@ def _holders(variant: VariantRecord, brief: bool) -> Iterator[Remark]:
     yield from holder_remarks(holders or ())
     if holders == [] and variant["verdict"] != "clean":
         yield Remark(Topic.HOLDER, NO_HOLDER)
-    yield from line_remarks(variant.get("kept_at", []))
+    yield from line_remarks(variant.get("kept_at", []), Topic.MAKER)
     yield from outside_remarks(variant.get("outside", ()))
     yield from holding_remarks(variant.get("holdings", ()))
     others = [holder for holder in variant.get("harmless", ()) if holder not in (holders or ())]

@@ -60,6 +60,7 @@ def detect(job: Job, module: ModuleType, slots: Slots) -> dict[str, Any]:
 # Tracing lines is slow, and a few steps show each line's share.
 MOST_TRACED_STEPS = 100
 MOST_HOLDERS = 5
+_BYTES_TO_A_BLOCK = 2048  # with more, blocks of the usual 100 B are a twentieth of the growth
 
 
 def _advance(variant: Variant, slots: Slots, until: int) -> int:
@@ -106,6 +107,7 @@ def holders(job: Job, module: ModuleType, slots: Slots) -> dict[str, Any]:
 
     search = Search(Loop(lambda: roots_of(variant.generator), collect))
     schedule = Schedule()
+    python_share = None if _may_be_small_objects(traces) else 0
     variant.begin(prepare(job, module))
     for step in range(1, steps + 1):
         if _advance(variant, slots, step) < step:
@@ -117,7 +119,7 @@ def holders(job: Job, module: ModuleType, slots: Slots) -> dict[str, Any]:
                 schedule.advance(step, now)
                 so_far = until(step)  # in a variable of ours, so that the search passes over it
                 search.keeper.take(step, so_far, terms["limits"], hurry=3 * step > steps)
-                search.seek_lines(step, findings())
+                search.seek_lines(step, findings(), python_share)
     search.traced.stop()
     found = search.explain(findings())
     package = search.observer.package if found.kept_at else ""
@@ -129,10 +131,21 @@ def holders(job: Job, module: ModuleType, slots: Slots) -> dict[str, Any]:
         "is_named": found.is_named or not found.holders,
         "notes": [
             *search.notes,
-            *filter(None, [package and f"The memory is lost in a call into {package}."]),
+            *filter(None, [package and f"The line that allocates it calls {package}."]),
             *(holder.outcome for holder in found.harmless if holder.is_expected),
         ],
     }
+
+
+def _may_be_small_objects(traces: dict[str, Trace]) -> bool:
+    """Return False if Python has gained too few blocks for them to matter beside the heap."""
+    if not traces.keys() >= {"heap", "python_blocks"}:
+        return True
+    size, blocks = (
+        traces[meter]["values"][-1] - traces[meter]["values"][len(traces[meter]["values"]) // 2]
+        for meter in ("heap", "python_blocks")
+    )
+    return blocks * _BYTES_TO_A_BLOCK > size
 
 
 def lines(job: Job, module: ModuleType, slots: Slots) -> list[dict[str, Any]]:

@@ -109,6 +109,7 @@ class StepCounter:
         self._interludes: list[Phase] = []  # the timer's that gained most, before steps came
         self._local_names: set[str] = set()  # among the timer's roots
         self._makes_batches = False
+        self._has_ended = False
         self._stepped_at = 0.0
         self._timer_from = self._timed_to = time.monotonic()
 
@@ -308,6 +309,9 @@ class StepCounter:
 
     def _state(self, ending: Ending | None = None, error: BaseException | None = None) -> None:
         """Hand over the result. Without an `ending`, it is the one for a process that is killed."""
+        if self._has_ended and not ending:  # the timer has come between the last one and the stop
+            return
+        self._has_ended = ending is not None
         started = time.thread_time()
         phases = [self._phase(clock, ending) for clock in self._in_order()]
         result = Result(Verdict.INCONCLUSIVE, "the program took no step", 0)

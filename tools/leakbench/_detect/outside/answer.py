@@ -107,7 +107,7 @@ class Answer:
             variant["harmless"] = [*variant.get("harmless", ()), *holders.values()]
         variant["lines"] = next(filter(None, (e.variant["lines"] for e in self.listed)), [])
         rows = [row for rows in others.values() for row in rows]
-        record["notes"] += [text for topic, text in rows if topic == Topic.HARMLESS.name]
+        record["notes"] += [text for topic, text in rows if topic == Topic.NOTE.name]
         record["notes"] += [f"{row[0]}: {', '.join(filter(None, row[1:]))}" for row in self.table()]
         record["notes"] = list(map(without_arguments, record["notes"]))
         return scrub_records([record])[0]
