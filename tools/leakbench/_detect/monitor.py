@@ -329,6 +329,7 @@ class Monitor:
                 highest=dict(sampler.highest),
                 searched=searched if rises and seen.ledger["snapshots"][1:] else "",  # type: ignore[arg-type]
                 explained=found.is_named,
+                rest=found.rest,
                 package=self.search.observer.package,
                 is_python=self._python_share > 1 / ALIKE,
                 has_garbage=self.collections.has_garbage,

@@ -29,6 +29,7 @@ class Measured:
     searched: Literal["", "names", "process"] = ""
     explained: bool = False  # the holders account for the growth
     package: str = ""  # that the line of the memory without a holder calls
+    rest: str = ""  # where the growth is that their own bytes leave out
     is_python: bool = False  # most of the growth is Python's small objects
     has_garbage: bool = False  # that the running collector frees
     cycle: Cycle | None = None  # that keeps most of the garbage

@@ -6,7 +6,6 @@ from itertools import chain
 
 from .._base.units import STEP, format_bytes, format_count
 from .._holders import Holder
-from .._holders.holder import where_the_rest_is
 from .._judge.decision import Decision, Verdict
 from .._judge.findings import Findings
 from .._judge.limits import ALIKE, DEFAULT_HEAP, HELD_BYTES, RISES, WARM_UP_PARTS
@@ -195,8 +194,8 @@ def _holder_remarks(result: ResultData, measured: Measured) -> Iterator[Remark]:
     yield from line_remarks(line_records(result.kept_at), Topic.MAKER)
     if result.kept_at and measured.package:
         yield Remark(Topic.PACKAGE, f"the package {measured.package}")
-    if measured.explained and (rest := _rest_of(result, measured)):
-        yield Remark(Topic.REST, rest)
+    if measured.rest:
+        yield Remark(Topic.REST, measured.rest)
     is_unrooted = any(holder.evidence == "unrooted" for holder in result.holders[:1])
     freed = None if measured.has_garbage else result.collectable_bytes
     if freed is not None and measured.is_collectable:
@@ -219,17 +218,6 @@ def _unheld_text(measured: Measured) -> str:
         return "garbage that waits for the collector"
     is_python = measured.is_python and measured.searched == "process"
     return _SEARCHED["python" if is_python else measured.searched]
-
-
-def _rest_of(result: ResultData, measured: Measured) -> str:
-    """Say where the growth is that the holders' own bytes leave out, if that is most of it."""
-    total = measured.decision.findings.shown.bytes_per_step
-    filling = [each for each in result.harmless if each.exemption or each.is_filling]
-    seen = sum(holder.bytes_per_step or 0 for holder in (*result.holders, *filling))
-    if not result.holders or ALIKE * seen >= total:
-        return ""
-    rest = measured.unit.rate(total - seen)
-    return f"{rest} more is {where_the_rest_is(result.holders, total)}"
 
 
 def _growth_remarks(result: ResultData, measured: Measured) -> Iterator[Remark]:

@@ -20,6 +20,7 @@ class Explanation:
     harmless: list[Holder] = field(default_factory=list)  # each has its outcome
     is_named: bool = False  # the holders account for the growth
     kept_at: tuple[SourceLine, ...] = ()  # of the memory that no holder explains
+    rest: str = ""  # where the growth is that the holders' own bytes leave out
 
 
 def explain(seen: Findings, keeper: Bookkeeper, observer: Observer) -> Explanation:
@@ -60,7 +61,28 @@ def explain(seen: Findings, keeper: Bookkeeper, observer: Observer) -> Explanati
         harmless=[holder for holder in harmless if holder.owner not in named][:_MOST_HOLDERS],
         is_named=is_named,
         kept_at=() if is_named else observer.unheld_lines,
+        rest=_rest(seen, suspects, harmless) if is_named else "",
     )
+
+
+def _rest(seen: Findings, holders: Sequence[Holder], harmless: Sequence[Holder]) -> str:
+    """Say where the growth is that the holders' own bytes leave out, if that is most of it."""
+    total = seen.shown.bytes_per_step
+    filling = [each for each in harmless if each.exemption or each.is_filling]
+    known = sum(holder.bytes_per_step or 0 for holder in (*holders, *filling))
+    if ALIKE * known >= total:
+        return ""
+    nouns = {noun for holder in holders for _, noun in holder.counts}
+    could_be_all = ALIKE * sum(map(most_gain, holders)) >= total
+    unreadable = {
+        "the threads' stacks": could_be_all and "thread" in nouns,
+        "the graph's nodes and what they have saved": could_be_all and "node" in nouns,
+        "objects that are written in C": any("opaque" in holder.traits for holder in holders),
+        "the C++ part of each tensor": could_be_all and "tensor" in nouns,
+    }
+    place = next((place for place, is_there in unreadable.items() if is_there), "")
+    where = f"{place}, whose size Python cannot read" if place else "no object that was reached"
+    return f"{seen.unit.rate(total - known)} more is in {where}"
 
 
 def explains(holders: Sequence[Holder], rate: float) -> bool:

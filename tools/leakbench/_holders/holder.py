@@ -149,19 +149,3 @@ def scaled_to(bytes_per_step: float, holders: Sequence[Holder]) -> list[Holder]:
     seen = sum(holder.bytes_per_step or 0 for holder in holders if holder.is_estimate)
     share = bytes_per_step / seen if seen > bytes_per_step > 0 else 1
     return [holder.scaled(share) if holder.is_estimate else holder for holder in holders]
-
-
-def where_the_rest_is(holders: Sequence[Holder], bytes_per_step: float) -> str:
-    """Say which of these holders' parts have no size that Python can read."""
-    nouns = {noun for holder in holders for _, noun in holder.counts}
-    places = {
-        "the threads' stacks and their allocators' caches": "thread" in nouns,
-        "the graph's nodes, and what they have saved": "node" in nouns,
-        "objects that are written in C": any("opaque" in holder.traits for holder in holders),
-        "the C++ part of each tensor": "tensor" in nouns,
-    }
-    place = next((place for place, is_there in places.items() if is_there), "")
-    could_be_all = sum(map(most_gain, holders)) >= bytes_per_step / 2
-    if place and (could_be_all or "written in C" in place):
-        return f"in {place}, whose size Python cannot read"
-    return "in no object that the search reached, so it is likely native memory"

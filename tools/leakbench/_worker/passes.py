@@ -131,6 +131,7 @@ def holders(job: Job, module: ModuleType, slots: Slots) -> dict[str, Any]:
         "is_named": found.is_named or not found.holders,
         "notes": [
             *search.notes,
+            *filter(None, [found.rest and f"Beyond the holders' own bytes, {found.rest}."]),
             *filter(None, [package and f"The line that allocates it calls {package}."]),
             *(holder.outcome for holder in found.harmless if holder.is_expected),
         ],
