@@ -88,6 +88,42 @@ def step():
     rows.append(row)
     row["output"] = np.ones(4000)  # guilty
 """,
+    "the large item of several": """
+store = {}
+def step():
+    number = next(numbers)
+    for name in "abc":
+        store[number, name] = 0.5
+    store[number, "array"] = np.ones(4000)  # guilty
+""",
+    "the item that stays, between two that are taken out": """
+listeners = []
+def step():
+    listeners.append(np.ones(3000))
+    listeners.append(np.ones(2000))  # guilty
+    listeners.append(np.ones(3000))
+    listeners.pop(-3)
+    listeners.pop()
+""",
+    "a native loss, beside a full buffer": """
+import collections
+ring = collections.deque(maxlen=20)
+def step():
+    payload = bytes(20_000)
+    ring.append((next(numbers), payload))
+    libc.malloc(8000)  # guilty
+""",
+    "lost instances, beside those that a buffer has": """
+import collections
+class Message:
+    def __init__(self):
+        self.body = bytes(3000)
+ring = collections.deque(maxlen=50)
+def step():
+    ring.extend([Message(), Message()])
+    lost = Message()  # guilty
+    lose(lost)
+""",
     "a list that a cache copies": """
 class Store:
     class inner:
@@ -163,6 +199,46 @@ def step():
 """
     report, _ = explain(tmp_path, source)
     assert report.startswith("leak") and "raised" not in report, report
+
+
+def test_a_steps_variables_are_freed_on_its_own_thread(tmp_path):
+    source = """
+import os
+class Session:
+    def __del__(self):
+        threading.current_thread() is threading.main_thread() or os._exit(9)
+def poll():
+    while True:
+        time.sleep(1e-5)
+sys.setswitchinterval(1e-4)
+threading.Thread(target=poll, daemon=True).start()
+def step():
+    session = Session()
+    libc.malloc(9000)  # guilty
+"""
+    report, is_guilty = explain(tmp_path, source)
+    assert is_guilty is not False, report
+
+
+def test_a_library_that_registers_its_objects_is_blamed_for_that_and_not_for_their_state(tmp_path):
+    (tmp_path / "site-packages").mkdir()
+    (tmp_path / "site-packages" / "cells.py").write_text("""
+class Cell:
+    instances = []
+    def __init__(self):
+        Cell.instances.append(self)
+    def fire(self):
+        self.state = bytes(9000)
+""")
+    source = """
+sys.path.insert(0, sys.path[0] + "/site-packages")
+import cells
+def step():
+    cell = cells.Cell()  # guilty
+    cell.fire()
+"""
+    report, is_guilty = explain(tmp_path, source)
+    assert "Cell.instances.append(self)" in report and is_guilty, report
 
 
 def test_a_librarys_line_names_its_package(tmp_path):

@@ -105,7 +105,8 @@ def _for_holder(holder: Holder, measured: Measured) -> Advice:
         if measured.is_collectable or measured.has_garbage:
             return Advice(_CYCLE)
         has_tensors = any(noun in ("node", "tensor") for _, noun in holder.counts)
-        return Advice(_GRAPH_CYCLE if has_tensors else _LOST)
+        is_lost = measured.collector_runs or measured.was_collected
+        return Advice(_GRAPH_CYCLE if has_tensors else _LOST if is_lost else _CYCLE)
     if holder.evidence not in _BY_EVIDENCE or holder.evidence == "view":
         if "hook" in holder.traits:
             return Advice(_HOOK)

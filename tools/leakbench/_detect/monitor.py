@@ -335,6 +335,7 @@ class Monitor:
                 has_garbage=self.collections.has_garbage,
                 cycle=self.collections.cycle,
                 is_collectable=self.collections.frees_much,
+                was_collected=self.collections.freed is not None,
                 collector_runs=collector_runs(),
                 runs_out=outlook.resource.value if outlook else "",
                 resident_rise=resident_rise(seen, traces),

@@ -34,6 +34,7 @@ class Measured:
     has_garbage: bool = False  # that the running collector frees
     cycle: Cycle | None = None  # that keeps most of the garbage
     is_collectable: bool = False  # by a collection, whether or not the collector runs
+    was_collected: bool = False
     collector_runs: bool = True
     resident_rise: ResidentRise | None = None
     recorder_allowance: float = 0

@@ -326,7 +326,7 @@ def _clean_notes(result: ResultData, measured: Measured) -> Iterator[str]:
     least = seen.smallest_leak
     if main and least and least[0] > ALIKE * (main.growth.smallest or least[0]):
         yield (
-            f"That limit is for {label_of(least[1])}. For {label_of(result.meter)}, it is "
+            f"The `limits` row is for {label_of(least[1])}. For {label_of(result.meter)}, it is "
             f"{unit.rate(main.growth.smallest or 0)}."
         )
     in_workers = [growth for name, growth in growths.items() if METERS[name].in_workers]

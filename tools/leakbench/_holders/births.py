@@ -2,7 +2,7 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -61,8 +61,12 @@ class ThreadProbe:
 class CycleProbe:
     """Sees which line puts objects of some classes into a cycle, or else which line makes them."""
 
-    def __init__(self, classes: frozenset[int], *, has_graphs: bool) -> None:
+    def __init__(
+        self, classes: frozenset[int], reached: Callable[[], set[int]], *, has_graphs: bool
+    ) -> None:
+        """`reached` gives the ids of the objects that have a name, and so are not the holder's."""
         self._classes = classes
+        self._reached = reached
         self._has_graphs = has_graphs
         self._references = References()
         self._made: dict[int, _Birth] = {}
@@ -129,7 +133,7 @@ class CycleProbe:
         self._old = set(map(id, tracked_objects(self._classes)))
         self._near = {}
         for births in (self._made, self._changed, self._closed):
-            for key in births.keys() - self._old:
+            for key in set(births) - self._old:
                 births.pop(key, None)
 
     def found(self, step: int, repeats: int) -> Stack:
@@ -137,8 +141,14 @@ class CycleProbe:
         self._forget_the_freed()
         # Before torch 2.10, what a node has saved cannot be read, so no such cycle is seen.
         for births in (self._closed, self._changed, self._made):
-            if settled := [each for each in births.values() if each.stack and each.step < step - 1]:
-                return _line_of(settled, repeats)
+            settled = {
+                key: it for key, it in births.copy().items() if it.stack and it.step < step - 1
+            }
+            if len({each.step for each in settled.values()}) >= repeats:
+                if unrooted := settled.keys() - self._reached():
+                    return _line_of([settled[key] for key in unrooted], repeats)
+            elif settled:
+                break
         return ()
 
     def release(self) -> None:

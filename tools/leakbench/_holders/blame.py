@@ -77,6 +77,7 @@ class Cell:
     stack: Stack
     evidence: Evidence
     nodes: int  # that it added to autograd graphs
+    waits: bool  # it calls a function that waits
 
 
 def losing_line(cells: Iterable[Cell], leak: float, repeats: int) -> Stack:
@@ -85,9 +86,11 @@ def losing_line(cells: Iterable[Cell], leak: float, repeats: int) -> Stack:
     A line may also gain what another frees. So it is blamed only if the other lines are too quiet
     to have lost the memory, or if it alone gains just that amount.
     """
-    by_thread: defaultdict[int, list[Cell]] = defaultdict(list)
+    by_thread: dict[int, list[Cell]] = defaultdict(list)
     for cell in cells:
         by_thread[cell.thread].append(cell)
+    if len(by_thread) > 1:  # what is gained while a thread waits is another's
+        by_thread = {key: [it for it in own if not it.waits] for key, own in by_thread.items()}
     gaining = [
         (_sum(cell.evidence for cell in own if cell.evidence.gain > _SAME * leak).seconds, own)
         for own in by_thread.values()
@@ -95,7 +98,9 @@ def losing_line(cells: Iterable[Cell], leak: float, repeats: int) -> Stack:
     ]
     if not gaining:
         return ()
-    _, own = min(gaining, key=lambda pair: pair[0])
+    (seconds, own), *others = sorted(gaining, key=lambda pair: pair[0])
+    if any(other < 2 * seconds for other, _ in others):
+        return ()
     largest = max(own, key=lambda cell: cell.evidence.gain)
     rest = [cell for cell in own if cell is not largest]
     surplus = max(sum(cell.evidence.gain for cell in own) - leak, 0)

@@ -108,7 +108,7 @@ class _Garbage:
         if any(map(_is_ours, way)):
             return None
         if frames := [each for each in way if type(each) is FrameType]:
-            return _frame_cycle(frames[0], way)
+            return self._frame_cycle(frames, way)
         if issubclass(type(way[0]), type):
             text = f"the class {_full_name(way[0])} is defined again and again, and each is a cycle"
             return Cycle(text, "Define the class once, outside the function.")
@@ -128,6 +128,8 @@ class _Garbage:
             return 4
         is_standard = module_name(type(value)).partition(".")[0] in sys.stdlib_module_names
         if not is_standard:
+            return 3
+        if attribute_tables(value, self._layouts.of(value)) and type(value) is not FunctionType:
             return 3
         return 2 if type(value) is FunctionType else int(not self._layouts.of(value).is_plain_data)
 
@@ -156,27 +158,34 @@ class _Garbage:
         names = [name for name, each in named if id(each) in wanted]
         return f".{names[0]}" if names and names[0].isidentifier() else ""
 
+    def _frame_cycle(self, frames: list[FrameType], way: list[Any]) -> Cycle:
+        """Describe the cycle of a function whose variable leads back to its own frame."""
+        members = {id(each) for each in way}
+        members |= {id(cell.cell_contents) for cell in way if type(cell) is CellType}
+        # The error may have been raised further in. The frame to change is the one that keeps it.
+        keepers = [
+            (frame, name + self._attribute_to(value, _after(value, way)))
+            for frame in frames
+            for name, value in local_variables(frame).items()
+            if id(value) in members
+        ]
+        frame, name = keepers[0] if keepers else (frames[0], "")
+        function = _in_module(frame.f_globals.get("__name__"), frame.f_code.co_name)
+        place = name if "." in name else f"its variable {name}" if name else "a variable"
+        is_error = any(type(each) is TracebackType for each in way)
+        kept = "a traceback" if is_error else "a frame"
+        fix = f"Delete that variable before {frame.f_code.co_name} returns, in a `finally` block."
+        fix = f"Clear {name} when it is done with." if "." in name else fix
+        return Cycle(
+            f"{function} keeps {kept} in {place}, and so its own frame and those of its callers",
+            fix + " Or keep only the error's text." * is_error,
+        )
 
-def _frame_cycle(frame: FrameType, way: list[Any]) -> Cycle:
-    """Describe the cycle of a function whose variable leads back to its own frame."""
-    members = set(map(id, way))
-    # The error may have been raised further in. The frame to change is the one that keeps it.
-    for each in [frame, *(each for each in way if type(each) is FrameType)]:
-        variables = local_variables(each)
-        cells = {id(cell.cell_contents) for cell in way if type(cell) is CellType}
-        names = [name for name, value in variables.items() if id(value) in members | cells]
-        if names:
-            frame = each
-            break
-    function = _in_module(frame.f_globals.get("__name__"), frame.f_code.co_name)
-    variable = f"its variable {names[0]}" if names else "a variable"
-    is_error = any(type(each) is TracebackType for each in way)
-    kept = "a traceback" if is_error else "a frame"
-    return Cycle(
-        f"{function} keeps {kept} in {variable}, and so its own frame and those of its callers",
-        f"Delete that variable before {frame.f_code.co_name} returns, in a `finally` block."
-        + " Or keep only the error's text." * is_error,
-    )
+
+def _after(value: Any, way: list[Any]) -> list[Any]:
+    """Return the objects that follow one on a cycle."""
+    index = next((index for index, each in enumerate(way) if each is value), len(way))
+    return [*way[index + 1 :], *way[:index]]
 
 
 def _full_name(cls: type) -> str:

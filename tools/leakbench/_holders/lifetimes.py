@@ -12,8 +12,9 @@ from types import FrameType
 from typing import Any, Generic, TypeVar
 
 from .._base.harmless import suppress
+from .._base.unpatched import thread
 from .moments import is_recording
-from .objects import Layouts, Shape
+from .objects import HAS_PARTS, Layouts, Shape
 from .raw import loaded_namespace
 from .roots import local_variables
 from .snapshot import Usage, rounding_of
@@ -23,7 +24,6 @@ Maker = TypeVar("Maker", bound=Hashable)
 
 # The collector does not list these, so no census finds them. Nor does freeing one run any code.
 _UNTRACKED = frozenset(map(id, (str, bytes, bytearray, int, float)))
-_ENTERED = (Shape.SEQUENCE, Shape.MAPPING, Shape.PLAIN, Shape.NETWORK)
 _LEVELS = 3  # of containers and attributes below a variable
 _MOST_NEARBY = 2048
 _MOST_FOLLOWED = 4 * _MOST_NEARBY  # and fewer nodes than torch can free by recursion: see relay.py
@@ -45,7 +45,7 @@ def nearby_objects(frame: FrameType, returned: Any, layouts: Layouts) -> list[An
             found[id(value)] = value
             layout = layouts.of(value)
             size = layout.length_of(value) if layout.length_of else 1
-            if layout.shape in _ENTERED and not layout.is_definition and size < room:
+            if layout.shape in HAS_PARTS and not layout.is_definition and size < room:
                 entered.append(value)
                 room -= size
         level = gc.get_referents(*entered)
@@ -74,8 +74,9 @@ class Lifetimes(Generic[Maker]):
         self._parameters: dict[int, Any] = {}  # whose gradients no variable has
         self._storages: dict[int, _Storage[Maker]] = {}
         self._nodes: set[int] = set()  # by their numbers
-        self._bindings: dict[str, tuple[int, Maker | None]] = {}
-        self._variables: list[tuple[Maker | None, list[Any]]] = []  # of a step that has returned
+        self._bindings: dict[int, dict[str, tuple[int, Maker | None]]] = {}  # by frame
+        # Of a step that has returned, by its thread: a finalizer may work on no other.
+        self._variables: dict[int, list[tuple[Maker | None, list[Any]]]] = {}
         self._graphs = Graphs() if "_FunctionBase" in loaded_namespace("torch._C") else None
 
     def note(self, frame: FrameType, returned: Any, maker: Maker | None) -> int:
@@ -104,14 +105,14 @@ class Lifetimes(Generic[Maker]):
         None of the job's code runs after its last event, so we may free them in its place.
         """
         variables = local_variables(frame)
+        bindings = self._bindings.setdefault(id(frame), {})
         for name, value in variables.items():
-            if self._bindings.get(name, (0, None))[0] != id(value):
-                self._bindings[name] = id(value), maker
+            if bindings.get(name, (0, None))[0] != id(value):
+                bindings[name] = id(value), maker
         if is_last:
-            self._variables = [
-                (self._bindings[name][1], [each]) for name, each in variables.items()
-            ]
-            self._bindings = {}
+            del self._bindings[id(frame)]
+            held = [(bindings[name][1], [value]) for name, value in variables.items()]
+            self._variables[thread.get_ident()] = held
 
     def _can_hold(self, value: Any) -> bool:
         if len(self._held) >= _MOST_FOLLOWED or sys.getrefcount(value) > _FEW_REFERENCES:
@@ -163,8 +164,7 @@ class Lifetimes(Generic[Maker]):
 
     def free_dropped(self, read: Callable[[], int]) -> list[tuple[Maker | None, int]]:
         """Free what only we still have, and return by how much the meter fell for each maker."""
-        variables = self._variables
-        self._variables = []
+        variables = self._variables.pop(thread.get_ident(), [])
         freed = [part for maker, group in variables for part in self._free(maker, group, read)]
         groups: defaultdict[Maker | None, list[Any]] = defaultdict(list)
         for key in _unshared(self._held):
@@ -213,7 +213,7 @@ class Lifetimes(Generic[Maker]):
     def release(self) -> None:
         self._held.clear()
         self._parameters.clear()
-        self._variables.clear()
+        self._variables.pop(thread.get_ident(), None)
         while self._storages:
             with suppress(KeyError):  # another thread has taken the last
                 sys.modules["torch"]._C.StorageBase._free_weak_ref(self._storages.popitem()[1].weak)

@@ -29,6 +29,7 @@ from .tracing import CALL, LINE, RETURN, Line, Stack, Tracer, traced_lines
 _CACHED_BYTES = 64 * KIB
 # Some kernels add a process's new pages to its count only 32 at a time.
 _PAGES_AT_ONCE = 128 * KIB
+_WAITS = frozenset(("sleep", "wait", "acquire", "select", "poll"))  # as Python calls them
 _NEGLIGIBLE = 0.05  # a part of the heap with less of the growth only adds time and noise
 _LEAST_SHOWN = 0.1  # of the growth must show while it is traced. A traced second has fewer steps.
 
@@ -104,8 +105,10 @@ class MeterProbe:
         self.rounds_without_news = 0
         self.lost: list[Holder] = []  # objects that were made on that line, and that nothing has
         self._meter = meter
+        self._thread = thread.get_ident()  # which runs the steps
         self._packages: defaultdict[Line, set[str]] = defaultdict(set)  # that each line calls
         self._lines_read: set[Line] = set()
+        self._waiting: set[Line] = set()
         self._lifetimes: Lifetimes[_Run] = Lifetimes(on_host=meter.on_host)
         self._readings: defaultdict[int, _Reading] = defaultdict(_Reading)  # by thread
         self._left_block: dict[int, _Run] = {}  # by frame: the last before a jump backwards
@@ -135,7 +138,8 @@ class MeterProbe:
         stack = tracer.stack(frame, event)
         run = self._end_run(tracer, stack)
         nodes = self._lifetimes.note(frame, value, self._maker(frame, event, run))
-        if _is_our_step(frame) and len(traced_lines(stack)) <= (event != CALL):
+        is_outermost = len(traced_lines(stack)) <= (event != CALL)
+        if is_outermost and thread.get_ident() == self._thread and _is_our_step(frame):
             self._lifetimes.note_variables(frame, run, is_last=event == RETURN)
         if run:
             self._nodes[run] += nodes
@@ -179,6 +183,8 @@ class MeterProbe:
             self._lifetimes.drop_arrays()
         if (line := (id(frame.f_code), frame.f_lineno)) not in self._lines_read:
             self._lines_read.add(line)
+            if names_on(frame.f_code, frame.f_lineno) & _WAITS:
+                self._waiting.add(line)
             self._packages[id(frame.f_code), tracer.line_number(frame)] |= libraries_used(frame)
 
     @property
@@ -259,21 +265,24 @@ class MeterProbe:
             stack = group[0].stack
             stack = stack[: len(stack) - len(traced_lines(stack)) + len(lines)]
             nodes = sum(self._nodes[run] for run in group) if self._meter.on_host else 0
-            cells.append(Cell(ident, stack, evidence, nodes))
+            cells.append(Cell(ident, stack, evidence, nodes, stack[-1] in self._waiting))
         return cells
 
     def _name_the_lost(self) -> None:
         """Look for strings and arrays that live though nothing has them, and are the growth."""
+        # What a buffer has would count too, but its line is not the one that was found.
+        found = traced_lines(self.found)
         settled = range(1, len(self._steps) - 1)
         by_origin: defaultdict[tuple[type, Stack], list[tuple[int, int]]] = defaultdict(list)
         for run, cls, size in self._lifetimes.unreferenced():
-            if run.round in settled and traced_lines(run.stack):
+            if run.round in settled and found and _is_within(run.stack, found):
                 by_origin[cls, run.stack].append((run.round, size))
         for (cls, stack), lost in by_origin.items():
             rounds = {number for number, _ in lost}
             steps = sum(self._steps[number] for number in rounds)
             size = sum(size for _, size in lost)
-            if len(rounds) >= REPEATS and 2 * size >= self._leak_per_step * steps > 0:
+            leak = self._leak_per_step * steps
+            if len(rounds) >= REPEATS and leak / 2 <= size <= 2 * leak:
                 path = f"{UNROOTED_PREFIX}{cls.__name__}>"
                 holder = Holder(path, steps, ((len(lost), "object"),), size, "unrooted")
                 self.lost = [replace(holder, most_bytes_per_step=size / steps)]

@@ -6,7 +6,6 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import islice
 from types import CellType, FrameType
 from typing import Any, NamedTuple
 
@@ -14,19 +13,20 @@ from .._base.harmless import suppress
 from .._base.unpatched import thread
 from . import paths
 from .blame import REPEATS, Evidence, adding_line
+from .contents import comes_from_the_user, newest_items, way_into, weight_of
 from .diff import Place, bulk_of
 from .length_tests import LengthTests
 from .objects import Layouts, Shape, attribute_tables, cache_info
 from .raw import MISSING, attribute
 from .roots import RESUMABLE, homes_of, local_variables, paused_state
 from .torch_objects import tensor_facts
-from .tracing import LINE, RETURN, Line, Stack, Tracer
+from .tracing import CALL, LINE, RETURN, Line, Stack, Tracer
 from .walk import Walk, count_exit_callbacks
 
 Reader = Callable[[Any], Any]
 
 _MOST_AT_A_PATH = 8
-_NEWEST = 2  # of a container's items, whose contents are looked at
+_REMEMBERED = 16  # of the items that were added last
 _REFERENCES_OF_AN_ITEM = 6  # its container, two tables of the walk's, two variables and an argument
 
 
@@ -39,19 +39,18 @@ class _State(NamedTuple):
 
 @dataclass
 class _Additions:
-    """What each line was seen to add."""
+    """The bytes that each line was seen to add, by a rough measure."""
 
     seen: defaultdict[Stack, Evidence] = field(default_factory=lambda: defaultdict(Evidence))
     totals: Counter[int] = field(default_factory=Counter)  # as each thread has seen them
 
-    def add(self, stack: Stack, gain: int, step: int) -> None:
-        self.seen[stack].add(Evidence(gain, steps={step}))
-        self.totals[thread.get_ident()] += gain
+    def add(self, stack: Stack, size: int, step: int) -> None:
+        self.seen[stack].add(Evidence(size, steps={step}))
+        self.totals[thread.get_ident()] += size
 
-    def take_back(self, stack: Stack, count: int) -> None:
-        count = min(count, int(self.seen[stack].gain))
-        self.seen[stack].gain -= count
-        self.totals[thread.get_ident()] -= count
+    def take_back(self, stack: Stack, size: int) -> None:
+        self.seen[stack].gain -= size
+        self.totals[thread.get_ident()] -= size
 
     @property
     def total(self) -> int:
@@ -59,6 +58,12 @@ class _Additions:
 
     def line(self, seconds: Mapping[Line, float], repeats: int) -> Stack:
         return adding_line(dict(self.seen), self.total, seconds, repeats)
+
+
+class _Added(NamedTuple):
+    stack: Stack
+    item: int  # its id, or 0 if the container has no order
+    size: int
 
 
 @dataclass(eq=False)
@@ -70,41 +75,47 @@ class _Mark:
     first: _State = field(default_factory=_State)
     states: dict[int, _State] = field(default_factory=dict)  # at each thread's last event
     additions: _Additions = field(default_factory=_Additions)
-    # By thread, the last few lines that added to it, each with the last item after it.
-    added: defaultdict[int, deque[tuple[Stack, int]]] = field(
-        default_factory=lambda: defaultdict(lambda: deque(maxlen=8))
-    )
+    added: dict[int, deque[_Added]] = field(default_factory=dict)  # the last few, by thread
 
     @property
     def state(self) -> _State:
         return self.states.get(thread.get_ident(), self.first)
 
-    def take_back(self, count: int) -> None:
-        """Take from the last line that added, or from the one before if its item is still last."""
-        if added := self.added.get(thread.get_ident()):
-            is_earlier = len(added) > 1 and 0 != self.state.newest == added[-1][1]
-            self.additions.take_back(added[-2 if is_earlier else -1][0], count)
+    def add(self, stack: Stack, items: list[tuple[int, int]], step: int) -> None:
+        """Enter what a line has added: the id and the size of each item, the last one first."""
+        added = self.added.setdefault(thread.get_ident(), deque(maxlen=_REMEMBERED))
+        added.extend(_Added(stack, *item) for item in reversed(items))
+        self.additions.add(stack, sum(size for _, size in items), step)
+
+    def take_back(self, count: int, remaining: set[int]) -> None:
+        """Take back the latest additions whose items are gone, or else just the latest."""
+        added = self.added.get(thread.get_ident(), deque())
+        latest_first = list(added)[::-1]
+        for each in sorted(latest_first, key=lambda each: each.item in remaining)[:count]:
+            added.remove(each)
+            self.additions.take_back(each.stack, each.size)
 
 
 @dataclass(eq=False)
-class _Contents:
-    """What has most of the gain inside a container's items, such as `trials[*].attrs["model"]`.
+class _Arrivals:
+    """The objects that come to lie at some steps from a container's newest items."""
 
-    One line may add an item and another fill it, and a cache may only copy the container.
-    """
-
-    steps: list[str]  # from an item
-    copies: list[int]  # the ids of other containers with the same items
-    first: set[int] = field(default_factory=set)  # the ids that were there before the tracing
+    steps: list[str]
+    first: set[int]  # the ids that were there before the tracing
     known: dict[int, set[int]] = field(default_factory=dict)  # that each thread has seen since
     additions: _Additions = field(default_factory=_Additions)
+    count: int = 0  # with those that are not among the additions
 
 
 class _Watched(NamedTuple):
     place: Place
     marks: list[_Mark]
-    contents: _Contents | None
     length_tests: LengthTests
+    copies: list[int]  # the ids of other containers with the same items
+    # Where there are copies, a cache may only copy the container that first kept an item.
+    items: _Arrivals | None
+    # A library may add a small item, and the user then fill it, as with `trial.attrs["model"]`.
+    fillings: _Arrivals | None
 
 
 class HolderProbe:
@@ -123,8 +134,7 @@ class HolderProbe:
                 marks.append(mark := _Mark(id(home), read))
                 mark.first = self._state(mark, place)
             if marks:
-                contents = self._contents(place, marks, walk)
-                self.watched.append(_Watched(place, marks, contents, LengthTests()))
+                self.watched.append(self._watch(place, marks, walk))
         self._has_cache = any(
             self._layouts.of(home).role == "cache" for home in self._homes.values()
         )
@@ -171,30 +181,31 @@ class HolderProbe:
             for table in tables:
                 yield table, lambda home: dict.get(home, name, MISSING)
 
-    def _contents(self, place: Place, marks: list[_Mark], walk: Walk) -> _Contents | None:
-        """Return how to follow the contents of a holder's items, where its length may mislead."""
+    def _watch(self, place: Place, marks: list[_Mark], walk: Walk) -> _Watched:
+        """Return what to follow of a holder: its marks and, where those mislead, its items."""
+        watched = _Watched(place, marks, LengthTests(), [], None, None)
         bulk, _ = bulk_of(place)
         steps = paths.steps(bulk.removeprefix(place.owner))
         items = walk.objects.get(paths.extend(place.owner, paths.ITEM), [])
         containers = walk.objects.get(place.owner, [])[-1:]
-        newest = [item for container in containers for item in _newest_items(container)]
+        newest = [item for container in containers for item in newest_items(container)]
         # The newest may be unfinished. If the walk has not counted it here, it is not the growth.
         sample = newest[-1] if newest and newest[0] is not newest[-1] else MISSING
         if steps[:1] != [paths.ITEM] or id(sample) not in set(map(id, items)):
-            return None
+            return watched
         del newest
-        # As far as it can be followed: not into a graph, nor a tuple, whose items differ in kind.
-        inner = steps[1:]
-        while inner and self._inside(sample, inner) is MISSING:
-            inner.pop()
+        inner = steps[1 : 1 + len(way_into(sample, steps[1:], self._layouts))]
         copies = self._copies_of(place, sample, walk)
-        if not (inner or copies):
-            return None
         self._homes |= {id(copy): copy for copy in copies}
-        contents = _Contents(inner, list(map(id, copies)))
-        contents.first = {id(self._inside(item, inner)) for item in items}
-        contents.first |= self._newest_contents(contents, marks)
-        return contents
+        watched = watched._replace(copies=list(map(id, copies)))
+        present = [*items, *self._newest(watched)]
+
+        def arrivals(steps: list[str]) -> _Arrivals:
+            return _Arrivals(steps, set(self._ways(present, steps)))
+
+        return watched._replace(
+            items=arrivals([]) if copies else None, fillings=arrivals(inner) if inner else None
+        )
 
     def _copies_of(self, place: Place, sample: Any, walk: Walk) -> list[Any]:
         """Return the job's other lists and dicts that have most of a holder's items."""
@@ -212,25 +223,24 @@ class HolderProbe:
             if len(wanted.intersection(map(id, gc.get_referents(referrer)))) > len(wanted) / 2
         ][:_MOST_AT_A_PATH]
 
-    def _inside(self, value: Any, steps: list[str]) -> Any:
-        """Return what lies at these steps from a value, by the newest item of each container."""
-        for step in steps:
-            if step == paths.ITEM:
-                value = next(iter(_newest_items(value)), MISSING)
-            elif step in paths.PARTS:
-                return MISSING
-            else:
-                found = (read(home) for home, read in self._variables(value, paths.name_in(step)))
-                value = next((each for each in found if each is not MISSING), MISSING)
-            if value is MISSING:
-                break
-        return value
+    def _newest(self, watched: _Watched) -> list[Any]:
+        containers = [self._homes.get(key) for key in watched.copies]
+        containers += [self._value(mark) for mark in watched.marks if mark.first.newest]
+        return [item for container in containers for item in newest_items(container)]
 
-    def _newest_contents(self, contents: _Contents, marks: list[_Mark]) -> set[int]:
-        containers = [self._homes.get(key) for key in contents.copies]
-        containers += [self._value(mark) for mark in marks if mark.first.newest]
-        items = [item for container in containers for item in _newest_items(container)]
-        return {id(self._inside(item, contents.steps)) for item in items} - {id(MISSING), id(None)}
+    def _ways(self, items: list[Any], steps: list[str]) -> dict[int, list[Any]]:
+        """Return, by its id, the way to each object that lies at these steps from an item."""
+        ways = [[item, *way_into(item, steps, self._layouts)] for item in items]
+        return {id(way[-1]): way[1:] for way in ways if len(way) > len(steps)}
+
+    def _arrived(self, watched: _Watched, arrivals: _Arrivals) -> list[list[Any]]:
+        """Return the ways to the objects that this thread has not yet seen there."""
+        known = arrivals.known.setdefault(thread.get_ident(), arrivals.first.copy())
+        ways = self._ways(self._newest(watched), arrivals.steps)
+        new = [way for key, way in ways.items() if key not in known]
+        known.update(ways)
+        arrivals.count += len(new)
+        return new
 
     def _value(self, mark: _Mark) -> Any:
         home = self._homes.get(mark.home)
@@ -249,7 +259,7 @@ class HolderProbe:
         if layout.role == "cache":
             return _State(id(value), cache_info(value).currsize)
         if layout.length_of:
-            newest = next(map(id, _newest_items(value)), 0)
+            newest = next(map(id, newest_items(value)), 0)
             return _State(id(value), layout.length_of(value), newest=newest)
         return _State(size=value) if place.is_atexit else _State(id(value))
 
@@ -265,24 +275,10 @@ class HolderProbe:
         ident = thread.get_ident()
         if line := tracer.line(frame, event):
             self._seconds[line] += tracer.seconds_on_line()
-        for place, marks, contents, length_tests in self.watched:
-            for mark in marks:
-                gain = self._gain(mark, place)
-                if gain > 0 and (stack := self._cause(mark, tracer.stack(frame, event))):
-                    mark.added[ident].append((stack, mark.state.newest))
-                    mark.additions.add(stack, gain, tracer.steps)
-                    length_tests.files.add(tracer.codes[stack[-1][0]].co_filename)
-                elif gain < 0:
-                    mark.take_back(-gain)
-            if contents:
-                known = contents.known.setdefault(ident, set())
-                new = self._newest_contents(contents, marks) - contents.first - known
-                known |= new
-                if new and line:
-                    contents.additions.add(tracer.stack(frame, event), len(new), tracer.steps)
-            if event == LINE and place.items > 0:
-                length = max(mark.state.size for mark in marks if mark.added or mark is marks[0])
-                length_tests.read(frame, {mark.state.identity for mark in marks}, length)
+        for watched in self.watched:
+            self._follow_marks(watched, tracer, frame, event)
+            if line:
+                self._follow_items(watched, tracer, frame, event)
         is_cached = event == RETURN and self._has_cache
         self._returned[ident] = tracer.stack(frame, event) if is_cached else ()
         if event == RETURN and not frame.f_code.co_flags & RESUMABLE:
@@ -290,6 +286,39 @@ class HolderProbe:
         for key in list(self._homes):
             if sys.getrefcount(self._homes.get(key)) <= 2:  # only this call's, and ours
                 self._homes.pop(key, None)
+
+    def _follow_marks(
+        self, watched: _Watched, tracer: Tracer, frame: FrameType, event: int
+    ) -> None:
+        marks = watched.marks
+        for mark in marks:
+            gain = self._gain(mark, watched.place)
+            if gain > 0 and (stack := self._cause(mark, tracer.stack(frame, event))):
+                mark.add(stack, self._weighed(mark, gain), tracer.steps)
+                watched.length_tests.files.add(tracer.codes[stack[-1][0]].co_filename)
+            elif gain < 0:
+                remaining = newest_items(self._value(mark), _REMEMBERED)
+                mark.take_back(-gain, set(map(id, remaining)))
+        if event == LINE and watched.place.items > 0:
+            length = max(mark.state.size for mark in marks if mark.added or mark is marks[0])
+            watched.length_tests.read(frame, {mark.state.identity for mark in marks}, length)
+
+    def _weighed(self, mark: _Mark, gain: int) -> list[tuple[int, int]]:
+        """Return the id and the size of each new item. Of many, the last few stand for all."""
+        items = newest_items(self._value(mark), min(gain, _REMEMBERED))
+        sizes = [weight_of(item, self._layouts) * gain // len(items) for item in items]
+        return list(zip(map(id, items), sizes, strict=True)) or [(0, gain)]
+
+    def _follow_items(
+        self, watched: _Watched, tracer: Tracer, frame: FrameType, event: int
+    ) -> None:
+        if watched.items and (new := self._arrived(watched, watched.items)):
+            watched.items.additions.add(tracer.stack(frame, event), len(new), tracer.steps)
+        for way in self._arrived(watched, watched.fillings) if watched.fillings else ():
+            if watched.fillings and comes_from_the_user(
+                way, frame.f_back if event == CALL else frame
+            ):
+                watched.fillings.additions.add(tracer.stack(frame, event), 1, tracer.steps)
 
     def _cause(self, mark: _Mark, stack: Stack) -> Stack:
         """Return the lines that added to a mark. A cache keeps what its function just returned."""
@@ -311,26 +340,16 @@ class HolderProbe:
     def found(self, repeats: Mapping[str, int]) -> Iterator[tuple[str, Stack, int]]:
         """Yield each owner whose line is known, that line, and its length's limit or 0."""
         seconds = dict(self._seconds)
-        for place, marks, contents, length_tests in self.watched:
+        for place, marks, length_tests, _, items, fillings in self.watched:
             needed = repeats[place.owner]
-            additions = next((mark.additions for mark in marks if mark.additions.total), None)
-            if contents and (contents.copies or contents.additions.total):
-                additions = contents.additions
-            elif contents:  # the next item may yet be filled, or they are not added at the end
+            candidates = [items.additions] if items else [mark.additions for mark in marks]
+            if fillings and fillings.additions.total:
+                candidates = [fillings.additions]
+            elif fillings and not fillings.count:  # the user may yet fill the newest item
                 needed = REPEATS
+            additions = next((each for each in candidates if each.total), None)
             if additions and (stack := additions.line(seconds, needed)):
                 yield place.owner, stack, length_tests.limit
-
-
-def _newest_items(container: Any) -> list[Any]:
-    """Return the last few items of a list or a deque, or values of a dict, the last one first."""
-    with suppress(RuntimeError):  # another thread has just changed it
-        if issubclass(type(container), dict):
-            return list(islice(reversed(dict.values(container)), _NEWEST))
-        for cls in (list, deque):
-            if issubclass(type(container), cls):
-                return list(islice(cls.__reversed__(container), _NEWEST))
-    return []
 
 
 def _local(name: str, frame: FrameType) -> Any:

@@ -95,6 +95,10 @@ class Shape(enum.Enum):
     ARRAY = enum.auto()
 
 
+# Containers and plain objects, whose referents are their own parts.
+HAS_PARTS = (Shape.SEQUENCE, Shape.MAPPING, Shape.PLAIN, Shape.NETWORK)
+
+
 @dataclass(frozen=True, slots=True)
 class Layout:
     shape: Shape

@@ -10,7 +10,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Generator, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import replace
 
 from . import paths
@@ -131,7 +131,9 @@ class Observer:
         if holder.evidence == "threads":
             probe = ThreadProbe(thread_names_in(holder.owner))
         else:
-            probe = CycleProbe(self._searcher.classes_of(holder), has_graphs=holder.has_graphs)
+            probe = CycleProbe(
+                self._searcher.classes_of(holder), self._reached, has_graphs=holder.has_graphs
+            )
         steps = 0
         with Tracer(probe) as tracer:
             while tracer.is_running and not _has_waited(holder, every, steps, tracer):
@@ -145,7 +147,9 @@ class Observer:
 
     def _trace_meter(self, probe: MeterProbe, owner: str) -> Tracing:
         found: Stack = ()
-        with Tracer(probe) as tracer:
+        with ExitStack() as undo:
+            undo.callback(probe.release)  # on this thread too, if another has stopped the tracer
+            tracer = undo.enter_context(Tracer(probe))
             while tracer.is_running and probe.rounds_without_news < _STEADY_STEPS:
                 tracer.only_inside = probe.suspected
                 steps = yield
@@ -157,6 +161,9 @@ class Observer:
                     self._note(owner, found, tracer)
                     self.package = probe.package
                 self.lost = probe.lost if owner == _NO_HOLDER else self.lost
+
+    def _reached(self) -> set[int]:
+        return self._searcher.reached(self._roots())
 
     def _note(self, owner: str, stack: Stack, tracer: Tracer) -> None:
         with self._exclude():

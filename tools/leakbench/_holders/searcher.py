@@ -102,6 +102,13 @@ class Searcher:
             _explore_roots(walk, set(map(paths.root_of, owners)))
             return HolderProbe(walk, roots, places)
 
+    def reached(self, roots: Mapping[str, object]) -> set[int]:
+        """Return the ids of all that the roots reach, and the holders that are followed."""
+        with _walking(self._plan) as walk:
+            walk.explore_names(roots)
+            _explore_roots(walk, self._followed)
+            return set(walk.seen)
+
     def classes_of(self, holder: Holder) -> frozenset[int]:
         """Return the ids of the classes of an unrooted holder's objects."""
         return frozenset(self._classes.get(paths.root_of(holder.owner), ()))
