@@ -65,6 +65,15 @@ def step():
     optimizer.step()
     log(loss.item())
 """,
+    "a helper that is called from three lines": """
+def decode():
+    scratch = np.ones(500)
+    libc.malloc(2000)  # guilty
+def step():
+    decode()
+    decode()
+    decode()
+""",
     "a large loss in the backward pass": f"SIZE = 30_000{LOSES_IN_BACKWARD}",
     "a loss on another thread, not the line that waits": """
 pool = ThreadPoolExecutor(1)

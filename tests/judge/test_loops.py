@@ -269,6 +269,12 @@ def test_what_two_collections_leave_shows_a_leak_that_garbage_hides(drive, kept,
     assert judge(ledger, measured.traces, "finished").verdict == verdict
 
 
+@pytest.mark.parametrize(("stairs", "verdict"), [(1, "inconclusive"), (1100, "clean")])
+def test_two_rises_outside_the_heap_count_only_if_they_are_no_jumps(drive, stairs, verdict):
+    meters = dict.fromkeys(["unexplained", "resident", "mapped"], lambda n: (n - n % stairs) * 2048)
+    assert drive(2700, meters=meters)[0].verdict == verdict
+
+
 def test_the_flight_recorder_is_allowed_for_but_hides_no_larger_leak(drive):
     ring, meters = ("", 1600, lambda n: min(n, 2000)), {"collectives": lambda n: min(n, 2000)}
     assert drive(1000, ring, meters=meters)[0].verdict == "clean"

@@ -13,6 +13,7 @@ from .tracing import Line, Stack, traced_lines
 REPEATS = 3  # the steps in which a line must have gained
 _MOST = 0.6  # of the growth
 _SAME = 0.1  # two amounts that differ by less than this share are taken to be the same bytes
+_LEAST_SHARE = 1 / 32  # of the growth, for a line to be followed
 _LEAST_NODE_BYTES = 320
 _FREED_OF_A_NODE = 512  # the C++ objects of what it has saved, on average
 
@@ -78,42 +79,65 @@ class Cell:
     evidence: Evidence
     nodes: int  # that it added to autograd graphs
     waits: bool  # it calls a function that waits
+    runs_the_steps: bool  # its thread does
 
 
-def losing_line(cells: Iterable[Cell], leak: float, repeats: int) -> Stack:
-    """Return the line in which `leak` is lost, of the lines of one level of calls.
+def losing_lines(cells: Iterable[Cell], leak: float, repeats: int) -> dict[Stack, float]:
+    """Return the lines in which `leak` is lost, of one level of calls, each with its share.
 
-    A line may also gain what another frees. So it is blamed only if the other lines are too quiet
-    to have lost the memory, or if it alone gains just that amount.
+    A line may also gain what another frees. So one is blamed only if the others are too quiet to
+    have lost the memory, or if it alone gains just that amount. Several are, if none frees any.
     """
-    by_thread: dict[int, list[Cell]] = defaultdict(list)
-    for cell in cells:
-        by_thread[cell.thread].append(cell)
-    if len(by_thread) > 1:  # what is gained while a thread waits is another's
-        by_thread = {key: [it for it in own if not it.waits] for key, own in by_thread.items()}
-    gaining = [
-        (_sum(cell.evidence for cell in own if cell.evidence.gain > _SAME * leak).seconds, own)
-        for own in by_thread.values()
-        if sum(max(cell.evidence.gain, 0) for cell in own) >= _MOST * leak
-    ]
-    if not gaining:
-        return ()
-    (seconds, own), *others = sorted(gaining, key=lambda pair: pair[0])
-    if any(other < 2 * seconds for other, _ in others):
-        return ()
+    own = _cells_of_the_losing_thread(cells, leak)
+    if not own:
+        return {}
     largest = max(own, key=lambda cell: cell.evidence.gain)
     rest = [cell for cell in own if cell is not largest]
     surplus = max(sum(cell.evidence.gain for cell in own) - leak, 0)
     in_nodes = sum(min(cell.nodes * _LEAST_NODE_BYTES, max(cell.evidence.gain, 0)) for cell in rest)
     unexplained = sum(abs(cell.evidence.gain) for cell in rest) - min(in_nodes, surplus)
-    is_alone = largest.evidence.gain >= _MOST * leak and unexplained < (1 - _MOST) * leak
     same = [cell for cell in own if abs(cell.evidence.gain - leak) < _SAME * leak]
-    if not (is_alone or len(same) == 1):
-        return ()
-    blamed = largest if is_alone else same[0]
-    # A backward pass may free a part of each node, and lose as much itself.
-    is_certain = blamed.evidence.gain - blamed.nodes * _FREED_OF_A_NODE >= _MOST * leak
-    return blamed.stack if is_certain and len(blamed.evidence.steps) >= repeats else ()
+    if largest.evidence.gain >= _MOST * leak and unexplained < (1 - _MOST) * leak:
+        shares = [(largest, 1.0)]
+    elif len(same) == 1:
+        shares = [(same[0], 1.0)]
+    elif abs(sum(abs(cell.evidence.gain) for cell in own) - leak) < 2 * _SAME * leak:
+        shares = [(cell, cell.evidence.gain / leak) for cell in own]
+    else:
+        return {}
+    return {
+        cell.stack: share
+        for cell, share in shares
+        if share >= _LEAST_SHARE and len(cell.evidence.steps) >= repeats
+        # A backward pass may free a part of each node, and lose as much itself.
+        if cell.evidence.gain - cell.nodes * _FREED_OF_A_NODE >= _MOST * share * leak
+    }
+
+
+def _cells_of_the_losing_thread(cells: Iterable[Cell], leak: float) -> list[Cell]:
+    """Return the cells of the thread that saw the growth in far less time than any other.
+
+    A call into C may let another thread run, which then sees its loss at once. So another thread
+    than the steps' own is blamed only if that one was waiting.
+    """
+    by_thread: dict[int, list[Cell]] = defaultdict(list)
+    for cell in cells:
+        by_thread[cell.thread].append(cell)
+    if len(by_thread) == 1:
+        return by_thread.popitem()[1]
+    steps_own = [cell for own in by_thread.values() for cell in own if cell.runs_the_steps]
+    has_waited = sum(cell.evidence.gain for cell in steps_own if cell.waits) >= _MOST * leak
+    working = [[cell for cell in own if not cell.waits] for own in by_thread.values()]
+    gaining = [
+        (_sum(cell.evidence for cell in own if cell.evidence.gain > _SAME * leak).seconds, own)
+        for own in working
+        if sum(max(cell.evidence.gain, 0) for cell in own) >= _MOST * leak
+    ]
+    if not gaining:
+        return []
+    (seconds, own), *others = sorted(gaining, key=lambda pair: pair[0])
+    is_clear = all(other >= 2 * seconds for other, _ in others)
+    return own if is_clear and (own[0].runs_the_steps or has_waited) else []
 
 
 def _sum(parts: Iterable[Evidence]) -> Evidence:

@@ -97,7 +97,7 @@ class Bookkeeper:
         has_moved = any(self._has_moved(step, traces[meter], own[meter]) for meter in own)
         if not (has_moved or snapshots):
             return
-        if has_moved and self.searcher.whole_process:  # or garbage would be taken for the holder
+        if has_moved and self.searcher.counts_unrooted:  # or garbage would be taken for the holder
             readings = self._job.collect(step, next(iter(own)), 0)
         since = snapshots[-1]["step"] if snapshots else step
         with self._job.exclude():

@@ -5,9 +5,10 @@ So a step takes dozens of readings and not thousands: one can take a millisecond
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import takewhile
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -15,21 +16,19 @@ from .._base.units import KIB
 from .._base.unpatched import thread
 from .._meters import heap, process
 from .._meters.table import METERS, Resource
-from .blame import REPEATS, Cell, Evidence, losing_line
+from .blame import REPEATS, Cell, Evidence, adding_line, losing_lines
 from .holder import Holder
 from .lifetimes import Lifetimes
 from .paths import UNROOTED_PREFIX
-from .raw import is_own_file
 from .roots import RESUMABLE, bytes_added_to, instructions_on, names_on
 from .source import libraries_used, package_of
-from .tracing import CALL, LINE, RETURN, Line, Stack, Tracer, traced_lines
+from .tracing import CALL, LINE, RETURN, WAITS, Line, Stack, Tracer, traced_lines
 
 # malloc and Python keep freed blocks for the next use, so a small loss shows only when those run
 # out, on whichever line comes then. Below this much a step, a slower reading sees through that.
 _CACHED_BYTES = 64 * KIB
 # Some kernels add a process's new pages to its count only 32 at a time.
 _PAGES_AT_ONCE = 128 * KIB
-_WAITS = frozenset(("sleep", "wait", "acquire", "select", "poll"))  # as Python calls them
 _NEGLIGIBLE = 0.05  # a part of the heap with less of the growth only adds time and noise
 _LEAST_SHOWN = 0.1  # of the growth must show while it is traced. A traced second has fewer steps.
 
@@ -101,11 +100,11 @@ class _Run(NamedTuple):
 class MeterProbe:
     def __init__(self, meter: QuickMeter) -> None:
         self.found: Stack = ()
-        self.suspected: Stack = ()  # from fewer steps, and so further in
+        self.suspected: set[Stack] = {()}  # the lines whose calls are to be followed
         self.rounds_without_news = 0
         self.lost: list[Holder] = []  # objects that were made on that line, and that nothing has
         self._meter = meter
-        self._thread = thread.get_ident()  # which runs the steps
+        self._thread = thread.get_ident()
         self._packages: defaultdict[Line, set[str]] = defaultdict(set)  # that each line calls
         self._lines_read: set[Line] = set()
         self._waiting: set[Line] = set()
@@ -116,8 +115,11 @@ class MeterProbe:
         self._nodes: Counter[_Run] = Counter()
         self._seconds: defaultdict[_Run, float] = defaultdict(float)
         self._steps = [0]  # of each round. In the first, tracing itself allocates.
-        self._followed: list[Stack] = [()]  # the line whose calls each round followed
+        self._followed = [self.suspected]  # in each round
+        self._losers: dict[Stack, float] = {(): 1}  # the innermost so far, with their shares
+        self._settled: Stack = ()  # the lines around them all, which need no more readings
         self._leak_per_step = 0.0
+        self._seen = 0.0  # the gain of a traced step. The judge's early rate may be far lower.
 
     def _read(self) -> int:
         return self._meter.read() or 0
@@ -138,8 +140,7 @@ class MeterProbe:
         stack = tracer.stack(frame, event)
         run = self._end_run(tracer, stack)
         nodes = self._lifetimes.note(frame, value, self._maker(frame, event, run))
-        is_outermost = len(traced_lines(stack)) <= (event != CALL)
-        if is_outermost and thread.get_ident() == self._thread and _is_our_step(frame):
+        if tracer.is_step(frame, event) and not frame.f_code.co_flags & RESUMABLE:
             self._lifetimes.note_variables(frame, run, is_last=event == RETURN)
         if run:
             self._nodes[run] += nodes
@@ -150,8 +151,7 @@ class MeterProbe:
             self._packages[stack[-1]] |= package_of(frame)
         elif event == RETURN and self._meter.python:
             self._readings[thread.get_ident()].ours = bytes_added_to(frame)
-        # The lines around the one that was found have been settled, and need no more readings.
-        return _is_within(stack, traced_lines(self.found)[:-1])
+        return _is_within(stack, self._settled)
 
     def _end_run(self, tracer: Tracer, stack: Stack) -> _Run | None:
         """Enter a line's gain. What was freed there is taken off the line that made it instead."""
@@ -183,7 +183,7 @@ class MeterProbe:
             self._lifetimes.drop_arrays()
         if (line := (id(frame.f_code), frame.f_lineno)) not in self._lines_read:
             self._lines_read.add(line)
-            if names_on(frame.f_code, frame.f_lineno) & _WAITS:
+            if names_on(frame.f_code, frame.f_lineno) & WAITS:
                 self._waiting.add(line)
             self._packages[id(frame.f_code), tracer.line_number(frame)] |= libraries_used(frame)
 
@@ -201,45 +201,65 @@ class MeterProbe:
         self._steps[-1] += count
         if self._steps[-1] < (self._meter.steps if self._steps[1:] else 1):
             return
-        found = self.found
-        while inner := self._line_inside(self.found, REPEATS):
-            self.found = inner
-        self.suspected = self.found
-        while inner := self._line_inside(self.suspected, 1):
-            self.suspected = inner
-        self.rounds_without_news = 0 if self.found != found else self.rounds_without_news + 1
-        if self.found != found or self.rounds_without_news == REPEATS + 2:
-            self._name_the_lost()
+        self._waiting |= tracer.waiting_lines
+        self._find_lines()
         self._steps.append(0)
-        self._followed.append(traced_lines(self.suspected))
+        self._followed.append(self.suspected)
 
-    def _line_inside(self, outer: Stack, repeats: int) -> Stack:
-        """Return the line to blame among those that `outer` has called, or nothing."""
+    def _find_lines(self) -> None:
+        rounds = range(1, len(self._steps) - 1)  # what the latest made may not have been freed yet
+        if not self._losers.keys() - {()}:
+            self._leak_per_step = self._leak_seen(rounds)
+        before = self._losers
+        self._losers = self._innermost(before, rounds, REPEATS)
+        suspects = map(traced_lines, self._innermost(self._losers, rounds, 1))
+        self.suspected = {each[:depth] for each in suspects for depth in range(len(each) + 1)}
+        self.rounds_without_news = 0 if self._losers != before else self.rounds_without_news + 1
+        if self._losers != before:
+            # Several calls may lead to one line.
+            seen = {
+                each: Evidence(share, steps={0}) for each, share in self._losers.items() if each
+            }
+            self.found = adding_line(seen, 1, {}, 1)
+            self.lost = []
+            self._settled = _common_start(traced_lines(each)[:-1] for each in self._losers)
+        if self._losers != before or self.rounds_without_news == REPEATS + 2:
+            self._name_the_lost()
+
+    def _innermost(
+        self, losers: Mapping[Stack, float], rounds: range, repeats: int
+    ) -> dict[Stack, float]:
+        """Follow these lines' shares of the growth into their calls, as far as is certain."""
+        innermost: dict[Stack, float] = {}
+        for outer, share in losers.items():
+            inner = self._lines_inside(outer, share, rounds, repeats)
+            shares = {stack: share * part for stack, part in inner.items()}
+            innermost |= self._innermost(shares, rounds, repeats) or {outer: share}
+        return innermost
+
+    def _lines_inside(
+        self, outer: Stack, share: float, rounds: range, repeats: int
+    ) -> dict[Stack, float]:
+        """Return the lines to blame among those that `outer` has called, with their parts."""
         prefix = traced_lines(outer)
-        # What the latest round made may not have been freed yet.
-        rounds = {
-            number
-            for number in range(1, len(self._steps) - 1)
-            if self._followed[number][: len(prefix)] == prefix
-        }
-        steps = sum(self._steps[number] for number in rounds)
-        runs = [run for run in list(self._gains) if run.round in rounds]
-        if not steps:
-            return ()
-        if not outer:
-            self._leak_per_step = self._leak_seen(runs, steps)
-        if not self._leak_per_step:
-            return ()
-        cells = self._cells([run for run in runs if _is_within(run.stack, prefix)], len(prefix))
-        line = losing_line(cells, self._leak_per_step * steps, repeats)
-        return line if len(traced_lines(line)) > len(prefix) else ()
+        followed = {number for number in rounds if prefix in self._followed[number]}
+        leak = share * self._leak_per_step * sum(self._steps[number] for number in followed)
+        if not leak:
+            return {}
+        runs = [run for run in list(self._gains) if run.round in followed]
+        runs = [run for run in runs if _is_within(run.stack, prefix)]
+        lines = losing_lines(self._cells(runs, len(prefix)), leak, repeats)
+        is_inside = all(len(traced_lines(line)) > len(prefix) for line in lines)
+        return lines if is_inside and 2 * sum(lines.values()) > 1 else {}
 
-    def _leak_seen(self, runs: list[_Run], steps: int) -> float:
+    def _leak_seen(self, rounds: range) -> float:
         """Return the loop's growth a step, or as much of it as went on while it was traced."""
         by_thread: Counter[int] = Counter()
-        for run in runs:
-            by_thread[run.thread] += self._gains[run]
-        seen = max(by_thread.values(), default=0) / steps
+        for run, gain in list(self._gains.items()):
+            if run.round in rounds and run.stack:  # or it is a test runner's
+                by_thread[run.thread] += gain
+        seen = max(by_thread.values(), default=0) / max(sum(self._steps[1 : rounds.stop]), 1)
+        self._seen = seen
         expected = self._meter.per_step
         if seen < _LEAST_SHOWN * expected:
             return 0
@@ -256,16 +276,17 @@ class MeterProbe:
             by_round: Counter[int] = Counter()
             for run in group:
                 by_round[run.round] += self._gains[run]
-            least = _LEAST_SHOWN * self._leak_per_step * self._meter.steps
             evidence = Evidence(
                 gain=by_round.total(),
                 seconds=sum(self._seconds[run] for run in group),
-                steps={number for number, gain in by_round.items() if gain >= least},
+                steps={number for number, gain in by_round.items() if gain > 0},
             )
             stack = group[0].stack
             stack = stack[: len(stack) - len(traced_lines(stack)) + len(lines)]
             nodes = sum(self._nodes[run] for run in group) if self._meter.on_host else 0
-            cells.append(Cell(ident, stack, evidence, nodes, stack[-1] in self._waiting))
+            waited = sum(self._gains[run] for run in group if run.stack[-1] in self._waiting)
+            waits = stack[-1] in self._waiting or 2 * waited > abs(evidence.gain)
+            cells.append(Cell(ident, stack, evidence, nodes, waits, ident == self._thread))
         return cells
 
     def _name_the_lost(self) -> None:
@@ -282,7 +303,7 @@ class MeterProbe:
             steps = sum(self._steps[number] for number in rounds)
             size = sum(size for _, size in lost)
             leak = self._leak_per_step * steps
-            if len(rounds) >= REPEATS and leak / 2 <= size <= 2 * leak:
+            if len(rounds) >= REPEATS and leak / 2 <= size <= 2 * max(leak, self._seen * steps):
                 path = f"{UNROOTED_PREFIX}{cls.__name__}>"
                 holder = Holder(path, steps, ((len(lost), "object"),), size, "unrooted")
                 self.lost = [replace(holder, most_bytes_per_step=size / steps)]
@@ -292,11 +313,9 @@ class MeterProbe:
         self._lifetimes.release()
 
 
-def _is_our_step(frame: FrameType) -> bool:
-    """Return True for the function that `check` calls, whose variables end with the step."""
-    caller = frame.f_back
-    is_called_by_us = caller is not None and is_own_file(caller.f_code.co_filename)
-    return is_called_by_us and not frame.f_code.co_flags & RESUMABLE
+def _common_start(stacks: Iterable[Stack]) -> Stack:
+    levels = takewhile(lambda lines: len(set(lines)) == 1, zip(*stacks, strict=False))
+    return tuple(lines[0] for lines in levels)
 
 
 def _is_within(stack: Stack, prefix: Stack) -> bool:

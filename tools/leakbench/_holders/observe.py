@@ -9,7 +9,7 @@
 """
 
 from collections import Counter
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import replace
 
@@ -19,7 +19,7 @@ from .blame import REPEATS
 from .holder import Bound, Holder, SourceLine
 from .losses import MeterProbe, QuickMeter
 from .searcher import Searcher
-from .source import is_inside_a_hook, source_lines
+from .source import is_inside_a_hook, says_something, source_lines
 from .tracing import Stack, Tracer, is_taken
 from .whole_process import thread_names_in
 
@@ -41,8 +41,13 @@ class Observer:
         searcher: Searcher,
         roots: Callable[[], Mapping[str, object]],
         exclude: Callable[[], AbstractContextManager[object]] = nullcontext,
+        entrances: Collection[str] = (),
     ) -> None:
-        """What is allocated inside `exclude` is left out of the meters."""
+        """What is allocated inside `exclude` is left out of the meters.
+
+        Under a test runner, `entrances` are the files of the code that it runs.
+        """
+        self._entrances = entrances
         self.lost: list[Holder] = []  # objects that only tracing shows
         self.package = ""  # that the line of the memory without a holder calls
         self.was_blocked = False  # for a debugger or a coverage tool
@@ -108,7 +113,7 @@ class Observer:
         repeats = {holder.owner: _repeats(holder) for holder in holders}
         stacks: dict[str, Stack] = {}
         steps = 0
-        with Tracer(probe) as tracer:
+        with Tracer(probe, self._entrances) as tracer:
             while tracer.is_running and not _has_waited(holders[0], every, steps, tracer):
                 steps += yield
                 tracer.end_step()
@@ -135,7 +140,7 @@ class Observer:
                 self._searcher.classes_of(holder), self._reached, has_graphs=holder.has_graphs
             )
         steps = 0
-        with Tracer(probe) as tracer:
+        with Tracer(probe, self._entrances) as tracer:
             while tracer.is_running and not _has_waited(holder, every, steps, tracer):
                 steps += yield
                 tracer.end_step()
@@ -149,14 +154,14 @@ class Observer:
         found: Stack = ()
         with ExitStack() as undo:
             undo.callback(probe.release)  # on this thread too, if another has stopped the tracer
-            tracer = undo.enter_context(Tracer(probe))
+            tracer = undo.enter_context(Tracer(probe, self._entrances))
             while tracer.is_running and probe.rounds_without_news < _STEADY_STEPS:
                 tracer.only_inside = probe.suspected
                 steps = yield
                 tracer.end_step()
                 if tracer.is_running and steps:
                     probe.end_steps(tracer, steps)
-                if probe.found != found:
+                if probe.found != found and says_something(probe.found, tracer.codes):
                     found = probe.found
                     self._note(owner, found, tracer)
                     self.package = probe.package

@@ -48,6 +48,11 @@ class Searcher:
         self._followed_classes: set[int] = set()
         self._classes: dict[str, set[int]] = {}  # by root
 
+    @property
+    def counts_unrooted(self) -> bool:
+        """Whether the next snapshot counts objects that no name reaches."""
+        return self.whole_process or bool(self._followed_classes)
+
     def copy(self) -> "Searcher":
         other = copy.copy(self)
         other._places = self._places.copy()

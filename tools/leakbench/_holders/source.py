@@ -36,7 +36,16 @@ def source_lines(stack: Stack, codes: Mapping[int, CodeType]) -> tuple[SourceLin
         is_librarys_call = is_general_file(last) and not is_general_file(file)
         if is_librarys_call or (is_user_file(file) and file != "<string>"):
             chosen.append((code, line))
+    # An installed package's own test is no user's file, and yet it is the call that led here.
+    if not is_user_file(chosen[-1][0].co_filename) and stack[0][1] > 0 and chosen[-1] != frames[-1]:
+        chosen += frames[-1:] if not is_general_file(frames[-1][0].co_filename) else []
     return tuple(SourceLine(_file_name(code), line, _text(code, line)) for code, line in chosen)
+
+
+def says_something(stack: Stack, codes: Mapping[int, CodeType]) -> bool:
+    """Return False for a stack that has only Python's own lines, such as those of a thread pool."""
+    files = [codes[code].co_filename for code, _ in stack]
+    return any(is_user_file(file) or "-packages" in file for file in files)
 
 
 def is_inside_a_hook(stack: Stack, codes: Mapping[int, CodeType]) -> bool:

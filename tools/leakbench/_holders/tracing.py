@@ -6,6 +6,7 @@ import sys
 import threading
 import traceback
 from collections import Counter
+from collections.abc import Collection
 from itertools import accumulate, chain, repeat, takewhile
 from types import CodeType, FrameType
 from typing import Any, Protocol
@@ -28,6 +29,7 @@ _CALLS_FOLLOWED, _STEPS_FOLLOWED = 16, 8
 # The processor time that one tracer may cost, and what an event costs that is not followed.
 _MOST_SECONDS, _EVENT_SECONDS = 3.0, 1e-6
 
+WAITS = frozenset(("sleep", "wait", "acquire", "select", "poll"))  # as Python's own are called
 _THREAD_START = threading.Thread.start.__code__
 
 _python = ctypes.PyDLL(None)
@@ -80,12 +82,18 @@ class Tracer:
     is given `PySequence_SetSlice`, whose arguments fit, and which calls `__setitem__`.
     """
 
-    def __init__(self, probe: Probe) -> None:
+    def __init__(self, probe: Probe, entrances: Collection[str] = ()) -> None:
+        """With `entrances`, this thread is followed only from where it enters those files."""
+        self._entrances = entrances
+        self._thread = thread.get_ident()
         self.is_running = True
         self.steps = 0
+        self.waiting_lines: set[Line] = set()  # that have called a function which waits
         self.pauses = 0  # for work of leakbench's, which may have moved any meter
         self.codes: dict[int, CodeType] = {}
-        self.only_inside: Stack | None = None  # if set, all its calls are followed, and no others
+        self.only_inside: set[Stack] | None = (
+            None  # then all their calls are followed, and no others
+        )
         self._calls: Counter[int] = Counter()
         self._probe = probe
         self._seconds = 0.0
@@ -98,8 +106,9 @@ class Tracer:
     def __enter__(self) -> "Tracer":
         stop_all()  # another loop's, which may have ended
         self._line_began = dict.fromkeys(sys._current_frames(), time.perf_counter())
+        runners = {id(frame) for frame, _ in traceback.walk_stack(None)} if self._entrances else ()
         for frame in _all_frames():
-            if not is_own_file(frame.f_code.co_filename):
+            if not is_own_file(frame.f_code.co_filename) and id(frame) not in runners:
                 self.codes[id(frame.f_code)] = frame.f_code
                 self._lines[id(frame)] = -(frame.f_lineno or 0)
         hide_from_compiler(Tracer.__setitem__.__code__)
@@ -181,8 +190,12 @@ class Tracer:
         return now - self._line_began.get(thread.get_ident(), now)
 
     def _follows(self, frame: FrameType) -> bool:
+        if frame.f_code.co_name in WAITS and (line := self.line(frame, CALL)):
+            self.waiting_lines.add(line)
         if id(frame.f_back) in self._elsewhere or not self._is_inside(frame):
             self._elsewhere.add(id(frame))
+            return False
+        if self._is_before_the_entrance(frame):
             return False
         code = self.codes[id(frame.f_code)] = frame.f_code
         is_often = self._calls[id(code)] >= _CALLS_FOLLOWED and code is not _THREAD_START
@@ -191,11 +204,24 @@ class Tracer:
         self._calls[id(code)] += self.only_inside is None and not is_user_file(code.co_filename)
         return True
 
+    def _is_before_the_entrance(self, frame: FrameType) -> bool:
+        if not self._entrances or thread.get_ident() != self._thread:
+            return False
+        caller = self.line(frame, CALL)
+        return frame.f_code.co_filename not in self._entrances and not (caller and caller[1] > 0)
+
+    def is_step(self, frame: FrameType, event: int) -> bool:
+        """Return True for a function that we or a test runner have called, and not the job."""
+        is_nested = len(traced_lines(self.stack(frame, event))) > (event != CALL)
+        if is_nested or thread.get_ident() != self._thread:
+            return False
+        caller = frame.f_back
+        return bool(self._entrances or (caller and is_own_file(caller.f_code.co_filename)))
+
     def _is_inside(self, frame: FrameType) -> bool:
         if self.only_inside is None:
             return True
-        callers = traced_lines(self.stack(frame, CALL))
-        return callers == traced_lines(self.only_inside)[: len(callers)]
+        return traced_lines(self.stack(frame, CALL)) in self.only_inside
 
     def stack(self, frame: FrameType, event: int) -> Stack:
         """The lines that have been running since the event before this one."""

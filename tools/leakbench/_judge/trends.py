@@ -1,17 +1,21 @@
 """The trends of all of a loop's traces, and which meter to give its growth on."""
 
+from bisect import bisect_left
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 from .._meters.table import METERS, Noise, Resource, total_within
 from .._meters.trace import Trace
 from .growth import Growth, judge_growth
 from .limits import (
+    ALIKE,
     CLEAN_STEPS,
     DEVICE_WEIGHT,
     FEWEST_STEPS,
     OUTSIDE_HEAP,
     OWN_SHARE,
+    STOP_PARTS,
     Limits,
     limits_of,
 )
@@ -121,9 +125,34 @@ def judge_traces(traces: Traces, limits: Mapping[str, tuple[float, float]]) -> T
         growths[name] = judge_trace(trace, Limits(*limit))
     for name in [name for name in growths if METERS[name].is_outside_heap]:
         if not _gains_pages(growths[name], METERS[name].noise, traces):
-            growths[name] = replace(growths[name], trend="flat", has_stopped=False)
+            growths[name] = _without_a_trend(name, growths[name], traces)
     other_gpu = growths.pop("cuda_other", None)
     return Trends(growths, other_gpu)
+
+
+def _without_a_trend(meter: str, growth: Growth, traces: Traces) -> Growth:
+    """Call growth beyond the heap flat, unless it has risen twice by climbing all the way.
+
+    Two rises may be two of malloc's jumps, and a leak has only that many until it has its third.
+    """
+    may_leak = METERS[meter].noise is Noise.OUTSIDE_HEAP and growth.rises >= ALIKE
+    if not (may_leak and _climbs(traces[meter]) and _climbs(traces["resident"])):
+        return replace(growth, trend="flat", has_stopped=False)
+    steps = traces[meter]["steps"]
+    values = traces[meter]["values"]
+    rate = (values[-1] - values[0]) / (steps[-1] - steps[0])
+    return replace(growth, trend="unsure", per_step=rate, is_steady=True, has_stopped=False)
+
+
+def _climbs(trace: Trace) -> bool:
+    """Return True if each of a few equal stretches of a trace has about its share of the gain."""
+    steps = trace["steps"]
+    ends = [
+        steps[0] + (steps[-1] - steps[0]) * part // STOP_PARTS for part in range(STOP_PARTS + 1)
+    ]
+    levels = [trace["values"][bisect_left(steps, end)] for end in ends[1:]]  # after the warm-up
+    share = (levels[-1] - levels[0]) / (STOP_PARTS - 1)
+    return all(later - earlier > share / ALIKE > 0 for earlier, later in pairwise(levels))
 
 
 def _gains_pages(growth: Growth, noise: Noise, traces: Traces) -> bool:
