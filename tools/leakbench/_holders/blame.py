@@ -15,6 +15,7 @@ _MOST = 0.6  # of the growth
 _SAME = 0.1  # two amounts that differ by less than this share are taken to be the same bytes
 _LEAST_SHARE = 1 / 32  # of the growth, for a line to be followed
 _LEAST_NODE_BYTES = 320
+_MOST_NODE_BYTES = 1280  # on average over a graph
 _FREED_OF_A_NODE = 512  # the C++ objects of what it has saved, on average
 
 
@@ -95,7 +96,11 @@ def losing_lines(cells: Iterable[Cell], leak: float, repeats: int) -> dict[Stack
     rest = [cell for cell in own if cell is not largest]
     surplus = max(sum(cell.evidence.gain for cell in own) - leak, 0)
     in_nodes = sum(min(cell.nodes * _LEAST_NODE_BYTES, max(cell.evidence.gain, 0)) for cell in rest)
-    unexplained = sum(abs(cell.evidence.gain) for cell in rest) - min(in_nodes, surplus)
+    # Another line may free the graph that the largest has built, if that leaves enough of its gain.
+    graph = largest.nodes * _MOST_NODE_BYTES
+    freed = sum(max(-cell.evidence.gain, 0) for cell in rest)
+    in_graph = min(freed, graph) if largest.evidence.gain - graph >= _MOST * leak else 0
+    unexplained = sum(abs(cell.evidence.gain) for cell in rest) - min(in_nodes, surplus) - in_graph
     same = [cell for cell in own if abs(cell.evidence.gain - leak) < _SAME * leak]
     if largest.evidence.gain >= _MOST * leak and unexplained < (1 - _MOST) * leak:
         shares = [(largest, 1.0)]

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 from .._holders.holder import Holder, Holding, SourceLine
+from .._holders.raw import is_user_file
 from .._judge.decision import Decision, judge
 from .._judge.growth import Growth
 from .._judge.limits import RESIDENT
@@ -130,7 +131,7 @@ def line_records(lines: Sequence[SourceLine]) -> list[LineRecord]:
 def shown_file(file: str) -> str:
     """Return a file's name or, for a library's, its path with the package: `torch/nn/init.py`."""
     installed = re.fullmatch(r".*/(?:site|dist)-packages/(.+)", file)
-    return installed[1] if installed else Path(file).name
+    return installed[1] if installed and not is_user_file(file) else Path(file).name
 
 
 def above(readings: Mapping[str, int], baseline: Mapping[str, int]) -> dict[str, int]:
