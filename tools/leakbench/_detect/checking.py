@@ -196,7 +196,7 @@ def check(
     options = LoopOptions(allow, ignore=ignore, least_steps=least, is_check=True)
     monitor = Monitor(meters, _PACE, roots, options)
     try:
-        with _random_state_kept():
+        with random_state_kept():
             budget = StepBudget(max_steps or max(_DEFAULT_MAX_STEPS, 2 * least), max_seconds)
             result = _run(step, monitor, budget, least, scalar_log)
             monitor.search.traced.stop()
@@ -348,7 +348,7 @@ def _advice(monitor: Monitor, decision: Decision, budget: StepBudget) -> str:
 
 
 @contextlib.contextmanager
-def _random_state_kept() -> Iterator[None]:
+def random_state_kept() -> Iterator[None]:
     """The number of steps in a check varies, so the global generators are put back."""
     with contextlib.ExitStack() as undo:
         undo.callback(random.setstate, random.getstate())

@@ -85,8 +85,8 @@ def _checked(data: object, head_only: bool) -> Record:
     # Only as a check: the converted copy would lose the fields that a later release has added.
     msgspec.convert(data, RecordHead if head_only else Record)
     record = cast(Record, data)
-    if record["origin"] not in ("run", "check", "watch"):
-        raise ValueError(f"its origin is {record['origin'][:40]!r}, not run, check or watch")
+    if record["origin"] not in ("run", "check", "watch", "test"):
+        raise ValueError(f"its origin is {record['origin'][:40]!r}, not run, check, watch or test")
     record["created"] = utc_time(record["created"])
     if head_only:
         return record

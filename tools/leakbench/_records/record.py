@@ -139,7 +139,7 @@ class RecordHead(TypedDict):
     """What a record is chosen by."""
 
     format: int
-    origin: str  # run, check or watch
+    origin: str  # run, check, watch or test
     created: str
     scenario: str
     file: str | None  # the user's own scenario file or script; None for the catalogue's

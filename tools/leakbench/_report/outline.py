@@ -52,6 +52,8 @@ def _command(group: Group, name_torch: bool, name_commit: bool) -> str:
         if name_commit and commit.hash and not commit.is_edited:
             arguments += ["--commits", str(commit)]
         return _shell_line(record, ["leakbench", "run", *arguments])
+    if record["origin"] == "test":
+        return _shell_line(record, ["pytest", "--leakbench", _as_file(record["scenario"])])
     name = re.sub(r"_rank\d+$", "", record["scenario"])
     if record["origin"] == "watch" and (record["file"] or name != "loop"):  # a notebook's has none
         target = [_as_file(record["file"])] if record["file"] else ["-m", name]

@@ -1,0 +1,1 @@
+"""The pytest plugin: a step is one run of a test."""
