@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from leakbench._meters import cuda, workers
+from leakbench._meters import cuda
 from leakbench._meters.table import MeterSet
 from leakbench._runner.plan import find_python
 from support import environ
@@ -201,7 +201,7 @@ def test_another_programs_gpu_memory_is_read_or_forbids_clean(monkeypatch, is_li
         entries = [SimpleNamespace(pid=child.pid, usedGpuMemory=2**30)] if is_listed else []
         nvml = SimpleNamespace(nvmlDeviceGetComputeRunningProcesses=lambda gpu: entries)
         monkeypatch.setattr(cuda, "_driver", lambda: (nvml, [0]))
-        monkeypatch.setattr(workers, "_has_gpu_context", lambda pid: pid == child.pid)
+        monkeypatch.setattr(cuda, "has_context", lambda pid: pid == child.pid)
         panel = MeterSet()
         readings = panel.read()
         child.communicate(b"\n")

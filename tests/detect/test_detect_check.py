@@ -184,7 +184,8 @@ print(leakbench.check(step, max_steps=1500, max_seconds=3000))
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
 def test_a_workers_leak_of_a_page_a_step_is_found_outside_malloc_too():
     output = subprocess.check_output([sys.executable, "-c", MAPS_A_PAGE], env=environ(), text=True)
-    assert output.startswith("leak after") and re.search(r"pages \+4\.[01] KiB a step", output), (
+    # A page that the parent writes to becomes the worker's own too, which can add a jump.
+    assert output.startswith("leak after") and re.search(r"pages \+4\.\d KiB a step", output), (
         output
     )
 

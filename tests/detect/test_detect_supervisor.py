@@ -141,6 +141,8 @@ except KeyboardInterrupt:
         ["setsid", "--ctty", "bash", "--norc", "-i"],
         cwd=tmp_path,
         env=environ(HISTFILE=os.devnull),
+        # A shell that has started these tests in the background has had that signal ignored.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         **dict.fromkeys(("stdin", "stdout", "stderr"), other_end),
     )
 

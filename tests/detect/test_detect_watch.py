@@ -202,7 +202,8 @@ def test_a_short_job_leaks_unless_a_last_snapshot_finds_it_empty(tmp_path, scope
     (tmp_path / "job.py").write_text(GATHERS.format(scope=scope, end=end))
     done = run_python("job.py", cwd=tmp_path)
     assert done.stderr.startswith(f"leakbench: {verdict} after 40 steps"), done.stderr
-    assert "holder  outputs[*]" in done.stderr and "line    job.py:7" in done.stderr
+    holder, line = ("harmless", "filled") if verdict == "clean" else ("holder", "line  ")
+    assert f"{holder}  outputs[*]" in done.stderr and f"{line}  job.py:7" in done.stderr
 
 
 def test_a_list_that_is_emptied_after_the_search_has_failed_is_no_leak(tmp_path):

@@ -40,7 +40,9 @@ class Collections:
 
     def sample(self, meter: str) -> None:
         """See a few times, in a level loop, whether large young garbage awaits the collector."""
-        if not self._may_name() or self._samples >= FEWEST_STEPS or not collector_runs():
+        if self.frees_much or not (self._may_name() and collector_runs()):
+            return
+        if self._samples >= FEWEST_STEPS:
             return
         meter = collected_meter(meter, self._meters.read())
         # The first may be from before the loop, and naming takes a full collection.

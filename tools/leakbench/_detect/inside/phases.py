@@ -24,7 +24,7 @@ def of_phases(phases: Sequence[Phase]) -> tuple[Result, float]:
 
     The phases come in order: steps, forward calls, the timer's.
     """
-    main = next((phase for phase in phases if phase.result.steps >= FEWEST_STEPS), None)
+    main = next((phase for phase in phases if _is_a_loop(phase.result)), None)
     main = main or next((phase for phase in phases if phase.result.holders), phases[0])
     # What ended before the loop began is set-up, such as loading data or computing features.
     others = [phase for phase in phases if phase is not main and phase.last >= main.first]
@@ -36,6 +36,12 @@ def of_phases(phases: Sequence[Phase]) -> tuple[Result, float]:
     rows = {each.holder and each.holder.path: each for each in reversed(outside) if each}
     rows = {path: each for path, each in rows.items() if path not in named}
     return replace(result, outside=sorted(rows.values(), key=lambda each: -each.bytes)), main.first
+
+
+def _is_a_loop(result: Result) -> bool:
+    """Return True for enough steps, or for a few that have used up the memory."""
+    took_the_memory = result.ending == "out_of_memory" and result.verdict is Verdict.LEAK
+    return result.steps >= FEWEST_STEPS or took_the_memory
 
 
 def _outside(phase: Phase, judged: Phase) -> Outside | None:
