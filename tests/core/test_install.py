@@ -25,7 +25,11 @@ def test_an_installed_copy_runs_the_five(tmp_path, origin):
         (source,) = (tmp_path / "dist").iterdir()
     target = tmp_path / "site packages"
     call(sys.executable, "-m", "pip", "install", "--no-deps", "--target", target, source)
-    assert {path.name.partition("-")[0] for path in target.iterdir()} == {"bin", "leakbench"}
+    assert {path.name.partition("-")[0] for path in target.iterdir()} == {
+        "bin",
+        "leakbench",
+        "leakbench.pth",
+    }
 
     options = {"cwd": tmp_path, "env": {**os.environ, "PYTHONPATH": str(target)}}
     where = call(sys.executable, "-c", "import leakbench; print(leakbench.__file__)", **options)
