@@ -7,7 +7,6 @@ from typing import Any
 
 from .._base.harmless import suppress
 from .objects import Layouts, Shape, attribute_tables
-from .raw import loaded_namespace
 from .roots import function_variables
 from .torch_objects import TENSOR_HOOKS, Graphs, grad_fn_of, tensor_field
 
@@ -19,7 +18,7 @@ class References:
 
     def __init__(self) -> None:
         self.layouts = Layouts()
-        self._graphs = Graphs() if "_FunctionBase" in loaded_namespace("torch._C") else None
+        self._graphs = Graphs.if_loaded()
 
     def of(self, value: Any) -> list[Any]:
         layout = self.layouts.of(value)

@@ -77,7 +77,7 @@ class Lifetimes(Generic[Maker]):
         self._bindings: dict[int, dict[str, tuple[int, Maker | None]]] = {}  # by frame
         # Of a step that has returned, by its thread: a finalizer may work on no other.
         self._variables: dict[int, list[tuple[Maker | None, list[Any]]]] = {}
-        self._graphs = Graphs() if "_FunctionBase" in loaded_namespace("torch._C") else None
+        self._graphs = Graphs.if_loaded()
 
     def note(self, frame: FrameType, returned: Any, maker: Maker | None) -> int:
         """Enter what is new in a frame as `maker`'s, and return the number of new graph nodes."""

@@ -1,6 +1,6 @@
 """Find the line that loses memory which no Python object holds, by reading a meter after each line.
 
-It begins with the outermost lines, and then follows the calls of the one to blame, and so on.
+It begins with the outermost lines, and then follows the calls of those to blame, and so on.
 So a step takes dozens of readings and not thousands: one can take a millisecond.
 """
 
@@ -194,7 +194,7 @@ class MeterProbe:
         return next(iter(packages)) if len(packages) == 1 else ""
 
     def end_steps(self, tracer: Tracer, count: int) -> None:
-        """Call between steps. After each round of them, go further in if one line is to blame."""
+        """Call between steps. After each round of them, follow the blamed lines further in."""
         self._readings[thread.get_ident()].end = self._read()
         self._end_run(tracer, ())  # the step's variables were freed after its last event
         self._readings[thread.get_ident()].pauses = -1

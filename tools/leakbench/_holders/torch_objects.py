@@ -255,6 +255,11 @@ def shows_saved_tensors() -> bool:
     return hasattr(loaded_namespace("torch._C._autograd").get("SavedTensor"), "data")
 
 
+def is_built_in_node(cls: type) -> bool:
+    """Return True for torch's own nodes, which have a Python object only once asked for one."""
+    return "next_functions" in class_namespace(cls)
+
+
 class Graphs:
     def __init__(self) -> None:
         self._node_class = sys.modules["torch"]._C._FunctionBase
@@ -265,6 +270,11 @@ class Graphs:
         self._tips: dict[str, list[tuple[int, int]]] = defaultdict(list)
         self._saved_names: dict[int, list[str]] = {}
         self.inner_edges = array("q")
+
+    @classmethod
+    def if_loaded(cls) -> "Graphs | None":
+        """Return a new reader of graphs, or None in a process without torch's autograd."""
+        return cls() if "_FunctionBase" in loaded_namespace("torch._C") else None
 
     def claim(self, path: str, edges: list[Edge]) -> list[Any]:
         """The nodes behind these edges that no earlier path has reached."""
@@ -311,7 +321,7 @@ class Graphs:
         return issubclass(type(node), self._node_class)
 
     def is_node(self, value: Any) -> bool:
-        return self.is_custom(value) or "next_functions" in class_namespace(type(value))
+        return self.is_custom(value) or is_built_in_node(type(value))
 
     def is_leaf(self, node: Any) -> bool:
         """Return True for the node that adds up a parameter's gradient."""

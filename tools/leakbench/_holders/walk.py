@@ -73,7 +73,7 @@ class Walk:
         self.strides: dict[str, float] = {}
         self.buffers = Buffers(self.seen)
         self.skips_definitions = False  # set once the user's own names are done
-        self._graphs = Graphs() if "_FunctionBase" in loaded_namespace("torch._C") else None
+        self._graphs = Graphs.if_loaded()
         self._roles: dict[str, str] = {}
         self._work = self._layers = 0
         self._visits: Counter[str] = Counter()

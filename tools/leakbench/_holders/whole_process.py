@@ -43,7 +43,7 @@ from .roots import (
     thread_frames,
 )
 from .snapshot import MOST_CENSUS_BLOCKS
-from .torch_objects import tensor_field
+from .torch_objects import is_built_in_node, tensor_field
 from .walk import Walk
 
 Roots = Iterator[tuple[str, list[Any]]]
@@ -245,7 +245,7 @@ def explore_unrooted(walk: Walk) -> None:
             rest.append((name, group))
         elif issubclass(cls, type):
             _count_classes(walk, group)
-        elif shape is not Shape.NAMESPACE and not _is_built_in_node(cls):
+        elif shape is not Shape.NAMESPACE and not is_built_in_node(cls):
             (users if walk.layouts.of_class(cls).user_classes else instances).append((name, group))
     # An instance's attribute says more than the type of its value, so instances go first,
     # and the user's before the libraries' that they are made of.
@@ -292,11 +292,6 @@ def _has_gradient(tensor: Any) -> bool:
 
 def _has_graph(tensor: Any) -> bool:
     return not tensor_field(tensor, "is_leaf")
-
-
-def _is_built_in_node(cls: type) -> bool:
-    """Such a node has a Python object only because something, like this search, asked for it."""
-    return "next_functions" in class_namespace(cls)
 
 
 def _closures(walk: Walk, functions: list[types.FunctionType]) -> _Groups:
